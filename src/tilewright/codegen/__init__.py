@@ -1,0 +1,1 @@
+"""Target-neutral passes on buffers, loops and vectors."""

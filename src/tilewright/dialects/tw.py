@@ -1,0 +1,43 @@
+"""The few ops that are Tilewright's own."""
+
+from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr
+from xdsl.ir import Dialect
+from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.traits import Pure
+
+
+@irdl_op_definition
+class WorkspaceOp(IRDLOperation):
+    """The bytes that hold a function's intermediates: 64-byte aligned, live until it returns."""
+
+    name = "tw.workspace"
+
+    size = operand_def(IndexType)
+    result = result_def(MemRefType)
+
+    assembly_format = "$size attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class DotOp(IRDLOperation):
+    """`accumulator` plus the products of the narrow elements packed, first in the low bits, in two i32 words.
+
+    `kind` is a `machine.Dot`. On vectors it works lane by lane.
+    """
+
+    name = "tw.dot"
+
+    lhs = operand_def()
+    rhs = operand_def()
+    accumulator = operand_def()
+    kind = prop_def(StringAttr)
+    result = result_def()
+
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$kind $lhs `,` $rhs `,` $accumulator attr-dict `:` "
+        "type($lhs) `,` type($rhs) `,` type($accumulator) `->` type($result)"
+    )
+
+
+Tw = Dialect("tw", [WorkspaceOp, DotOp], [])

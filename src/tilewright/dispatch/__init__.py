@@ -1,0 +1,1 @@
+"""Cuts a program into dispatches and plans the memory between them."""

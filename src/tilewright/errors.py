@@ -1,0 +1,31 @@
+"""The one exception that users see."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class Error(Exception):
+    """A fault in a program, an argument, an option or a file."""
+
+    def __init__(self, message: str, location: Location | None = None, source_line: str | None = None):
+        super().__init__(message)
+        self.message = message
+        self.location = location
+        self.source_line = source_line
+
+    def __str__(self) -> str:
+        if self.location is None:
+            return self.message
+        heading = f"{self.location}: error: {self.message}"
+        if self.source_line is None:
+            return heading
+        return f"{heading}\n{self.source_line}\n{' ' * (self.location.column - 1)}^"

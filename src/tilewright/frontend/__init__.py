@@ -1,0 +1,1 @@
+"""Text and weights in, the core form out."""

@@ -1,0 +1,1 @@
+"""What every pass shares: types, constants, index algebra, a builder and the pass driver."""

@@ -1,0 +1,409 @@
+"""Index arithmetic in one normal form, so that passes can reason about it.
+
+An `Index` is a constant plus integer multiples of atoms. An atom is an SSA value, a `Variable`, a
+product of atoms, or a quotient or remainder by a positive constant. Division looks at ranges: with
+`lane` in 0..15, `(64 * t + 16 + lane) // 64` is just `t`. That is how an access into a blocked
+layout is found to be contiguous.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TypeAlias
+
+from xdsl.dialects.builtin import AffineMapAttr, IndexType
+from xdsl.ir import BlockArgument, OpResult, SSAValue
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineMap,
+    AffineSymExpr,
+)
+from xdsl.ir.affine import AffineBinaryOpKind as Kind
+
+from tilewright.ir.constants import constant_integer
+
+Bounds: TypeAlias = tuple[float, float]
+"""The least and greatest value, either of which may be infinite."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A loop of an indexing map, or a lane of a vector: it runs from 0 to `extent` - 1."""
+
+    key: int | str
+    extent: int | None = None
+
+
+@dataclass(frozen=True)
+class Quotient:
+    dividend: Index
+    divisor: int
+
+
+@dataclass(frozen=True)
+class Remainder:
+    dividend: Index
+    divisor: int
+
+
+@dataclass(frozen=True)
+class Product:
+    factors: tuple[Atom, ...] = field(compare=False)
+    powers: frozenset[tuple[Atom, int]]
+    """The factors without their order, which equality must ignore."""
+
+
+Atom: TypeAlias = SSAValue | Variable | Quotient | Remainder | Product
+Leaf: TypeAlias = SSAValue | Variable
+
+
+class NotAffine(ValueError):
+    """An affine map divides by something other than a positive constant."""
+
+
+class Index:
+    __slots__ = ("_hash", "constant", "terms")
+
+    def __init__(self, constant: int = 0, terms: dict[Atom, int] | None = None):
+        self.constant = constant
+        self.terms: dict[Atom, int] = terms or {}
+        self._hash: int | None = None
+
+    @staticmethod
+    def atom(atom: Atom) -> Index:
+        return Index(0, {atom: 1})
+
+    @staticmethod
+    def loop(position: int) -> Index:
+        return Index(0, {Variable(position): 1})
+
+    @staticmethod
+    def of(value: IndexLike) -> Index:
+        """Reads a value through the constants, additions, products and `affine.apply` ops that define it."""
+        if isinstance(value, Index):
+            return value
+        return Index(value) if isinstance(value, int) else _trace(value, {}, _TRACE_DEPTH)
+
+    @property
+    def static(self) -> int | None:
+        return None if self.terms else self.constant
+
+    @property
+    def only_atom(self) -> Atom | None:
+        if self.constant == 0 and len(self.terms) == 1:
+            [(atom, coefficient)] = self.terms.items()
+            return atom if coefficient == 1 else None
+        return None
+
+    @property
+    def only_loop(self) -> int | None:
+        """The loop's position, when this is one loop of an indexing map and nothing else."""
+        atom = self.only_atom
+        return atom.key if isinstance(atom, Variable) and isinstance(atom.key, int) else None
+
+    def leaves(self) -> Iterator[Leaf]:
+        for atom in self.terms:
+            yield from _leaves(atom)
+
+    def loops(self) -> set[int]:
+        return {
+            leaf.key for leaf in self.leaves() if isinstance(leaf, Variable) and isinstance(leaf.key, int)
+        }
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int):
+            return not self.terms and self.constant == other
+        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.constant, frozenset(self.terms.items())) if self.terms else self.constant)
+        return self._hash
+
+    def __repr__(self) -> str:
+        return " + ".join(
+            [*(f"{factor}*{atom!r}" for atom, factor in self.terms.items()), str(self.constant)]
+        )
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.constant + other, self.terms)
+        terms = dict(self.terms)
+        for atom, coefficient in other.terms.items():
+            if total := terms.get(atom, 0) + coefficient:
+                terms[atom] = total
+            else:
+                del terms[atom]
+        return Index(self.constant + other.constant, terms)
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Index:
+        return -self + other
+
+    def __mul__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            terms = {atom: factor * other for atom, factor in self.terms.items()} if other else None
+            return Index(self.constant * other, terms)
+        result = self * other.constant
+        for right, factor in other.terms.items():
+            terms = {_product(left, right): own * factor for left, own in self.terms.items()}
+            if self.constant:
+                terms[right] = self.constant * factor
+            result += Index(0, terms)
+        return result
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, divisor: int) -> Index:
+        return self.divide(divisor)[0]
+
+    def __mod__(self, divisor: int) -> Index:
+        return self.divide(divisor)[1]
+
+    def ceil_div(self, divisor: int) -> Index:
+        return (self + (divisor - 1)) // divisor
+
+    def divide(self, divisor: int) -> tuple[Index, Index]:
+        """The floor quotient and the remainder."""
+        whole, rest = self._split(divisor)
+        low, high = rest.bounds()
+        if math.isfinite(low) and math.isfinite(high) and low // divisor == high // divisor:
+            carry = int(low // divisor)
+            return whole + carry, rest - carry * divisor
+        # (g*a + b) // (g*c) is a // c when b stays within 0..g-1.
+        for common in sorted(
+            {math.gcd(divisor, factor) for factor in rest.terms.values()} - {1}, reverse=True
+        ):
+            coarse, fine = rest._split(common)
+            low, high = fine.bounds()
+            if low >= 0 and high < common:
+                quotient, remainder = coarse.divide(divisor // common)
+                return whole + quotient, remainder * common + fine
+        if isinstance(inner := rest.only_atom, Quotient):
+            return whole + inner.dividend // (inner.divisor * divisor), Index.atom(Remainder(rest, divisor))
+        if isinstance(inner, Remainder) and inner.divisor % divisor == 0:
+            return whole + Index.atom(Quotient(rest, divisor)), inner.dividend % divisor
+        return whole + Index.atom(Quotient(rest, divisor)), Index.atom(Remainder(rest, divisor))
+
+    def _split(self, divisor: int) -> tuple[Index, Index]:
+        """`whole` and `rest` such that this is `whole * divisor + rest`."""
+        whole = {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0}
+        rest = {atom: factor for atom, factor in self.terms.items() if factor % divisor}
+        return Index(self.constant // divisor, whole), Index(self.constant % divisor, rest)
+
+    def recombined(self) -> Index:
+        """With `c * (x // c) + x % c` written as `x`."""
+        for atom, factor in self.terms.items():
+            if isinstance(atom, Remainder):
+                quotient = atom.dividend // atom.divisor
+                partner = quotient.only_atom
+                if partner is not None and self.terms.get(partner) == factor * atom.divisor:
+                    parts = quotient * atom.divisor + Index.atom(atom)
+                    return (self + (atom.dividend - parts) * factor).recombined()
+        return self
+
+    def substitute(self, values: Mapping[Leaf, Index]) -> Index:
+        result = Index(self.constant)
+        for atom, factor in self.terms.items():
+            result += _substitute(atom, values) * factor
+        return result
+
+    def at(self, loops: Sequence[Index]) -> Index:
+        """An indexing expression with its loops replaced."""
+        if (position := self.only_loop) is not None:
+            return loops[position]
+        return self.substitute({Variable(position): loops[position] for position in self.loops()})
+
+    def bounds(self) -> Bounds:
+        low: float = self.constant
+        high: float = self.constant
+        for atom, factor in self.terms.items():
+            ends = [end * factor for end in _bounds(atom)]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+
+IndexLike: TypeAlias = Index | SSAValue | int
+
+
+def product(factors: Iterable[Index]) -> Index:
+    return math.prod(factors, start=Index(1))
+
+
+def _product(left: Atom, right: Atom) -> Product:
+    factors = tuple(
+        f for atom in (left, right) for f in (atom.factors if isinstance(atom, Product) else [atom])
+    )
+    return Product(factors, frozenset((factor, factors.count(factor)) for factor in factors))
+
+
+def _leaves(atom: Atom) -> Iterator[Leaf]:
+    if isinstance(atom, Quotient | Remainder):
+        yield from atom.dividend.leaves()
+    elif isinstance(atom, Product):
+        for factor in atom.factors:
+            yield from _leaves(factor)
+    else:
+        yield atom
+
+
+def _substitute(atom: Atom, values: Mapping[Leaf, Index]) -> Index:
+    if isinstance(atom, Quotient):
+        return atom.dividend.substitute(values) // atom.divisor
+    if isinstance(atom, Remainder):
+        return atom.dividend.substitute(values) % atom.divisor
+    if isinstance(atom, Product):
+        return product(_substitute(factor, values) for factor in atom.factors)
+    return values[atom] if atom in values else Index.atom(atom)
+
+
+def _bounds(atom: Atom) -> Bounds:
+    if isinstance(atom, Variable):
+        return 0, math.inf if atom.extent is None else atom.extent - 1
+    if isinstance(atom, Remainder):
+        return 0, atom.divisor - 1
+    if isinstance(atom, Quotient):
+        low, high = (end // atom.divisor if math.isfinite(end) else end for end in atom.dividend.bounds())
+        return low, high
+    if isinstance(atom, Product):
+        ranges = [_bounds(factor) for factor in atom.factors]
+        if any(low < 0 for low, _ in ranges):
+            return -math.inf, math.inf
+        highs = [high for _, high in ranges]
+        return 0, 0 if 0 in highs else math.prod(highs)
+    return _value_bounds(atom)
+
+
+def _value_bounds(value: SSAValue) -> Bounds:
+    if isinstance(value, OpResult):
+        if value.op.name == "affine.min":
+            ranges = [result.bounds() for result in applied_map(value)]
+            return min(low for low, _ in ranges), min(high for _, high in ranges)
+        if value.op.name in ("tensor.dim", "memref.dim"):
+            return 0, math.inf
+    elif isinstance(value, BlockArgument) and isinstance(value.type, IndexType):
+        loop = value.block.parent_op()
+        if loop is not None and (
+            loop.name == "scf.parallel" or (loop.name == "scf.for" and value.index == 0)
+        ):
+            rank = len(value.block.args) if loop.name == "scf.parallel" else 1
+            lower, upper = loop.operands[value.index], loop.operands[rank + value.index]
+            low, high = Index.of(lower).bounds()[0], Index.of(upper).bounds()[1] - 1
+            return low, max(low, high)
+    return -math.inf, math.inf
+
+
+# A longer chain stays opaque, which is always right, and keeps the recursion shallow.
+_TRACE_DEPTH = 40
+_TRACE_TERMS = 64
+
+
+def _trace(value: SSAValue, known: dict[SSAValue, Index], depth: int) -> Index:
+    if (number := constant_integer(value)) is not None:
+        return Index(number)
+    if not isinstance(value, OpResult) or not isinstance(value.type, IndexType) or depth == 0:
+        return Index.atom(value)
+    if value not in known:
+        op, result = value.op, Index.atom(value)
+        if op.name in ("arith.addi", "arith.subi", "arith.muli"):
+            left, right = (_trace(operand, known, depth - 1) for operand in op.operands)
+            if len(left.terms) * len(right.terms) <= _TRACE_TERMS:
+                result = (
+                    left * right
+                    if op.name == "arith.muli"
+                    else left + right * (1 if op.name == "arith.addi" else -1)
+                )
+        elif op.name == "affine.apply":
+            try:
+                [result] = evaluate_map(_map_of(value), [_trace(v, known, depth - 1) for v in op.operands])
+            except NotAffine:
+                result = Index.atom(value)
+        known[value] = result
+    return known[value]
+
+
+def _map_of(value: OpResult) -> AffineMap:
+    attribute = value.op.properties["map"]
+    assert isinstance(attribute, AffineMapAttr)
+    return attribute.data
+
+
+def applied_map(value: OpResult) -> list[Index]:
+    """The expressions of the `affine.apply`, `min` or `max` that defines `value`; itself if they have no form."""
+    try:
+        return evaluate_map(_map_of(value), [Index.of(operand) for operand in value.op.operands])
+    except NotAffine:
+        return [Index.atom(Variable("unknown")) - Index.atom(Variable("unbounded"))]
+
+
+def evaluate_map(map: AffineMap, operands: Sequence[Index]) -> list[Index]:
+    """The results of `map` at its dimensions followed by its symbols."""
+
+    def evaluate(expression: AffineExpr) -> Index:
+        if isinstance(expression, AffineConstantExpr):
+            return Index(expression.value)
+        if isinstance(expression, AffineDimExpr):
+            return operands[expression.position]
+        if isinstance(expression, AffineSymExpr):
+            return operands[map.num_dims + expression.position]
+        assert isinstance(expression, AffineBinaryOpExpr)
+        left, right = evaluate(expression.lhs), evaluate(expression.rhs)
+        if expression.kind in (Kind.Add, Kind.Mul):
+            return left + right if expression.kind == Kind.Add else left * right
+        if right.static is None or right.static <= 0:
+            raise NotAffine(str(expression))
+        if expression.kind == Kind.CeilDiv:
+            return left.ceil_div(right.static)
+        return left % right.static if expression.kind == Kind.Mod else left // right.static
+
+    return [evaluate(result) for result in map.results]
+
+
+@lru_cache(maxsize=4096)
+def map_indices(map: AffineMap) -> tuple[Index, ...]:
+    """The results of an indexing map, over `Index.loop`s."""
+    return tuple(evaluate_map(map, [Index.loop(position) for position in range(map.num_dims)]))
+
+
+def indexing_map(loops: int, indices: Iterable[Index]) -> AffineMap:
+    """The inverse of `map_indices`."""
+    dimensions: dict[Leaf, AffineExpr] = {Variable(loop): AffineDimExpr(loop) for loop in range(loops)}
+    return AffineMap(loops, 0, tuple(affine_expression(index, dimensions) for index in indices))
+
+
+def affine_expression(index: Index, leaves: Mapping[Leaf, AffineExpr]) -> AffineExpr:
+    def convert(atom: Atom) -> AffineExpr:
+        if isinstance(atom, Quotient | Remainder):
+            kind = Kind.FloorDiv if isinstance(atom, Quotient) else Kind.Mod
+            return AffineBinaryOpExpr(
+                kind, affine_expression(atom.dividend, leaves), AffineConstantExpr(atom.divisor)
+            )
+        if isinstance(atom, Product):
+            return fold(Kind.Mul, [convert(factor) for factor in atom.factors])
+        return leaves[atom]
+
+    def fold(kind: Kind, parts: list[AffineExpr]) -> AffineExpr:
+        return parts[0] if len(parts) == 1 else AffineBinaryOpExpr(kind, fold(kind, parts[:-1]), parts[-1])
+
+    terms = [
+        convert(atom)
+        if factor == 1
+        else AffineBinaryOpExpr(Kind.Mul, convert(atom), AffineConstantExpr(factor))
+        for atom, factor in index.terms.items()
+    ]
+    return fold(
+        Kind.Add, [*terms, AffineConstantExpr(index.constant)] if index.constant or not terms else terms
+    )

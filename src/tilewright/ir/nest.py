@@ -1,0 +1,174 @@
+"""A `linalg.generic` taken apart into plain lists, which passes edit and then build again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.ir import Attribute, Block, SSAValue
+
+from tilewright.dialects.linalg import GenericOp, IndexOp
+from tilewright.ir.builder import Builder, replace
+from tilewright.ir.index import Index, Variable, indexing_map, map_indices
+from tilewright.ir.passes import ops_of
+from tilewright.ir.shaped import size_of
+from tilewright.ir.types import INDEX, SHAPED, element_type, shape_of
+
+
+@dataclass(frozen=True)
+class Access:
+    """An operand, and the element of it that one iteration touches."""
+
+    value: SSAValue
+    indices: tuple[Index, ...]
+
+    def loops(self) -> set[int]:
+        return {loop for index in self.indices for loop in index.loops()}
+
+    def plain_loops(self) -> list[int] | None:
+        """The loop of each dimension, if every index is a different loop and nothing more."""
+        loops = [loop for index in self.indices if (loop := index.only_loop) is not None]
+        return loops if len(set(loops)) == len(self.indices) else None
+
+    def at(self, loops: Sequence[Index]) -> Access:
+        return Access(self.value, tuple(index.at(loops) for index in self.indices))
+
+
+def loop_indices(loops: int | Sequence[int]) -> tuple[Index, ...]:
+    """The identity over a number of loops, or the indices of the loops listed."""
+    return tuple(map(Index.loop, range(loops) if isinstance(loops, int) else loops))
+
+
+@dataclass
+class Nest:
+    inputs: list[Access]
+    outputs: list[Access]
+    reductions: list[bool]
+    """For each loop, whether it is a reduction."""
+    body: Block
+    """Shared with the op this was read from: `build` copies it."""
+    attributes: dict[str, Attribute] = field(default_factory=dict)
+
+    @staticmethod
+    def of(op: GenericOp) -> Nest:
+        accesses = [Access(value, map_indices(map)) for value, map in zip(op.operands, op.maps)]
+        count = len(op.inputs)
+        return Nest(accesses[:count], accesses[count:], op.reductions, op.body.block, dict(op.attributes))
+
+    @property
+    def rank(self) -> int:
+        return len(self.reductions)
+
+    @property
+    def accesses(self) -> list[Access]:
+        return self.inputs + self.outputs
+
+    @property
+    def yielded(self) -> Sequence[SSAValue]:
+        assert self.body.last_op is not None
+        return self.body.last_op.operands
+
+    def is_read(self, position: int) -> bool:
+        """Whether the body uses an operand's element."""
+        return self.body.args[position].first_use is not None
+
+    def _sources(self, loop: int) -> list[tuple[SSAValue, int]]:
+        return [
+            (access.value, dimension)
+            for access in self.accesses
+            for dimension, index in enumerate(access.indices)
+            if index.only_loop == loop
+        ]
+
+    def static_extents(self) -> list[int | None]:
+        sizes = (
+            [shape_of(value.type)[dimension] for value, dimension in self._sources(loop)]
+            for loop in range(self.rank)
+        )
+        return [next((size for size in candidates if size is not None), None) for candidates in sizes]
+
+    def extents(self, builder: Builder) -> list[Index]:
+        """How many times each loop runs."""
+        return [
+            size_of(builder, *self._sources(loop)[0]) if extent is None else Index(extent)
+            for loop, extent in enumerate(self.static_extents())
+        ]
+
+    def inline(
+        self, builder: Builder, elements: Sequence[SSAValue], loops: Sequence[Index]
+    ) -> list[SSAValue]:
+        """Copies the body into another one, and returns what it yields. `loops` gives ours in terms of that one's."""
+        values: dict[SSAValue, SSAValue] = dict(zip(self.body.args, elements))
+        for op in self.body.ops:
+            if isinstance(op, IndexOp):
+                values[op.result] = loop_value(builder, loops[op.dim.value.data])
+            elif op is not self.body.last_op:
+                copy = builder.insert(op.clone(values))
+                for inner in ops_of(copy, IndexOp) if copy.regions else ():
+                    replace(inner, [loop_value(Builder.before(inner), loops[inner.dim.value.data])])
+        return [values.get(value, value) for value in self.yielded]
+
+    def build(self, builder: Builder, loops: Sequence[Index] | None = None) -> GenericOp:
+        """The op. Where the loops have changed, `loops` says what each `linalg.index` of the body now is."""
+        old = loop_indices(self.rank) if loops is None else loops
+        op = generic(
+            builder, self.inputs, self.outputs, self.reductions, lambda b, args: self.inline(b, args, old)
+        )
+        op.attributes.update(self.attributes)
+        return op
+
+
+def loop_value(builder: Builder, index: Index) -> SSAValue:
+    """An expression of the loops, as a value in the body of a `linalg.generic`."""
+    values: Mapping[SSAValue | Variable, Index] = {
+        Variable(loop): Index.atom(
+            builder.pure("linalg.index", type=INDEX, properties={"dim": IntegerAttr(loop, i64)})
+        )
+        for loop in sorted(index.loops())
+    }
+    return builder.index(index.substitute(values))
+
+
+def generic(
+    builder: Builder,
+    inputs: Sequence[Access],
+    outputs: Sequence[Access],
+    reductions: Sequence[bool],
+    body: Callable[[Builder, Sequence[SSAValue]], Sequence[SSAValue]],
+) -> GenericOp:
+    """A `linalg.generic`. `body` gets one element of each operand and returns those of the outputs."""
+    accesses = [*inputs, *outputs]
+    block = Block(arg_types=[element_type(access.value.type) for access in accesses])
+    inner = Builder(block, None, builder.location)
+    inner.op("linalg.yield", body(inner, block.args))
+    maps = [indexing_map(len(reductions), access.indices) for access in accesses]
+    return builder.insert(
+        GenericOp.of([a.value for a in inputs], [a.value for a in outputs], maps, reductions, block)
+    )
+
+
+def elementwise(
+    builder: Builder,
+    inputs: Sequence[SSAValue],
+    output: SSAValue,
+    body: Callable[[Builder, Sequence[SSAValue]], SSAValue],
+) -> GenericOp:
+    """A generic whose shaped inputs all have the output's shape. `body` gets the inputs' elements."""
+    identity = loop_indices(len(shape_of(output.type)))
+    accesses = [Access(value, identity if isinstance(value.type, SHAPED) else ()) for value in inputs]
+    return generic(
+        builder,
+        accesses,
+        [Access(output, identity)],
+        [False] * len(identity),
+        lambda b, args: [body(b, args[:-1])],
+    )
+
+
+def copy(builder: Builder, source: SSAValue, output: SSAValue) -> GenericOp:
+    return elementwise(builder, [source], output, lambda _, elements: elements[0])
+
+
+def fill(builder: Builder, scalar: SSAValue, output: SSAValue) -> GenericOp:
+    return elementwise(builder, [], output, lambda _, __: scalar)

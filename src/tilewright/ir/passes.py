@@ -1,0 +1,89 @@
+"""What a pass is, how it reports, and the driver that runs a list of them."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
+from xdsl.ir import Operation
+
+from tilewright.errors import Error, Location
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A rewrite of a module in place. Its fields are its options."""
+
+    name: ClassVar[str]
+
+    def run(self, module: ModuleOp) -> None:
+        raise NotImplementedError
+
+
+Observer = Callable[[Pass, ModuleOp, float], None]
+"""Called after each pass, with the seconds it took."""
+
+
+def run_passes(passes: Iterable[Pass], module: ModuleOp, observer: Observer | None = None) -> None:
+    for step in passes:
+        start = time.perf_counter()
+        step.run(module)
+        if observer is not None:
+            observer(step, module, time.perf_counter() - start)
+
+
+def ops_of(root: Operation, kind: type[OpT]) -> list[OpT]:
+    """The ops of one class under `root`, outermost first, in a list that rewriting leaves alone."""
+    return [op for op in walk(root) if isinstance(op, kind)]
+
+
+def walk(root: Operation) -> list[Operation]:
+    """`root` and every op under it, in the order they are printed."""
+    found: list[Operation] = []
+
+    def visit(op: Operation) -> None:
+        found.append(op)
+        for region in op.regions:
+            for block in region.blocks:
+                for child in block.ops:
+                    visit(child)
+
+    visit(root)
+    return found
+
+
+def location_of(op: Operation | None) -> Location | None:
+    """Where in the source an op, or failing that the nearest op around it, came from."""
+    while op is not None:
+        if isinstance(place := op.location, FileLineColLoc):
+            return Location(place.filename.data, place.line.data, place.column.data)
+        op = op.parent_op()
+    return None
+
+
+def error_at(op: Operation, message: str) -> Error:
+    return Error(message, location_of(op))
+
+
+_listener: ContextVar[Callable[[Operation, str], None] | None] = ContextVar("remarks", default=None)
+
+
+def decline(op: Operation, reason: str) -> None:
+    """Says why an optimisation leaves `op` as it is."""
+    if (listener := _listener.get()) is not None:
+        listener(op, reason)
+
+
+@contextmanager
+def listening(listener: Callable[[Operation, str], None]) -> Iterator[None]:
+    """Sends what passes `decline` to `listener`."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

@@ -1,0 +1,36 @@
+"""What shared passes may know about a processor. Targets fill the record in."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Dot(StrEnum):
+    """A dot-product instruction: each 32-bit lane adds the products of the narrow elements in two words."""
+
+    BF16 = "bf16x2"
+    I16 = "i16x2"
+    I8 = "i8x4"
+    U8_I8 = "u8i8x4"
+    """The first operand is unsigned and the second signed."""
+
+    @property
+    def group(self) -> int:
+        """How many elements one word holds."""
+        return int(self.value[-1])
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+    has_mask_registers: bool
+    """Whether a masked load or store costs about as much as a plain one, for every element size."""
+    converts_f16: bool
+    """Whether one instruction converts between f16 and f32."""
+    dots: frozenset[Dot]
+    l1_bytes: int
+    l1_ways: int
+    l2_bytes: int
+    threads: int
+    line_bytes: int = 64

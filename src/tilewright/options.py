@@ -1,0 +1,22 @@
+"""Everything besides the program that decides what the compiler produces."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "cpu"
+    cpu: str = "host"
+    triple: str | None = None
+    """The LLVM target triple; the host's when None."""
+    threads: int | None = None
+    """The threads to partition work for and to run on; those the process may use when None."""
+    coalesce: bool = True
+    """Whether all the loops over tiles are spread over threads, or only the outermost."""
+    outline: Literal["none", "all", "balanced"] = "balanced"
+    winograd: bool = True
+    microkernels: bool = False
+    """Whether contractions become calls to micro-kernels."""
+    aie_array: tuple[int, int] = (4, 4)
+    """Rows and columns of NPU cores."""

@@ -1,0 +1,1 @@
+"""Artifacts, loading and calling. Imports nothing from the compiler."""
