@@ -1,7 +1,7 @@
 """`linalg.generic`, the one structured op that passes work on, and the ops of its body."""
 
 from collections.abc import Sequence
-from enum import auto
+from enum import StrEnum, auto
 
 from xdsl.dialects.builtin import (
     AffineMapAttr,
@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import (
     TensorType,
     i32,
 )
-from xdsl.ir import Block, EnumAttribute, Region, SSAValue, StrEnum
+from xdsl.ir import Block, EnumAttribute, Region, SSAValue
 from xdsl.ir.affine import AffineMap
 from xdsl.irdl import (
     AttrSizedOperandSegments,
