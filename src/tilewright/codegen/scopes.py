@@ -1,0 +1,39 @@
+"""A walk for passes that replace many ops, and the clean-up after it."""
+
+from collections.abc import Iterable, Iterator
+
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.traits import IsolatedFromAbove, is_side_effect_free
+
+from tilewright.codegen.descriptors import METADATA, VIEWS
+from tilewright.ir.builder import Builder, erase
+
+
+def scoped_ops(parent: Operation, outer: Builder | None = None) -> Iterator[tuple[Builder, Operation]]:
+    """Each op under `parent`, with a builder before it that reuses what it made for ops that dominate this one.
+
+    The caller may replace the op it is given. Ops that it makes are not visited.
+    """
+    for region in parent.regions:
+        for block in region.blocks:
+            is_isolated = outer is None or parent.has_trait(IsolatedFromAbove, value_if_unregistered=True)
+            builder = Builder(block) if outer is None or is_isolated else outer.inside(block)
+            for op in list(block.ops):
+                builder.next_op, builder.location = op, op.location
+                yield builder, op
+                if op.regions and op.parent is not None:
+                    yield from scoped_ops(op, builder)
+
+
+def erase_unused(values: Iterable[SSAValue]) -> None:
+    """Erases the effect-free ops that define these values if nothing uses them, and then those that fed them."""
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if not isinstance(value, OpResult) or (op := value.op).parent is None or op.regions:
+            continue
+        if all(result.first_use is None for result in op.results) and (
+            op.name in VIEWS or op.name in (METADATA, "vmvx.get_buffer_descriptor") or is_side_effect_free(op)
+        ):
+            pending += op.operands
+            erase(op)
