@@ -14,7 +14,7 @@ After:   %base, ... = memref.extract_strided_metadata %a
 
 from dataclasses import dataclass, replace
 
-from xdsl.dialects.builtin import IndexType, IntegerAttr, ModuleOp, i64
+from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
 from tilewright.codegen.descriptors import (
@@ -117,7 +117,7 @@ def _buffer_root(builder: Builder, root: SSAValue, buffer_type: Attribute) -> De
     if not isinstance(subspan := root.owner, SubspanOp):
         base = builder.pure("builtin.unrealized_conversion_cast", root, type=buffer_type)
         return stated_descriptor(builder, root, base, [])
-    place = {"set": subspan.properties.get("set", IntegerAttr(0, i64)), "binding": subspan.binding}
+    place = {key: subspan.properties[key] for key in ("binding", "layout") if key in subspan.properties}
     base = builder.pure("vmvx.get_raw_interface_binding_buffer", type=buffer_type, properties=place)
     offset = _element_offset(builder, subspan) + (layout_of(root)[1] or 0)
     return replace(stated_descriptor(builder, root, base, []), offset=offset)
