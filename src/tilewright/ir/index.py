@@ -9,6 +9,7 @@ layout is found to be contiguous.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -243,10 +244,29 @@ def product(factors: Iterable[Index]) -> Index:
     return math.prod(factors, start=Index(1))
 
 
+def exact_quotient(dividend: Index, divisor: Index) -> Index | None:
+    """`dividend / divisor` where each term plainly divides; the divisor is a constant or a single term."""
+    parts = [(_factors(atom), factor) for atom, factor in divisor.terms.items()] or [((), divisor.constant)]
+    if len(parts) > 1 or (divisor.terms and divisor.constant) or parts[0][1] <= 0:
+        return None
+    [(removed, scale)] = parts
+    quotient = Index(0)
+    terms = [(_factors(atom), factor) for atom, factor in dividend.terms.items()]
+    for factors, factor in [*terms, ((), dividend.constant)]:
+        left = Counter(factors)
+        left.subtract(removed)
+        if factor and (factor % scale or min(left.values(), default=0) < 0):
+            return None
+        quotient += product(map(Index.atom, left.elements())) * (factor // scale)
+    return quotient
+
+
+def _factors(atom: Atom) -> tuple[Atom, ...]:
+    return atom.factors if isinstance(atom, Product) else (atom,)
+
+
 def _product(left: Atom, right: Atom) -> Product:
-    factors = tuple(
-        f for atom in (left, right) for f in (atom.factors if isinstance(atom, Product) else [atom])
-    )
+    factors = _factors(left) + _factors(right)
     return Product(factors, frozenset((factor, factors.count(factor)) for factor in factors))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, MemRefType, NoneAttr, StridedLayoutAttr
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
-from tilewright.dialects import flow
+from tilewright.dialects import flow, hal
 from tilewright.ir.builder import Builder, segments
 from tilewright.ir.index import Index, IndexLike
 from tilewright.ir.types import INDEX, element_type, memref_type, shape_of, static_layout, tensor_type
@@ -56,6 +56,10 @@ class Slice:
     def whole(sizes: Sequence[Index]) -> "Slice":
         return Slice.box([Index(0)] * len(sizes), sizes)
 
+    def locate(self, indices: Sequence[Index]) -> list[Index]:
+        """Where an element of the slice lies in the whole."""
+        return [offset + index * stride for offset, index, stride in zip(self.offsets, indices, self.strides)]
+
     def is_whole(self, sizes: Sequence[Index]) -> bool:
         return list(self.sizes) == list(sizes) and all(
             offset == 0 and (stride == 1 or size == 1)
@@ -96,18 +100,24 @@ def sizes_of(builder: Builder, value: SSAValue) -> list[Index]:
 
 
 def size_of(builder: Builder, value: SSAValue, dimension: int) -> Index:
+    size = stated_size(value, dimension)
+    if isinstance(size, Index):
+        return size
+    name = "memref.dim" if isinstance(size.type, MemRefType) else "tensor.dim"
+    return Index.atom(builder.pure(name, size, builder.constant(dimension), type=INDEX))
+
+
+def stated_size(value: SSAValue, dimension: int) -> Index | SSAValue:
+    """A size where the IR states it; otherwise the earliest value of the same shape, to ask at run time."""
     while (size := shape_of(value.type)[dimension]) is None:
         if not isinstance(value, OpResult):
-            break
+            return value
         if (sizes := _stated_sizes(value)) is not None:
             return sizes[dimension]
         if (source := _same_shape_operand(value)) is None:
-            break
+            return value
         value = source
-    if size is not None:
-        return Index(size)
-    name = "memref.dim" if isinstance(value.type, MemRefType) else "tensor.dim"
-    return Index.atom(builder.pure(name, value, builder.constant(dimension), type=INDEX))
+    return Index(size)
 
 
 def _stated_sizes(value: OpResult) -> list[Index] | None:
@@ -118,6 +128,7 @@ def _stated_sizes(value: OpResult) -> list[Index] | None:
         case "memref.view":
             return fill_shape(value.type, op.operands[2:])
         case "hal.interface.binding.subspan":
+            assert isinstance(op, hal.SubspanOp)
             return fill_shape(value.type, op.dynamic_sizes)
         case (
             "tensor.extract_slice"
@@ -162,10 +173,15 @@ def allocate(
 
 
 def reshape(
-    builder: Builder, tensor: SSAValue, sizes: Sequence[Index], type: Attribute | None = None
+    builder: Builder,
+    tensor: SSAValue,
+    sizes: Sequence[Index],
+    type: Attribute | None = None,
+    before: Sequence[Index] | None = None,
 ) -> SSAValue:
+    """`tensor` under other sizes or another type; itself when nothing changes. `before` are its own sizes."""
     type = type or tensor_type(static_sizes(sizes), element_type(tensor.type))
-    before = sizes_of(builder, tensor)
+    before = sizes_of(builder, tensor) if before is None else list(before)
     if type == tensor.type and before == list(sizes):
         return tensor
     old, new = dynamic_sizes(builder, tensor.type, before), dynamic_sizes(builder, type, sizes)
