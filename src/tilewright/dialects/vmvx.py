@@ -1,0 +1,107 @@
+"""A memref as micro-kernels take it: an untyped buffer, with an offset, sizes and strides in elements."""
+
+from typing import Self
+
+from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType
+from xdsl.ir import Attribute, Dialect
+from xdsl.irdl import (
+    IRDLOperation,
+    SameVariadicResultSize,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright.dialects.util import BufferType
+
+
+@irdl_op_definition
+class GetBufferDescriptorOp(IRDLOperation):
+    name = "vmvx.get_buffer_descriptor"
+
+    source = operand_def(MemRefType)
+    base_buffer = result_def(BufferType)
+    offset = result_def(IndexType)
+    sizes = var_result_def(IndexType)
+    strides = var_result_def(IndexType)
+
+    irdl_options = (SameVariadicResultSize(),)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        source = parser.parse_unresolved_operand()
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        operand = parser.resolve_operand(source, parser.parse_type())
+        parser.parse_punctuation("->")
+        types = parser.parse_comma_separated_list(Parser.Delimiter.NONE, parser.parse_type)
+        return cls.create(
+            operands=[operand],
+            result_types=types,
+            attributes=attributes | parser.parse_optional_attr_dict(),
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.source)
+        printer.print_string(" : ")
+        printer.print_attribute(self.source.type)
+        printer.print_string(" -> ")
+        printer.print_list(self.result_types, printer.print_attribute)
+        printer.print_op_attributes(self.attributes)
+
+    def verify_(self) -> None:
+        assert isinstance(self.source.type, MemRefType)
+        if len(self.sizes) != (rank := self.source.type.get_num_dims()):
+            raise VerifyException(f"a memref of rank {rank} has {rank} sizes and {rank} strides")
+
+
+@irdl_op_definition
+class GetRawInterfaceBindingBufferOp(IRDLOperation):
+    """The whole of a dispatch's binding."""
+
+    name = "vmvx.get_raw_interface_binding_buffer"
+
+    binding = prop_def(IntegerAttr)
+    layout = opt_prop_def(Attribute)
+    result = result_def(BufferType)
+
+    traits = traits_def(Pure())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        properties: dict[str, Attribute] = {}
+        keyword = parser.parse_keyword_in(("set", "layout"))
+        with parser.in_parens():
+            if keyword == "layout":
+                properties["layout"] = parser.parse_attribute()
+            elif parser.parse_integer() != 0:
+                parser.raise_error("every binding is in set 0")
+        parser.parse_keyword("binding")
+        with parser.in_parens():
+            properties["binding"] = IntegerAttr(parser.parse_integer(allow_negative=False), IndexType())
+        return cls.create(
+            result_types=[BufferType()], properties=properties, attributes=parser.parse_optional_attr_dict()
+        )
+
+    def print(self, printer: Printer) -> None:
+        if self.layout is None:
+            printer.print_string(" set(0)")
+        else:
+            printer.print_string(" layout")
+            with printer.in_parens():
+                printer.print_attribute(self.layout)
+        printer.print_string(f" binding({self.binding.value.data})")
+        printer.print_op_attributes(self.attributes)
+
+
+Vmvx = Dialect("vmvx", [GetBufferDescriptorOp, GetRawInterfaceBindingBufferOp], [])
