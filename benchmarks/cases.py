@@ -1,0 +1,147 @@
+"""What is raced: a program, its inputs, and the result every side must reach."""
+
+import hashlib
+import math
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from cache import CACHE, writing
+from numpy.lib.stride_tricks import sliding_window_view
+
+HERE = Path(__file__).parent
+MODELS = ("mlp", "resnet50", "dinov2", "distilgpt2")
+LAYERNORM_EPSILON = 1e-5
+
+DTYPES = {
+    "f64": np.dtype(np.float64),
+    "f32": np.dtype(np.float32),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "i32": np.dtype(np.int32),
+    "i8": np.dtype(np.int8),
+}
+TOLERANCES = {"f64": 1e-12, "f32": 1e-4, "bf16": 8e-3, "i32": 0.0}
+"""The largest error allowed, over the largest magnitude in the result."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    operation: str
+    """What a library must compute to do the same work: matmul, chain, dense, conv, softmax and so on."""
+    program: Path
+    shapes: tuple[tuple[int, ...], ...] = ()
+    element: str = "f32"
+    result_element: str = "f32"
+    stride: int = 1
+
+    @property
+    def operations(self) -> int | None:
+        """The multiplications and additions in a plain matrix product."""
+        if self.operation != "matmul":
+            return None
+        left, right = self.shapes
+        return 2 * math.prod(left) * (right[-1] if len(right) > 1 else 1)
+
+    @property
+    def data(self) -> Path:
+        if self.operation == "model":
+            return self.program.with_suffix(".npz")
+        return CACHE / "data" / f"{digest(repr(self))}.npz"
+
+    def arrays(self, kind: str) -> list[np.ndarray]:
+        """The arrays called `input` or `output`, each starting on a cache line."""
+        with np.load(self.data) as file:
+            arrays = [_aligned(file[key]) for key in file.files if key.startswith(kind)]
+        return [array.view(DTYPES["bf16"]) if array.dtype.kind == "V" else array for array in arrays]
+
+    def prepare(self) -> None:
+        """Writes the inputs and the expected result, unless an earlier run did."""
+        if self.operation == "model":
+            if not all(self.program.with_suffix(suffix).exists() for suffix in (".mlir", ".onnx", ".npz")):
+                subprocess.run([sys.executable, HERE / "models.py", self.name], check=True, stdout=sys.stderr)
+        elif not self.data.exists():
+            random = np.random.default_rng(0)
+            inputs = [_random(random, shape, DTYPES[self.element]) for shape in self.shapes]
+            output = _expected(self, *(array.astype(np.float64) for array in inputs))
+            arrays = {f"input_{position}": array for position, array in enumerate(inputs)}
+            with writing(self.data) as partial:
+                np.savez(partial, **arrays, output_0=output.astype(DTYPES[self.result_element]))
+
+    def fault(self, result: np.ndarray) -> str | None:
+        """What is wrong with a result, if anything."""
+        [expected] = self.arrays("output")
+        if (result.dtype, result.shape) != (expected.dtype, expected.shape):
+            return f"the result is {result.dtype}{result.shape}, not {expected.dtype}{expected.shape}"
+        result, expected = result.astype(np.float64), expected.astype(np.float64)
+        error = np.abs(result - expected).max() / np.abs(expected).max()
+        tolerance = 1e-3 if self.operation == "model" else TOLERANCES[self.result_element]
+        return None if error <= tolerance else f"wrong result: the relative error is {error:.2g}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    storage = np.empty(array.nbytes + 64, np.uint8)
+    start = -storage.ctypes.data % 64
+    copy = storage[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def _random(random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "i":
+        return random.integers(-128, 128, shape).astype(dtype)
+    # Small enough that a tanh after a long sum does not saturate.
+    return (random.standard_normal(shape) / 4).astype(dtype)
+
+
+def _expected(case: Case, x: np.ndarray, *rest: np.ndarray) -> np.ndarray:
+    match case.operation:
+        case "matmul":
+            return x @ rest[0]
+        case "chain":
+            return x @ (x @ (x @ rest[0]))
+        case "dense":
+            return np.tanh(x @ rest[0] + rest[1])
+        case "conv":
+            windows = sliding_window_view(x, rest[0].shape[2:], (2, 3))[:, :, :: case.stride, :: case.stride]
+            return np.einsum("nchwij,fcij->nfhw", windows, rest[0], optimize=True)
+        case "softmax":
+            return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+        case "layernorm":
+            return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + LAYERNORM_EPSILON)
+        case "transpose":
+            return x.T
+        case "add":
+            return x + rest[0]
+    raise ValueError(f"unknown operation {case.operation}")
+
+
+def kernels() -> list[Case]:
+    """The files in workloads/. Each lists its inputs on its first line and is named after its operation."""
+    cases = []
+    for path in sorted((HERE / "workloads").glob("*.mlir")):
+        heading, signature, *_ = path.read_text().splitlines()
+        inputs = [spelling.split("x") for spelling in heading.removeprefix("// inputs:").split()]
+        operation = path.stem.split("_")[0]
+        cases.append(
+            Case(
+                path.stem,
+                "matmul" if operation in ("batch", "matvec") else operation,
+                path,
+                tuple(tuple(map(int, parts[:-1])) for parts in inputs),
+                element=inputs[0][-1],
+                result_element=signature.rpartition("x")[2].partition(">")[0],
+            )
+        )
+    return cases
+
+
+def models(names: tuple[str, ...] = MODELS) -> list[Case]:
+    return [Case(name, "model", CACHE / "models" / f"{name}.mlir") for name in names]

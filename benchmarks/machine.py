@@ -1,0 +1,22 @@
+"""What the figures were measured on."""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from sides import THREADS
+
+PACKAGES = ("tilewright", "iree-base-compiler", "numpy", "torch", "onnxruntime")
+
+
+def processor() -> dict[str, str]:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    fields = {key.strip(): value.strip() for key, _, value in lines}
+    return {
+        "name": fields.get("model name", platform.machine()),
+        "features": fields.get("flags") or fields.get("Features", ""),
+    }
+
+
+def description() -> dict[str, object]:
+    return {**processor(), "threads": THREADS, "versions": {name: version(name) for name in PACKAGES}}

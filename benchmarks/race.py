@@ -1,0 +1,109 @@
+"""Times the sides of a race in alternating rounds, each in its own process.
+
+A side is suspended whenever it is not being asked something, so its thread pool cannot spin on a core
+that another side is timed on.
+"""
+
+import os
+import pickle
+import signal
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cases import HERE, Case
+
+HOPELESS = 3.0
+"""A peer this many times slower than the fastest one is timed in the first round only."""
+CLOSE = 1.3
+"""A way within this factor of its side's best stays in the race."""
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    module: str
+    options: Mapping[str, object] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    is_peer: bool = True
+
+
+class Process:
+    def __init__(self, side: Side):
+        self.side = side
+        self._start()
+
+    def _start(self) -> None:
+        # Where these two are set, they keep OpenBLAS from its best kernels.
+        dropped = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+        environment = {key: value for key, value in os.environ.items() if key not in dropped}
+        self.process = subprocess.Popen(
+            [sys.executable, HERE / "worker.py", self.side.module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environment | dict(self.side.environment),
+            # In a group of its own, the system ends a suspended worker if this process dies.
+            process_group=0,
+        )
+
+    def ask(self, method: str, *arguments: object) -> None:
+        self.process.send_signal(signal.SIGCONT)
+        pickle.dump((method, arguments), self.process.stdin)
+        self.process.stdin.flush()
+
+    def answer(self) -> Any:
+        try:
+            answer = pickle.load(self.process.stdout)
+        except EOFError:
+            status = self.process.wait()
+            self._start()
+            raise ChildProcessError(f"the process ended with status {status}") from None
+        self.process.send_signal(signal.SIGSTOP)
+        return answer
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+def race(case: Case, processes: Sequence[Process], rounds: int, seconds: float) -> dict[str, dict[str, Any]]:
+    """For each side, the median over the rounds of its best way, and whatever went wrong."""
+    case.prepare()
+    faults: dict[Process, list[str]] = {}
+    times: dict[tuple[Process, str], list[float]] = {}
+    for process in processes:
+        process.ask("prepare", case, process.side.options)
+    for process in processes:
+        try:
+            ways, faults[process] = process.answer()
+        except ChildProcessError as error:
+            ways, faults[process] = [], [str(error)]
+        times.update({(process, way): [] for way in ways})
+
+    running = list(times)
+    for _ in range(rounds):
+        for process, way in running:
+            process.ask("time", way, seconds)
+            times[process, way].append(process.answer())
+        running = [entry for entry in running if _has_a_chance(entry, times)]
+
+    results: dict[str, dict[str, Any]] = {}
+    for process in processes:
+        result = results[process.side.name] = {"is_peer": process.side.is_peer, "faults": faults[process]}
+        own = {way: samples for (owner, way), samples in times.items() if owner is process}
+        if own:
+            way = min(own, key=lambda way: (-len(own[way]), statistics.median(own[way])))
+            result.update(seconds=statistics.median(own[way]), way=way, rounds=own[way])
+    return results
+
+
+def _has_a_chance(entry: tuple[Process, str], times: Mapping[tuple[Process, str], list[float]]) -> bool:
+    process, best = entry[0], min(times[entry])
+    if not process.side.is_peer:
+        return True
+    own = min(min(samples) for (owner, _), samples in times.items() if owner is process)
+    fastest = min(min(samples) for (owner, _), samples in times.items() if owner.side.is_peer)
+    return best <= CLOSE * own and best <= HOPELESS * fastest

@@ -1,0 +1,141 @@
+"""Races Tilewright against IREE, NumPy, PyTorch and ONNX Runtime, and prints the tables.
+
+The exit status is 1 if Tilewright fails on a case or gets it wrong.
+"""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import machine
+import report
+from cases import Case, kernels, models
+from race import Process, Side, race
+from sweep import add, matmul, sweep
+
+OURS = Side("Tilewright", "with_tilewright", is_peer=False)
+LIMIT = Side(report.LIMIT, "limit", is_peer=False)
+IREE = Side("IREE", "with_iree", {"flags": "default"}), Side("IREE O3", "with_iree", {"flags": "O3"})
+NUMPY = Side("NumPy", "with_numpy")
+FRAMEWORKS = Side("PyTorch", "with_torch"), Side("ONNX Runtime", "with_onnxruntime")
+HASWELL = {"OPENBLAS_CORETYPE": "Haswell", "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR"}
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    cases: Callable[[int], list[Case]]
+    """From the seed."""
+    sides: Sequence[Side]
+    rounds: int = 5
+    seconds: float = 0.05
+    """How long each side is timed in a round."""
+    times_compiler: bool = False
+
+
+def _kernels(*names: str) -> Callable[[int], list[Case]]:
+    return lambda _: [case for case in kernels() if not names or case.name in names]
+
+
+SUITES = {
+    "kernels": Suite("Kernels", _kernels(), [OURS, *IREE, NUMPY, *FRAMEWORKS]),
+    "sweep": Suite("Other shapes", sweep, [OURS, *IREE, NUMPY, *FRAMEWORKS], seconds=0.03),
+    "models": Suite("Models", lambda _: models(), [OURS, *IREE, *FRAMEWORKS], seconds=0.4),
+    "torch-compile": Suite(
+        "Models through torch.compile",
+        lambda _: models(),
+        [Side("Tilewright", "with_torch", {"backend": "tilewright"}, is_peer=False), FRAMEWORKS[0]],
+        seconds=0.4,
+    ),
+    "avx2": Suite(
+        "Kernels on AVX2 alone",
+        _kernels(),
+        [replace(OURS, options={"cpu": "haswell"}), replace(NUMPY, environment=HASWELL)],
+    ),
+    "limit": Suite(
+        "Share of the machine's limit",
+        lambda _: [matmul("large", 2048, 2048, 2048, element=element) for element in ("f32", "bf16", "i8")],
+        [OURS, LIMIT],
+        seconds=0.4,
+    ),
+    "overhead": Suite("A call on tiny inputs", lambda _: [add(4), add(8, 8)], [OURS, NUMPY]),
+    "vmvx": Suite(
+        "The vmvx target",
+        _kernels("chain_f32_256", "matmul_f32_64", "batch_matmul_f32", "softmax_f32", "layernorm_f32"),
+        [replace(OURS, options={"target": "vmvx"}), Side("IREE vmvx", "with_iree", {"flags": "vmvx"})],
+    ),
+    "compile": Suite("Compiling a kernel", _kernels(), [OURS, *IREE], rounds=3, times_compiler=True),
+    "compile-models": Suite("Compiling a model", lambda _: models(), [OURS, *IREE], 3, times_compiler=True),
+    "compile-depth": Suite(
+        "Compiling 4 and 40 layers",
+        lambda _: models(("layers_4", "layers_40")),
+        [OURS, *IREE],
+        3,
+        times_compiler=True,
+    ),
+}
+
+
+def _rows(suite: Suite, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    cases = [case for case in suite.cases(arguments.seed) if re.search(arguments.filter, case.name)]
+    sides = [side for side in suite.sides if re.search(arguments.sides, side.name, re.IGNORECASE)]
+    sides = [
+        side if side.is_peer else replace(side, options={**side.options, **arguments.options})
+        for side in sides
+    ]
+    rounds = arguments.rounds or suite.rounds
+    if suite.times_compiler:
+        from compile_time import race_compilers
+
+        for case in cases:
+            yield {"name": case.name, "sides": race_compilers(case, [side.name for side in sides], rounds)}
+    elif cases:
+        with ExitStack() as stack:
+            processes = [stack.enter_context(closing(Process(side))) for side in sides]
+            for case in cases:
+                results = race(case, processes, rounds, suite.seconds)
+                yield {"name": case.name, "operations": case.operations, "sides": results}
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; all by default")
+    parser.add_argument("--filter", default="", metavar="REGEX", help="the cases to run")
+    parser.add_argument("--sides", default="", metavar="REGEX", help="the sides to run")
+    parser.add_argument("--rounds", type=int)
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep's shapes")
+    parser.add_argument(
+        "--options", type=json.loads, default={}, metavar="JSON", help="for tilewright.compile"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="where to write the results, for report.py")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"unknown suite {', '.join(sorted(unknown))}")
+    return arguments
+
+
+def main() -> int:
+    arguments = _arguments()
+    results: dict[str, Any] = {"machine": machine.description(), "seed": arguments.seed, "suites": {}}
+    failed = False
+    for name in arguments.suites or SUITES:
+        rows: list[dict[str, Any]] = []
+        results["suites"][name] = {"title": SUITES[name].title, "cases": rows}
+        for row in _rows(SUITES[name], arguments):
+            rows.append(row)
+            failed |= bool(row["sides"].get(report.OURS, {}).get("faults"))
+            print(report.line(row), file=sys.stderr)
+            if arguments.json:
+                arguments.json.write_text(json.dumps(results, indent=1) + "\n")
+    print(report.markdown(results))
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,71 @@
+"""The process of one side. It answers pickled requests from race.py until its input closes."""
+
+import gc
+import os
+import pickle
+import statistics
+import sys
+import time
+from importlib import import_module
+
+from cases import Case
+from sides import Way
+
+SHORTEST_SAMPLE = 1e-4
+"""Quicker calls are timed in batches, so that reading the clock does not count."""
+
+
+class Worker:
+    def __init__(self, module: str):
+        self.side = import_module(f"sides.{module}")
+        self.ways: dict[str, Way] = {}
+
+    def prepare(self, case: Case, options: dict[str, object]) -> tuple[list[str], list[str]]:
+        """The names of the ways that give the right result, and what is wrong with the others."""
+        self.ways, faults = {}, []
+        self.inputs = case.arrays("input")
+        try:
+            for way in self.side.ways(case, self.inputs, **options):
+                if fault := case.fault(way.to_numpy(way.function(*way.arguments))):
+                    faults.append(f"{way.name}: {fault}")
+                else:
+                    self.ways[way.name] = way
+        except Exception as error:  # One side's failure is a result of the race, which goes on.
+            faults.append(f"{type(error).__name__}: {str(error).strip()[:300]}")
+        return list(self.ways), faults
+
+    def time(self, name: str, seconds: float) -> float:
+        """The median time of a call, after a warm-up. A call longer than ten rounds is its own warm-up."""
+        way = self.ways[name]
+        gc.disable()
+        try:
+            warm_up = _samples(way, 1, seconds / 3)
+            if warm_up[0] > 10 * seconds:
+                return warm_up[0]
+            return statistics.median(_samples(way, int(SHORTEST_SAMPLE / min(warm_up)) + 1, seconds))
+        finally:
+            gc.enable()
+
+
+def _samples(way: Way, batch: int, seconds: float) -> list[float]:
+    function, arguments, samples = way.function, way.arguments, []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or not samples:
+        for _ in range(batch):
+            function(*arguments)
+        samples.append((time.perf_counter() - start) / batch)
+    return samples
+
+
+def main() -> None:
+    # Libraries print, so the answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    worker = Worker(sys.argv[1])
+    while sys.stdin.buffer.peek(1):
+        method, arguments = pickle.load(sys.stdin.buffer)
+        pickle.dump(getattr(worker, method)(*arguments), answers)
+
+
+if __name__ == "__main__":
+    main()
