@@ -1,0 +1,1 @@
+"""Elementary functions as straight-line arithmetic, which vectorizes lane by lane and needs no library."""
