@@ -1,54 +1,47 @@
 """`linalg.generic`, the one structured op that passes work on, and the ops of its body."""
 
 from collections.abc import Sequence
-from enum import StrEnum, auto
+from typing import Self
 
 from xdsl.dialects.builtin import (
     AffineMapAttr,
     ArrayAttr,
-    DenseArrayBase,
+    DictionaryAttr,
     IndexType,
     IntegerAttr,
     StringAttr,
-    TensorType,
-    i32,
+    i64,
 )
-from xdsl.ir import Block, EnumAttribute, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineMap
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
-    irdl_attr_definition,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
-    region_def,
     result_def,
     traits_def,
     var_operand_def,
-    var_result_def,
 )
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.linalg import syntax
+from tilewright.dialects.linalg.attributes import IteratorTypeAttr
+from tilewright.dialects.linalg.structured import StructuredOp
 
-class IteratorType(StrEnum):
-    PARALLEL = auto()
-    REDUCTION = auto()
-
-
-@irdl_attr_definition
-class IteratorTypeAttr(EnumAttribute[IteratorType]):
-    name = "linalg.iterator_type"
+_ITERATORS = (IteratorTypeAttr("parallel"), IteratorTypeAttr("reduction"))
 
 
 @irdl_op_definition
-class GenericOp(IRDLOperation):
+class GenericOp(StructuredOp):
     name = "linalg.generic"
 
     inputs = var_operand_def()
     outputs = var_operand_def()
-    res = var_result_def(TensorType)
-    body = region_def("single_block")
     indexing_maps = prop_def(ArrayAttr[AffineMapAttr])
     iterator_types = prop_def(ArrayAttr[IteratorTypeAttr])
     doc = opt_prop_def(StringAttr)
@@ -66,17 +59,20 @@ class GenericOp(IRDLOperation):
         body: Block,
     ) -> "GenericOp":
         """`reductions` has one entry a loop. Each output that is a tensor gives a result."""
-        kinds = [IteratorType.REDUCTION if reduces else IteratorType.PARALLEL for reduces in reductions]
         return cls.create(
             operands=[*inputs, *outputs],
-            result_types=[output.type for output in outputs if isinstance(output.type, TensorType)],
+            result_types=syntax.tensor_types(outputs),
             properties={
                 "indexing_maps": ArrayAttr(map(AffineMapAttr, maps)),
-                "iterator_types": ArrayAttr(map(IteratorTypeAttr, kinds)),
-                "operandSegmentSizes": DenseArrayBase.from_list(i32, [len(inputs), len(outputs)]),
+                "iterator_types": ArrayAttr(_ITERATORS[reduces] for reduces in reductions),
+                **syntax.segments(inputs, outputs),
             },
             regions=[Region(body)],
         )
+
+    @property
+    def input_count(self) -> int:
+        return len(self.inputs)
 
     @property
     def maps(self) -> list[AffineMap]:
@@ -84,7 +80,51 @@ class GenericOp(IRDLOperation):
 
     @property
     def reductions(self) -> list[bool]:
-        return [kind.data == IteratorType.REDUCTION for kind in self.iterator_types]
+        return [kind.data == "reduction" for kind in self.iterator_types]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start = parser.pos
+        traits = parser.parse_attribute()  # A dictionary, or an alias of one.
+        if not isinstance(traits, DictionaryAttr):
+            parser.raise_error("expected a dictionary with indexing_maps and iterator_types", start)
+        entries = dict(traits.data)
+        inputs, outputs = syntax.parse_group(parser, "ins"), syntax.parse_group(parser, "outs")
+        if parser.parse_optional_keyword("attrs"):
+            parser.parse_punctuation("=")
+            entries |= parser.parse_optional_attr_dict()
+        properties, attributes = syntax.split_properties(cls, entries)
+        kinds = properties.get("iterator_types")
+        if not isinstance(kinds, ArrayAttr):
+            parser.raise_error("expected an array called iterator_types", start)
+        if not all(
+            isinstance(kind, StringAttr | IteratorTypeAttr) and kind.data in IteratorTypeAttr.choices
+            for kind in kinds
+        ):
+            parser.raise_error('an iterator type is "parallel" or "reduction"', start)
+        properties["iterator_types"] = ArrayAttr(_ITERATORS[kind.data == "reduction"] for kind in kinds)
+        body = parser.parse_region()
+        return cls.create(
+            operands=[*inputs, *outputs],
+            result_types=syntax.parse_results(parser),
+            properties=properties | syntax.segments(inputs, outputs),
+            attributes=attributes,
+            regions=[body],
+        )
+
+    def print(self, printer: Printer) -> None:
+        kinds: Attribute = ArrayAttr(StringAttr(kind.data) for kind in self.iterator_types)
+        printer.print_op_attributes(
+            self.properties | {"iterator_types": kinds}, reserved_attr_names=[syntax.SEGMENTS]
+        )
+        syntax.print_group(printer, "ins", self.inputs)
+        syntax.print_group(printer, "outs", self.outputs)
+        if self.attributes:
+            printer.print_string(" attrs =")
+            printer.print_op_attributes(self.attributes)
+        printer.print_string(" ")
+        printer.print_region(self.body)
+        syntax.print_results(printer, self)
 
 
 @irdl_op_definition
@@ -94,6 +134,11 @@ class YieldOp(IRDLOperation):
     arguments = var_operand_def()
 
     traits = traits_def(IsTerminator(), Pure())
+    assembly_format = "attr-dict ($arguments^ `:` type($arguments))?"
+
+    def verify_(self) -> None:
+        if not isinstance(self.parent_op(), StructuredOp):
+            raise VerifyException("linalg.yield must end the body of a linalg op")
 
 
 @irdl_op_definition
@@ -104,3 +149,24 @@ class IndexOp(IRDLOperation):
     result = result_def(IndexType)
 
     traits = traits_def(Pure())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        loop = IntegerAttr(parser.parse_integer(), i64)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        return cls.create(result_types=[parser.parse_type()], properties={"dim": loop}, attributes=attributes)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.dim.value.data}")
+        printer.print_op_attributes(self.attributes)
+        printer.print_string(" : index")
+
+    def verify_(self) -> None:
+        owner = self.parent_op()
+        while owner is not None and not isinstance(owner, StructuredOp):
+            owner = owner.parent_op()
+        if owner is None:
+            raise VerifyException("linalg.index must be in the body of a linalg op")
+        if not 0 <= self.dim.value.data < (loops := len(owner.reductions)):
+            raise VerifyException(f"there is no loop {self.dim.value.data}: the op has {loops}")

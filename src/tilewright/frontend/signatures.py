@@ -1,0 +1,99 @@
+"""Record the types and argument names that each public function declares.
+
+Before:  func.func @f(%image: tensor<4xui8>) -> f32
+After:   func.func @f(%image: tensor<4xui8>) -> f32
+             attributes {tw.signature = {type = (tensor<4xui8>) -> f32, names = ["image"]}}
+
+Later passes drop the signs of integers and turn tensors into memrefs; callers still see what was declared.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    FunctionType,
+    MemRefType,
+    ModuleOp,
+    StringAttr,
+    TensorType,
+)
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
+
+from tilewright.elements import DTYPES
+from tilewright.ir.passes import Pass, error_at
+from tilewright.ir.types import element_name, shape_of
+from tilewright.runtime.signature import Signature, ValueType
+
+SIGNATURE = "tw.signature"
+
+
+@dataclass(frozen=True)
+class RecordSignatures(Pass):
+    name = "record-signatures"
+
+    def run(self, module: ModuleOp) -> None:
+        for function in public_functions(module):
+            type, names = _declared(function)
+            _signature(function)  # Refuses the types that no caller could pass.
+            function.attributes[SIGNATURE] = DictionaryAttr(
+                {"type": type, "names": ArrayAttr(map(StringAttr, names))}
+            )
+
+
+def public_functions(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.ops if isinstance(op, FuncOp) and is_public(op) and op.body.first_block]
+
+
+def is_public(function: FuncOp) -> bool:
+    return function.sym_visibility is None or function.sym_visibility.data == "public"
+
+
+def signatures_of(module: ModuleOp) -> dict[str, Signature]:
+    """The public functions of a module, before or after any stage."""
+    return {function.sym_name.data: _signature(function) for function in public_functions(module)}
+
+
+def argument_names(function: FuncOp) -> Sequence[str]:
+    return _declared(function)[1]
+
+
+def _declared(function: FuncOp) -> tuple[FunctionType, Sequence[str]]:
+    recorded = function.attributes.get(SIGNATURE)
+    if recorded is None:
+        hints = [argument.name_hint for argument in function.body.blocks[0].args]
+        return function.function_type, [
+            hint if hint and hints.count(hint) == 1 else f"arg{position}"
+            for position, hint in enumerate(hints)
+        ]
+    entries = recorded.data if isinstance(recorded, DictionaryAttr) else {}
+    type, names = entries.get("type"), entries.get("names")
+    if not (
+        isinstance(type, FunctionType)
+        and isinstance(names, ArrayAttr)
+        and all(isinstance(name, StringAttr) for name in names)
+        and len(names) == len(type.inputs)
+    ):
+        raise error_at(function, f"{SIGNATURE} does not describe @{function.sym_name.data}")
+    return type, [cast(StringAttr, name).data for name in names]
+
+
+def _signature(function: FuncOp) -> Signature:
+    def value_type(type: Attribute) -> ValueType:
+        shaped = isinstance(type, TensorType | MemRefType)
+        if (element_name(type) if shaped else str(type)) not in DTYPES:
+            raise error_at(function, f"the public function @{name} cannot take or return {type}")
+        if not shaped:
+            return ValueType(str(type), (), "scalar")
+        return ValueType(
+            element_name(type), shape_of(type), "tensor" if isinstance(type, TensorType) else "memref"
+        )
+
+    name = function.sym_name.data
+    type, names = _declared(function)
+    return Signature(
+        name, tuple(names), tuple(map(value_type, type.inputs)), tuple(map(value_type, type.outputs))
+    )

@@ -1,0 +1,87 @@
+"""Spell `linalg.softmax` out as four generics.
+
+Before:  %y = linalg.softmax dimension(1) ins(%x) outs(%e)
+After:   %top[i]     = max over j of %x[i, j]
+         %exp[i, j]  = exp(%x[i, j] - %top[i])
+         %sum[i]     = sum over j of %exp[i, j]
+         %y[i, j]    = %exp[i, j] / %sum[i]
+
+Floats narrower than f32 are summed in f32 and rounded once.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.ir import Attribute, SSAValue
+
+from tilewright.dialects.linalg import SoftmaxOp
+from tilewright.frontend.require import Requirements
+from tilewright.frontend.rewriting import as_tensor, deliver, filled, rewrite, tabulate
+from tilewright.ir.builder import Builder
+from tilewright.ir.nest import Access, generic, loop_indices
+from tilewright.ir.passes import Pass
+from tilewright.ir.shaped import sizes_of
+from tilewright.ir.types import bit_width, element_type, shape_of
+
+
+@dataclass(frozen=True)
+class DecomposeSoftmax(Pass):
+    name = "decompose-softmax"
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, {"linalg.softmax": _decompose})
+
+
+def _decompose(builder: Builder, op: SoftmaxOp) -> Sequence[SSAValue]:
+    Requirements(builder, op).same_shape(op.input, op.output)
+    return deliver(
+        builder, softmax(builder, as_tensor(builder, op.input), op.dimension.value.data), op.output
+    )
+
+
+def working_type(element: Attribute) -> Attribute:
+    return f32 if bit_width(element) < 32 else element
+
+
+def convert(builder: Builder, value: SSAValue, type: Attribute) -> SSAValue:
+    """A float as a wider or narrower one."""
+    if value.type == type:
+        return value
+    return builder.pure(
+        "arith.extf" if bit_width(type) > bit_width(value.type) else "arith.truncf", value, type=type
+    )
+
+
+def softmax(builder: Builder, tensor: SSAValue, dimension: int) -> SSAValue:
+    element = element_type(tensor.type)
+    wide, sizes = working_type(element), sizes_of(builder, tensor)
+    whole = loop_indices(len(sizes))
+
+    def exponential(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
+        return body.pure("math.exp", body.pure("arith.subf", convert(body, args[0], wide), args[1]))
+
+    def quotient(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
+        return convert(body, body.pure("arith.divf", *args), element)
+
+    # A NaN that the maximum passes over still reaches the whole row, through the sum.
+    top = _reduce(builder, tensor, dimension, "arith.maxnumf", builder.constant(-math.inf, wide))
+    powers = tabulate(builder, sizes, wide, [Access(tensor, whole), top], exponential)
+    total = _reduce(builder, powers, dimension, "arith.addf", builder.constant(0, wide))
+    return tabulate(builder, sizes, element, [Access(powers, whole), total], quotient)
+
+
+def _reduce(builder: Builder, tensor: SSAValue, dimension: int, combiner: str, start: SSAValue) -> Access:
+    """The reduction of one dimension, as the loops over the whole tensor read it."""
+    rank, sizes = len(shape_of(tensor.type)), sizes_of(builder, tensor)
+    kept = [loop for loop in range(rank) if loop != dimension]
+    output = Access(filled(builder, [sizes[loop] for loop in kept], start), loop_indices(kept))
+    op = generic(
+        builder,
+        [Access(tensor, loop_indices(rank))],
+        [output],
+        [loop == dimension for loop in range(rank)],
+        lambda body, args: [body.pure(combiner, convert(body, args[0], start.type), args[1])],
+    )
+    return Access(op.res[0], output.indices)
