@@ -1,0 +1,178 @@
+"""Runs ops one after another. What each op means is in the file of its dialect.
+
+A scalar, vector or tensor is a NumPy array that is never written to, and a memref is a `Buffer`.
+In the body of a structured op a scalar holds many iterations at once, one in each of its *lanes*.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
+
+from tilewright.elements import Array
+from tilewright.errors import Error
+from tilewright.ir.passes import error_at, location_of
+
+Value: TypeAlias = Any
+Meaning = Callable[..., Value]
+"""Takes the frame, the op and its operands. Returns the one result, a list of results, or None."""
+
+MeaningT = TypeVar("MeaningT", bound=Meaning)
+
+MEANINGS: dict[str, Meaning] = {}
+BRANCHES: dict[str, Meaning] = {}
+"""Terminators that go on to another block. Each returns that block and its arguments."""
+
+
+def implements(*names: str, table: dict[str, Meaning] = MEANINGS) -> Callable[[MeaningT], MeaningT]:
+    def register(meaning: MeaningT) -> MeaningT:
+        table.update(dict.fromkeys(names, meaning))
+        return meaning
+
+    return register
+
+
+def attribute(op: Operation, *names: str) -> Any:
+    """The first of some properties or attributes that an op has, or None."""
+    found = (table[name] for name in names for table in (op.properties, op.attributes) if name in table)
+    return next(found, None)
+
+
+def integers(listed: Any) -> list[int]:
+    """The numbers in a dense array, a `dense<...>` or an array of integer attributes."""
+    if hasattr(listed, "elements"):
+        return [int(number) for number in listed.elements.data.array.flat]
+    return list(listed.get_values()) if hasattr(listed, "get_values") else [n.value.data for n in listed]
+
+
+def groups(op: Operation, operands: Sequence[Value]) -> list[list[Value]]:
+    """The operands of an op that has several groups of them."""
+    rest = iter(operands)
+    return [list(islice(rest, count)) for count in integers(attribute(op, "operandSegmentSizes"))]
+
+
+def mixed(op: Operation, name: str, dynamic: Sequence[Value]) -> list[int]:
+    """A list that is stored as static numbers, with a marker where the next operand goes."""
+    rest = iter(dynamic)
+    return [int(next(rest)) if n == DYNAMIC_INDEX else n for n in integers(attribute(op, name))]
+
+
+class Program:
+    """What outlives a call: the symbols of a module and the values of its globals."""
+
+    def __init__(self, root: IRNode):
+        self.root = root
+        self.globals: dict[Operation, Value] = {}
+        self.longest_sums: dict[np.dtype[Any], int] = {}
+        """For each type, the most terms that were reduced to one element."""
+
+    def note_sum(self, dtype: np.dtype[Any], terms: int) -> None:
+        self.longest_sums[dtype] = max(self.longest_sums.get(dtype, 1), terms)
+
+    @cached_property
+    def symbols(self) -> dict[str, Operation]:
+        found: dict[str, Operation] = {}
+        pending = [self.root]
+        for module in pending:
+            for op in module.ops if isinstance(module, ModuleOp) else ():
+                if isinstance(op, ModuleOp):
+                    pending.append(op)
+                elif isinstance(name := attribute(op, "sym_name"), StringAttr):
+                    found.setdefault(name.data, op)
+        return found
+
+    def lookup(self, symbol: SymbolRefAttr) -> Operation:
+        name = (symbol.root_reference, *symbol.nested_references)[-1].data
+        if name not in self.symbols:
+            raise Error(f"@{name} is not defined")
+        return self.symbols[name]
+
+    def dispatch(self, op: Operation, bindings: Sequence[Value], constants: Sequence[Value]) -> None:
+        frame = Frame(self)
+        frame.bindings, frame.constants = bindings, constants
+        frame.run(self.lookup(attribute(op, "function")).regions[0], [])
+
+
+class Frame(dict[SSAValue, Value]):
+    """The values of one call of a function."""
+
+    def __init__(self, program: Program, values: Mapping[SSAValue, Value] = {}):
+        super().__init__(values)
+        self.program = program
+        self.bindings: Sequence[Value] = ()
+        self.constants: Sequence[Value] = ()
+        self.loops: Sequence[Value] = ()
+        """What `linalg.index` gives."""
+        self.active: Array | np.bool_ = np.True_
+        """The lanes that control flow has brought here. The others compute too, but never fail."""
+
+    def __missing__(self, value: SSAValue) -> Value:
+        assert isinstance(value, OpResult) and value.op.name == "arith.constant", f"{value} has no value"
+        self.step(value.op)
+        return self[value]
+
+    def execute(self, op: Operation, operands: Sequence[Value]) -> list[Value]:
+        meaning = MEANINGS.get(op.name)
+        if meaning is None:
+            raise error_at(op, f"the reference interpreter cannot run '{op.name}'")
+        try:
+            results = meaning(self, op, *operands)
+        except Error as error:
+            error.location = error.location or location_of(op)
+            raise
+        except MemoryError:
+            raise error_at(op, f"out of memory in '{op.name}'") from None
+        return results if isinstance(results, list) else [] if results is None else [results]
+
+    def step(self, op: Operation) -> None:
+        self.update(zip(op.results, self.execute(op, [self[value] for value in op.operands]), strict=True))
+
+    def run(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
+        """Runs a region, and returns the operands of the terminator that leaves it."""
+        block: Block | None = region.first_block
+        while block is not None:
+            self.update(zip(block.args, arguments))
+            op = block.first_op
+            if op is None:
+                break
+            while (following := op.next_op) is not None:
+                self.step(op)
+                op = following
+            operands = [self[value] for value in op.operands]
+            if op.name not in BRANCHES:
+                return operands
+            block, arguments = BRANCHES[op.name](self, op, *operands)
+        return []
+
+    def run_where(self, lanes: Array, region: Region, arguments: Sequence[Value]) -> list[Value]:
+        outer = self.active
+        self.active = outer & lanes
+        results = self.run(region, arguments)
+        self.active = outer
+        return results
+
+    def call(self, function: Operation, arguments: Sequence[Value]) -> list[Value]:
+        if function.regions[0].first_block is None:
+            raise Error(f"@{attribute(function, 'sym_name').data} is declared but has no body")
+        callee = Frame(self.program)
+        callee.bindings, callee.constants, callee.active = self.bindings, self.constants, self.active
+        return callee.run(function.regions[0], arguments)
+
+    def position(self, indices: Sequence[Value], shape: Sequence[int]) -> tuple[Value, ...]:
+        """Indices that are checked against a shape. A lane that is not active gets 0 if it is outside."""
+        checked = []
+        for dimension, (index, size) in enumerate(zip(indices, shape)):
+            outside = (index < 0) | (index >= size)
+            if np.any(outside):
+                if np.any(wrong := outside & self.active):
+                    first = np.broadcast_to(index, np.shape(wrong))[wrong].flat[0]
+                    raise Error(f"index {first} is out of bounds for dimension {dimension} of size {size}")
+                index = np.where(outside, 0, index)
+            checked.append(index)
+        return tuple(checked)
