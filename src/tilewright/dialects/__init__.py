@@ -8,20 +8,42 @@ from xdsl.ir import Operation
 
 _DIALECTS = {
     "builtin": ("xdsl.dialects.builtin", "Builtin"),
-    "func": ("xdsl.dialects.func", "Func"),
-    "arith": ("xdsl.dialects.arith", "Arith"),
-    "math": ("xdsl.dialects.math", "Math"),
-    "tensor": ("xdsl.dialects.tensor", "Tensor"),
-    "memref": ("xdsl.dialects.memref", "MemRef"),
+    "func": ("tilewright.dialects.func", "Func"),
+    "arith": ("tilewright.dialects.arith", "Arith"),
+    "math": ("tilewright.dialects.math", "Math"),
+    "tensor": ("tilewright.dialects.tensor", "Tensor"),
+    "memref": ("tilewright.dialects.memref", "MemRef"),
     "scf": ("xdsl.dialects.scf", "Scf"),
     "cf": ("xdsl.dialects.cf", "Cf"),
     "affine": ("xdsl.dialects.affine", "Affine"),
     "vector": ("xdsl.dialects.vector", "Vector"),
+    "bufferization": ("tilewright.dialects.bufferization", "Bufferization"),
+    "ml_program": ("tilewright.dialects.ml_program", "MlProgram"),
+    "ub": ("tilewright.dialects.ub", "Ub"),
     "linalg": ("tilewright.dialects.linalg", "Linalg"),
-    "hal": ("tilewright.dialects.hal", "Hal"),
+    "tm_tensor": ("tilewright.dialects.tm_tensor", "TmTensor"),
+    "util": ("tilewright.dialects.util", "Util"),
+    "check": ("tilewright.dialects.check", "Check"),
     "flow": ("tilewright.dialects.flow", "Flow"),
+    "hal": ("tilewright.dialects.hal", "Hal"),
     "tw": ("tilewright.dialects.tw", "Tw"),
+    "vmvx": ("tilewright.dialects.vmvx", "Vmvx"),
+    "aie": ("tilewright.dialects.aie", "Aie"),
 }
+
+RENAMED = {
+    "bufferization.to_memref": "bufferization.to_buffer",
+    "iree_tensor_ext.bitcast": "flow.tensor.bitcast",
+    "iree_tensor_ext.dispatch.tensor": "flow.dispatch.tensor",
+    "iree_tensor_ext.dispatch.tensor.load": "flow.dispatch.tensor.load",
+    "iree_tensor_ext.dispatch.tensor.store": "flow.dispatch.tensor.store",
+    "tensor.pack": "linalg.pack",
+    "tensor.unpack": "linalg.unpack",
+    "util.call": "func.call",
+    "util.func": "func.func",
+    "util.return": "func.return",
+}
+"""Ops and types that are read under another name: that of another release, or of an equal op."""
 
 
 def new_context(allow_unregistered: bool = False) -> Context:

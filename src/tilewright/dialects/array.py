@@ -6,9 +6,10 @@ from functools import cached_property
 
 from xdsl.ir import Attribute, BuiltinAttribute, Data, TypedAttribute
 from xdsl.irdl import irdl_attr_definition
-from xdsl.parser import AttrParser
+from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
+from tilewright.dialects.syntax.numbers import literal_text
 from tilewright.elements import Array
 
 
@@ -54,9 +55,32 @@ class ArrayElementsAttr(TypedAttribute, BuiltinAttribute):
         return self.type
 
     def print_without_type(self, printer: Printer) -> None:
-        printer.print_string("dense<...>")
+        if isinstance(printer, ElementsPrinter):
+            printer.print_elements(self)
+        else:
+            printer.print_string(f"dense<{literal_text(self.elements.data.array)}>")
 
     def print_builtin(self, printer: Printer) -> None:
         self.print_without_type(printer)
         printer.print_string(" : ")
         printer.print_attribute(self.type)
+
+
+class ElementsPrinter(Printer):
+    """A printer that decides how arrays are written, since large ones belong in the file's trailer."""
+
+    def print_elements(self, attribute: ArrayElementsAttr) -> None:
+        raise NotImplementedError
+
+
+class ElementsParser(Parser):
+    """A parser that makes `ArrayElementsAttr`s."""
+
+    def parse_elements(self, type: Attribute | None = None) -> ArrayElementsAttr:
+        """`dense<...>` or `dense_resource<...>`, and then its type unless that is given."""
+        raise NotImplementedError
+
+
+def parse_elements(parser: Parser, type: Attribute) -> ArrayElementsAttr:
+    assert isinstance(parser, ElementsParser)
+    return parser.parse_elements(type)

@@ -1,7 +1,10 @@
-"""Tensors at the edge of a dispatch, and reshapes between dispatches."""
+"""IREE's `flow` dialect: tensors at the edge of a dispatch, and tensor ops that name their dynamic sizes."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, StringAttr, TensorType
-from xdsl.ir import Dialect, ParametrizedAttribute, TypeAttribute
+from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -13,7 +16,15 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
 from xdsl.traits import Pure
+
+from tilewright.dialects.syntax.define import Templated, define
+from tilewright.dialects.syntax.template import Template, element_of, same_as, type_of_property
+
+_SLICE = "offsets = [#offsets], sizes = [#sizes], strides = [#strides]"
+_RECAST = Template("%source : type(source)|{%source_dims}| -> type(result)|{%result_dims}| attributes")
 
 
 @irdl_attr_definition
@@ -24,9 +35,20 @@ class DispatchTensorType(ParametrizedAttribute, TypeAttribute):
     """readonly, writeonly or readwrite."""
     tensor: TensorType
 
+    @classmethod
+    def parse_parameters(cls, parser: AttrParser) -> Sequence[Attribute]:
+        with parser.in_angle_brackets():
+            access = parser.parse_keyword_in(("readonly", "writeonly", "readwrite"))
+            parser.parse_punctuation(":")
+            return [StringAttr(access), parser.parse_type()]
+
+    def print_parameters(self, printer: Printer) -> None:
+        with printer.delimited(f"<{self.access.data}:", ">"):
+            printer.print_attribute(self.tensor)
+
 
 @irdl_op_definition
-class LoadOp(IRDLOperation):
+class LoadOp(Templated):
     name = "flow.dispatch.tensor.load"
 
     source = operand_def(DispatchTensorType)
@@ -40,10 +62,13 @@ class LoadOp(IRDLOperation):
     result = result_def(TensorType)
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    SYNTAX: ClassVar = Template(
+        f"%source, {_SLICE} attributes : type(source)|{{%source_dims}}| -> type(result)"
+    )
 
 
 @irdl_op_definition
-class StoreOp(IRDLOperation):
+class StoreOp(Templated):
     name = "flow.dispatch.tensor.store"
 
     value = operand_def(TensorType)
@@ -57,10 +82,13 @@ class StoreOp(IRDLOperation):
     static_strides = prop_def(DenseArrayBase)
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    SYNTAX: ClassVar = Template(
+        f"%value, %target, {_SLICE} attributes : type(value) -> type(target)|{{%target_dims}}|"
+    )
 
 
 @irdl_op_definition
-class ReshapeOp(IRDLOperation):
+class ReshapeOp(Templated):
     """The same elements in the same row-major order, under any other shape."""
 
     name = "flow.tensor.reshape"
@@ -72,6 +100,72 @@ class ReshapeOp(IRDLOperation):
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     traits = traits_def(Pure())
+    SYNTAX: ClassVar = _RECAST
 
 
-Flow = Dialect("flow", [LoadOp, StoreOp, ReshapeOp], [DispatchTensorType])
+def _tensor_op(name: str, operands: str, syntax: Template, **fields: Any) -> type[IRDLOperation]:
+    """A pure op with one result. Of its `operands`, those with a plural name are lists of indices."""
+    lists = [group for group in operands.split() if group.endswith("s")]
+    for group in operands.split():
+        fields[group] = var_operand_def(IndexType) if group in lists else operand_def()
+    if len(lists) > 1:
+        fields["irdl_options"] = (AttrSizedOperandSegments(as_property=True),)
+    return define(f"flow.tensor.{name}", syntax, **fields, result=result_def(), traits=traits_def(Pure()))
+
+
+_SAME = Template("%source : type(result)|{%result_dims}| attributes", source=same_as("result"))
+_CONSTANT = Template(" attributes $value| -> type(result)|", result=type_of_property("value"))
+
+Flow = Dialect(
+    "flow",
+    [
+        LoadOp,
+        ReshapeOp,
+        StoreOp,
+        _tensor_op("bitcast", "source source_dims result_dims", _RECAST),
+        _tensor_op("clone", "source result_dims", _SAME),
+        _tensor_op("tie_shape", "source result_dims", _SAME),
+        _tensor_op("constant", "", _CONSTANT, value=prop_def()),
+        _tensor_op("dynamic_constant", "", _CONSTANT, value=prop_def()),
+        _tensor_op("empty", "result_dims", Template(": type(result)|{%result_dims}| attributes")),
+        _tensor_op(
+            "splat",
+            "value result_dims",
+            Template("%value : type(result)|{%result_dims}| attributes", value=element_of("result")),
+        ),
+        _tensor_op(
+            "slice",
+            "source source_dims start_indices lengths result_dims",
+            Template(
+                "%source[%start_indices for %lengths] "
+                ": type(source)|{%source_dims}| -> type(result)|{%result_dims}| attributes"
+            ),
+        ),
+        _tensor_op(
+            "update",
+            "target target_dims start_indices update update_dims",
+            Template(
+                "%update, %target[%start_indices] "
+                ": type(update)|{%update_dims}| -> %target as type(target)|{%target_dims}| attributes",
+                result=same_as("target"),
+            ),
+        ),
+        _tensor_op(
+            "load",
+            "source source_dims indices",
+            Template(
+                "%source|[%indices]| : type(source)|{%source_dims}| attributes", result=element_of("source")
+            ),
+        ),
+        _tensor_op(
+            "store",
+            "value target target_dims indices",
+            Template(
+                "%value, %target|[%indices]| : type(target)|{%target_dims}| attributes",
+                value=element_of("target"),
+                result=same_as("target"),
+            ),
+        ),
+    ],
+    [DispatchTensorType],
+)

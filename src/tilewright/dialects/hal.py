@@ -1,10 +1,11 @@
 """How the host program calls a dispatch, and how the dispatch receives its operands."""
 
+from typing import Any, ClassVar
+
 from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, StringAttr, SymbolRefAttr, UnitAttr
-from xdsl.ir import Dialect
+from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
     AttrSizedOperandSegments,
-    IRDLOperation,
     irdl_op_definition,
     opt_operand_def,
     opt_prop_def,
@@ -13,11 +14,65 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 from xdsl.traits import Pure
+
+from tilewright.dialects.syntax.codecs import Codec, Integer, Word
+from tilewright.dialects.syntax.define import Templated, define
+from tilewright.dialects.syntax.pieces import INDEX
+from tilewright.dialects.syntax.template import Parsed, Template
+
+
+class _Layout(Codec):
+    """A pipeline layout. It repeats what the ops say of each binding, so it is read and dropped."""
+
+    def parse(self, parser: Parser) -> Attribute:
+        return parser.parse_optional_attribute() or StringAttr(parser._parse_dialect_symbol_body())
+
+
+class _Flags(Codec):
+    """`ReadOnly`, `"ReadOnly|Indirect"` and so on. Only the first matters here."""
+
+    def parse(self, parser: Parser) -> Attribute:
+        flags = "|".join(
+            parser.parse_list(parser.Delimiter.NONE, parser.parse_identifier_or_str_literal, "|")
+        )
+        return UnitAttr() if "ReadOnly" in flags.split("|") else StringAttr(flags)
+
+    def print(self, printer: Printer, attribute: Any) -> None:
+        printer.print_string("ReadOnly")
+
+
+class _InterfaceSyntax(Template):
+    """Reads the spellings of every IREE release, and prints the one in `printed`."""
+
+    def __init__(self, read: str, printed: str):
+        numbers = dict.fromkeys(("set", "binding", "ordinal", "alignment"), Integer(INDEX))
+        kinds = Word(("storage_buffer", "uniform_buffer"))
+        fields: dict[str, Any] = {
+            **numbers,
+            "layout": _Layout(),
+            "read_only": _Flags(),
+            "descriptor_type": kinds,
+        }
+        super().__init__(f"| layout($layout)|{read}", **fields)
+        self.printed = Template(printed, **fields)
+
+    def complete(self, parsed: Parsed) -> None:
+        named = parsed.named
+        named.pop("layout", None)
+        if isinstance(named.get("read_only"), StringAttr):
+            del named["read_only"]
+        if isinstance(number := named.pop("set", None), IntegerAttr) and number.value.data != 0:
+            parsed.parser.raise_error("all bindings must be in set(0)")
+
+    def for_op(self, op: object) -> Template:
+        return self.printed
 
 
 @irdl_op_definition
-class ExportOp(IRDLOperation):
+class ExportOp(Templated):
     """Marks the function `function` as a dispatch. It takes no arguments and returns nothing."""
 
     name = "hal.executable.export"
@@ -26,9 +81,15 @@ class ExportOp(IRDLOperation):
     binding_count = prop_def(IntegerAttr)
     constant_count = prop_def(IntegerAttr)
 
+    SYNTAX: ClassVar = Template(
+        "$function bindings($binding_count) constants($constant_count) attributes",
+        binding_count=Integer(INDEX),
+        constant_count=Integer(INDEX),
+    )
+
 
 @irdl_op_definition
-class DispatchOp(IRDLOperation):
+class DispatchOp(Templated):
     """Runs a dispatch to its end. A binding is a contiguous buffer, a push constant any scalar."""
 
     name = "hal.dispatch"
@@ -38,20 +99,33 @@ class DispatchOp(IRDLOperation):
     constants = var_operand_def()
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    SYNTAX: ClassVar = Template(
+        "$function| bindings(%bindings : type(bindings))|| constants(%constants : type(constants))| attributes"
+    )
 
 
 @irdl_op_definition
-class ConstantLoadOp(IRDLOperation):
+class ConstantLoadOp(Templated):
     name = "hal.interface.constant.load"
 
     ordinal = prop_def(IntegerAttr)
     result = result_def()
 
     traits = traits_def(Pure())
+    SYNTAX: ClassVar = _InterfaceSyntax(
+        "|[$ordinal]|| ordinal($ordinal)|| alignment($alignment)|| values($values)| attributes : type(result)",
+        "[$ordinal] attributes : type(result)",
+    )
+
+
+_SUBSPAN = (
+    "binding($binding)| type($descriptor_type)|| alignment($alignment)|| offset(%byte_offset)|"
+    "| flags($read_only)| attributes : type(result)|{%dynamic_sizes}|"
+)
 
 
 @irdl_op_definition
-class SubspanOp(IRDLOperation):
+class SubspanOp(Templated):
     """The part of a binding that starts `byte_offset` bytes in, as a dispatch tensor or a memref."""
 
     name = "hal.interface.binding.subspan"
@@ -66,6 +140,23 @@ class SubspanOp(IRDLOperation):
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     traits = traits_def(Pure())
+    SYNTAX: ClassVar = _InterfaceSyntax(f"| set($set)| {_SUBSPAN}", f"set(0) {_SUBSPAN}")
 
 
-Hal = Dialect("hal", [ExportOp, DispatchOp, ConstantLoadOp, SubspanOp], [])
+_WORKGROUP_OPS = [
+    define(
+        f"hal.interface.workgroup.{name}",
+        Template(
+            "[$dimension]| upper_bound $upper_bound| attributes : type(result)",
+            dimension=Integer(INDEX),
+            upper_bound=Integer(INDEX),
+        ),
+        dimension=prop_def(IntegerAttr),
+        upper_bound=opt_prop_def(IntegerAttr),
+        result=result_def(IndexType),
+        traits=traits_def(Pure()),
+    )
+    for name in ("id", "count", "size")
+]
+
+Hal = Dialect("hal", [ExportOp, DispatchOp, ConstantLoadOp, SubspanOp, *_WORKGROUP_OPS], [])

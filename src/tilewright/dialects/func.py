@@ -1,0 +1,130 @@
+"""The `func` dialect. IREE's `util.func`, `util.call` and `util.return` are read as these ops."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, SymbolRefAttr
+from xdsl.ir import Attribute, Dialect, Region, SSAValue
+from xdsl.irdl import operand_def, prop_def, result_def, traits_def, var_operand_def, var_result_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsTerminator, Pure, ReturnLike
+
+from tilewright.dialects.syntax import pieces
+from tilewright.dialects.syntax.define import amend, amended, define, yield_syntax
+from tilewright.dialects.syntax.template import Parsed, Template
+
+_Entry = tuple[Attribute, dict[str, Attribute]]
+
+
+def _attribute_list(name: str, entries: Sequence[_Entry]) -> dict[str, Attribute]:
+    if not any(attributes for _, attributes in entries):
+        return {}
+    return {name: ArrayAttr(DictionaryAttr(attributes) for _, attributes in entries)}
+
+
+@amended(optional=["no_inline"])
+class FuncOp(func.FuncOp):
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        visibility = parser.parse_optional_visibility_keyword()
+        named: dict[str, Attribute] = {"sym_name": parser.parse_symbol_name()}
+        if visibility is not None and visibility.data != "public":
+            named["sym_visibility"] = visibility
+        arguments: list[Parser.Argument] = []
+
+        def result() -> _Entry:
+            return parser.parse_type(), parser.parse_optional_attr_dict()
+
+        def argument() -> _Entry:
+            if (given := parser.parse_optional_argument()) is not None:
+                arguments.append(given)
+            entry = (given.type, parser.parse_optional_attr_dict()) if given else result()
+            parser.parse_optional_location()
+            return entry
+
+        inputs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, argument)
+        outputs: list[_Entry] | None = []
+        if parser.parse_optional_punctuation("->"):
+            outputs = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, result)
+        if outputs is None:
+            outputs = [(parser.parse_type(), {})]
+        named["function_type"] = FunctionType.from_lists([t for t, _ in inputs], [t for t, _ in outputs])
+        named |= _attribute_list("arg_attrs", inputs) | _attribute_list("res_attrs", outputs)
+        named = pieces.parse_keyword_attributes(parser) | named
+        body = parser.parse_optional_region(arguments if arguments or not inputs else None)
+        return pieces.assemble(cls, [], [], named, [body or Region()])
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" " if self.sym_visibility is None else f" {self.sym_visibility.data} ")
+        printer.print_symbol_name(self.sym_name)
+        inputs, outputs = self.function_type.inputs.data, self.function_type.outputs.data
+        entry = self.body.first_block
+        _print_entries(printer, inputs, self.arg_attrs, entry.args if entry else ())
+        if len(outputs) == 1 and self.res_attrs is None and not isinstance(outputs[0], FunctionType):
+            printer.print_string(" -> ")
+            printer.print_attribute(outputs[0])
+        elif outputs:
+            printer.print_string(" -> ")
+            _print_entries(printer, outputs, self.res_attrs)
+        shown = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+        pieces.print_attributes(printer, self, shown, keyword=True)
+        if entry is not None:
+            printer.print_string(" ")
+            printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+
+
+def _print_entries(
+    printer: Printer,
+    types: Sequence[Attribute],
+    attributes: ArrayAttr[DictionaryAttr] | None,
+    values: Sequence[SSAValue] = (),
+) -> None:
+    def entry(position: int) -> None:
+        if values:
+            printer.print_ssa_value(values[position])
+            printer.print_string(": ")
+        printer.print_attribute(types[position])
+        if attributes is not None:
+            printer.print_op_attributes(attributes.data[position].data)
+
+    with printer.in_parens():
+        printer.print_list(range(len(types)), entry)
+
+
+class _IndirectCallSyntax(Template):
+    def complete(self, parsed: Parsed) -> None:
+        (type,) = parsed.types["callee"]
+        if not isinstance(type, FunctionType):
+            parsed.parser.raise_error("expected a function type")
+        parsed.types |= {"arguments": type.inputs.data, "res": type.outputs.data}
+
+
+Func = Dialect(
+    "func",
+    [
+        FuncOp,
+        amend(
+            func.CallOp,
+            Template("$callee(%arguments) attributes : signature"),
+            optional=["no_inline", "arg_attrs", "res_attrs"],
+            traits=[],  # xDSL's searches the whole module at each call
+        ),
+        amend(func.ReturnOp, yield_syntax("arguments"), traits=[IsTerminator(), ReturnLike()]),
+        define(
+            "func.constant",
+            Template(" attributes $value : type(result)"),
+            value=prop_def(SymbolRefAttr),
+            result=result_def(FunctionType),
+            traits=traits_def(Pure()),
+        ),
+        define(
+            "func.call_indirect",
+            _IndirectCallSyntax("%callee(%arguments) attributes : type(callee)"),
+            callee=operand_def(FunctionType),
+            arguments=var_operand_def(),
+            res=var_result_def(),
+        ),
+    ],
+)

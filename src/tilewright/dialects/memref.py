@@ -1,0 +1,200 @@
+"""The `memref` dialect."""
+
+from typing import Self
+
+from xdsl.dialects import memref
+from xdsl.dialects.builtin import AffineMapAttr, IndexType, MemRefType, StringAttr, TensorType, UnitAttr, i32
+from xdsl.ir import Attribute, Dialect
+from xdsl.irdl import operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import NoMemoryEffect
+
+from tilewright.dialects.arith import ATOMIC_KINDS
+from tilewright.dialects.array import ArrayElementsAttr, parse_elements
+from tilewright.dialects.syntax import pieces
+from tilewright.dialects.syntax.affine import map_text
+from tilewright.dialects.syntax.codecs import Codec, Integer, Keyword
+from tilewright.dialects.syntax.define import amend, amended, define, yield_syntax
+from tilewright.dialects.syntax.template import Template, element_of, same_as
+from tilewright.dialects.tensor import SLICE
+
+
+@amended(optional=["initial_value"], required={"sym_visibility": StringAttr("public")})
+class GlobalOp(memref.GlobalOp):
+    """`initial_value` is an array of a tensor type, a unit for `uninitialized`, or absent in a declaration."""
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        named: dict[str, Attribute] = {}
+        if (visibility := parser.parse_optional_str_literal()) is not None:
+            named["sym_visibility"] = StringAttr(visibility)
+        if parser.parse_optional_keyword("constant"):
+            named["constant"] = UnitAttr()
+        named["sym_name"] = parser.parse_symbol_name()
+        parser.parse_punctuation(":")
+        named["type"] = type = parser.parse_type()
+        if not isinstance(type, MemRefType):
+            parser.raise_error(f"a memref.global holds a memref, not {type}")
+        if parser.parse_optional_punctuation("="):
+            named["initial_value"] = (
+                UnitAttr()
+                if parser.parse_optional_keyword("uninitialized")
+                else parse_elements(parser, TensorType(type.element_type, type.shape))
+            )
+        return pieces.assemble(cls, [], [], parser.parse_optional_attr_dict() | named)
+
+    def print(self, printer: Printer) -> None:
+        if self.sym_visibility.data != "public":
+            printer.print_string(f' "{self.sym_visibility.data}"')
+        printer.print_string(" constant " if self.constant is not None else " ")
+        printer.print_symbol_name(self.sym_name)
+        printer.print_string(" : ")
+        printer.print_attribute(self.type)
+        value = self.properties.get("initial_value")
+        if isinstance(value, ArrayElementsAttr):
+            printer.print_string(" = ")
+            value.print_without_type(printer)
+        elif value is not None:
+            printer.print_string(" = uninitialized")
+        pieces.print_attributes(
+            printer, self, ("sym_visibility", "constant", "sym_name", "type", "initial_value")
+        )
+
+
+@amended()
+class AllocaScopeOp(memref.AllocaScopeOp):
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        types = pieces.parse_arrow_types(parser)
+        body = pieces.parse_body(parser, AllocaScopeReturnOp)
+        return pieces.assemble(cls, [], types, parser.parse_optional_attr_dict(), [body])
+
+    def print(self, printer: Printer) -> None:
+        pieces.print_arrow_types(printer, self.result_types)
+        pieces.print_body(printer, self.scope)
+        pieces.print_attributes(printer, self)
+
+
+class _MetadataSyntax(Template):
+    """All the result types are one list, however the op groups them."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "%source : type(source) -> type(base_buffer), type(offset)|, type(sizes)| attributes"
+        )
+        self.printed = Template("%source : type(source) -> type(results) attributes")
+
+    def for_op(self, op: object) -> Template:
+        return self.printed
+
+
+class _BareMap(Codec):
+    def parse(self, parser: Parser) -> Attribute:
+        return AffineMapAttr(parser.parse_affine_map())
+
+    def print(self, printer: Printer, attribute: AffineMapAttr) -> None:
+        printer.print_string(map_text(attribute.data))
+
+
+AllocaScopeReturnOp = amend(memref.AllocaScopeReturnOp, yield_syntax("ops"))
+_ALLOCATION = Template("(%dynamic_sizes)|[%symbol_operands]| attributes : type(memref)")
+_CAST = Template("%source attributes : type(source) to type(dest)")
+
+MemRef = Dialect(
+    "memref",
+    [
+        AllocaScopeOp,
+        AllocaScopeReturnOp,
+        GlobalOp,
+        amend(memref.AllocOp, _ALLOCATION),
+        amend(memref.AllocaOp, _ALLOCATION),
+        amend(
+            memref.AssumeAlignmentOp,
+            Template(
+                "%memref, $alignment attributes : type(memref)",
+                alignment=Integer(i32),
+                result=same_as("memref"),
+            ),
+        ),
+        amend(
+            memref.AtomicRMWOp,
+            Template(
+                "$kind %value, %memref[%indices] attributes : (type(value), type(memref)) -> type(result)",
+                kind=Keyword(ATOMIC_KINDS),
+            ),
+        ),
+        amend(memref.CastOp, _CAST),
+        amend(
+            memref.CollapseShapeOp, Template("%src $reassociation attributes : type(src) into type(result)")
+        ),
+        amend(
+            memref.CopyOp,
+            Template("%source, %destination attributes : type(source) to type(destination)"),
+            any_type=["source", "destination"],
+        ),
+        amend(memref.DeallocOp, Template("%memref attributes : type(memref)")),
+        amend(memref.DimOp, Template(" attributes %source, %index : type(source)")),
+        amend(
+            memref.ExpandShapeOp,
+            Template(
+                "%src $reassociation output_shape [#output_shape] attributes : type(src) into type(result)"
+            ),
+        ),
+        amend(
+            memref.ExtractAlignedPointerAsIndexOp,
+            Template("%source : type(source) -> type(aligned_pointer) attributes"),
+        ),
+        amend(memref.ExtractStridedMetaDataOp, _MetadataSyntax()),
+        amend(memref.GetGlobalOp, Template("$name : type(memref) attributes")),
+        amend(
+            memref.LoadOp,
+            Template("%memref[%indices] attributes : type(memref)", res=element_of("memref")),
+            optional=["alignment"],
+        ),
+        amend(memref.MemorySpaceCastOp, _CAST),
+        amend(memref.RankOp, Template("%source attributes : type(source)"), any_type=["source"]),
+        amend(
+            memref.ReinterpretCastOp,
+            Template(
+                "%source to offset: [#offsets], sizes: [#sizes], strides: [#strides] attributes "
+                ": type(source) to type(result)"
+            ),
+            any_type=["source"],
+        ),
+        amend(
+            memref.StoreOp,
+            Template("%value, %memref[%indices] attributes : type(memref)", value=element_of("memref")),
+            optional=["alignment"],
+        ),
+        amend(memref.SubviewOp, Template(f"%source{SLICE} attributes : type(source) to type(result)")),
+        amend(
+            memref.ViewOp, Template("%source[%byte_shift][%sizes] attributes : type(source) to type(result)")
+        ),
+        define(
+            "memref.realloc",
+            Template("%source|(%size)| attributes : type(source) to type(result)"),
+            source=operand_def(MemRefType),
+            size=opt_operand_def(IndexType),
+            alignment=opt_prop_def(),
+            result=result_def(MemRefType),
+        ),
+        define(
+            "memref.reshape",
+            Template("%source(%shape) attributes : signature"),
+            source=operand_def(),
+            shape=operand_def(MemRefType),
+            result=result_def(),
+        ),
+        define(
+            "memref.transpose",
+            Template(
+                "%source $permutation attributes : type(source) to type(result)", permutation=_BareMap()
+            ),
+            source=operand_def(MemRefType),
+            permutation=prop_def(AffineMapAttr),
+            result=result_def(MemRefType),
+            traits=traits_def(NoMemoryEffect()),
+        ),
+    ],
+)

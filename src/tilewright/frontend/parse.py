@@ -1,0 +1,88 @@
+"""MLIR text in, a verified module out."""
+
+import mmap
+import os
+import re
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.exceptions import ParseError
+
+from tilewright.errors import Error
+from tilewright.frontend.reader import foreign
+from tilewright.frontend.reader.operations import Reader
+from tilewright.frontend.reader.source import Source
+from tilewright.frontend.supported import require_supported
+from tilewright.frontend.verify import MALFORMED, verify
+from tilewright.frontend.weights import Content, Hex, cut_weights
+
+_MAPPED_FROM = 1 << 20
+"""Bytes. A smaller file, or a pipe, is simply read."""
+
+
+def parse(
+    source: str | bytes | Path,
+    *,
+    name: str | None = None,
+    allow_unregistered: bool = False,
+    compilable: bool = True,
+) -> ModuleOp:
+    """Reads a file, or the text itself. Each op's location is its place in that text, called `name`.
+
+    Unless `compilable` is off, valid MLIR that no target can run is refused too.
+    """
+    name = name or (str(source) if isinstance(source, Path) else "<source>")
+    text, strings = _read(source, name)
+    place = Source(text, name)
+    try:
+        module = _parse(place, strings, allow_unregistered)
+        verify(module)
+        if compilable and not allow_unregistered:
+            require_supported(module)
+    except Error as error:
+        raise place.with_line(error) from None
+    return module
+
+
+def with_source_line(error: Error, source: str | bytes | Path) -> Error:
+    """Adds the line that a located error points at."""
+    if error.location is None or error.source_line is not None:
+        return error
+    if isinstance(source, Path) and not source.is_file():  # a pipe cannot be read again
+        return error
+    name = error.location.file
+    return Source(_read(source, name)[0], name).with_line(error)
+
+
+def _parse(source: Source, strings: dict[int, Hex], allow_unregistered: bool) -> ModuleOp:
+    reader = Reader(source, strings, allow_unregistered)
+    try:
+        return reader.parse_file()
+    except ParseError as problem:
+        raise source.error(problem.msg[:1].lower() + problem.msg[1:], problem.span.start) from None
+    except MALFORMED as problem:
+        raise source.error(f"this is not well formed: {problem}".rstrip(": "), reader.op_place) from None
+
+
+def _read(source: str | bytes | Path, name: str) -> tuple[str, dict[int, Hex]]:
+    content = _open(source) if isinstance(source, Path) else source
+    if content[:4] in (b"ML\xefR", "ML\xefR", "ML\udcefR", "ML\ufffdR"):
+        raise Error(foreign.bytecode(name))
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        raise Error(f"{name} is in UTF-16: save it as UTF-8")
+    if isinstance(source, str) and re.fullmatch(r"[^\n{%]+\.(mlir|mlirbc)", source[:4096]):
+        raise Error(f"a str is read as MLIR text: to read a file, pass Path({source!r})")
+    text, strings = cut_weights(content)
+    if text.startswith("\ufeff"):
+        text, strings = text[1:], {place - 1: digits for place, digits in strings.items()}
+    return text, strings
+
+
+def _open(path: Path) -> Content:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size < _MAPPED_FROM:
+                return file.read()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError) as problem:
+        raise Error(f"cannot read {path}: {getattr(problem, 'strerror', problem)}") from None

@@ -1,0 +1,29 @@
+"""What to tell someone whose file is in a form that we do not read."""
+
+import shlex
+
+_TORCH = "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline"
+_STABLEHLO = "iree-compile --iree-input-type=stablehlo --compile-to=input"
+_CONVERTERS = {
+    "stablehlo": ("StableHLO", _STABLEHLO),
+    "chlo": ("StableHLO", _STABLEHLO),
+    "vhlo": ("StableHLO", _STABLEHLO),
+    "tosa": ("TOSA", "iree-compile --iree-input-type=tosa --compile-to=input"),
+    "torch": ("the torch dialect", _TORCH),
+}
+
+
+def _command(tool: str, file: str) -> str:
+    return f"{tool} {'model.mlir' if file.startswith('<') else shlex.quote(file)} -o converted.mlir"
+
+
+def bytecode(file: str) -> str:
+    return f"{file} is MLIR bytecode. Turn it into text with: {_command('iree-opt', file)}"
+
+
+def unknown(kind: str, name: str, file: str) -> str:
+    """The message for an op or a type that no dialect of ours has."""
+    if (converter := _CONVERTERS.get(name.partition(".")[0])) is None:
+        return f"unknown {kind} '{name}'"
+    language, tool = converter
+    return f"'{name}' is from {language}. Convert the file to linalg with: {_command(tool, file)}"

@@ -1,0 +1,1 @@
+"""What each op requires beyond the number and kind of its operands, by dialect."""
