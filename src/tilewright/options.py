@@ -18,5 +18,7 @@ class Options:
     winograd: bool = True
     microkernels: bool = False
     """Whether contractions become calls to micro-kernels."""
+    external_kernels: tuple[str, ...] = ()
+    """The micro-kernels that the user provides, in place of generated ones."""
     aie_array: tuple[int, int] = (4, 4)
     """Rows and columns of NPU cores."""

@@ -2,22 +2,25 @@
 
 from typing import Self
 
-from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IndexType, IntegerAttr, MemRefType, StringAttr
 from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
     IRDLOperation,
+    ParsePropInAttrDict,
     SameVariadicResultSize,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
+    region_def,
     result_def,
     traits_def,
+    var_operand_def,
     var_result_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import HasParent, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.util import BufferType
@@ -104,4 +107,35 @@ class GetRawInterfaceBindingBufferOp(IRDLOperation):
         printer.print_op_attributes(self.attributes)
 
 
-Vmvx = Dialect("vmvx", [GetBufferDescriptorOp, GetRawInterfaceBindingBufferOp], [])
+@irdl_op_definition
+class MicrokernelOp(IRDLOperation):
+    """A call to one of the VM's micro-kernels.
+
+    The arguments are a buffer, an offset, sizes and strides for each of `elements`, and then any scalars.
+    The body, if any, takes an element of each buffer and the index of each loop.
+    """
+
+    name = "vmvx.microkernel"
+
+    arguments = var_operand_def()
+    kernel = prop_def(StringAttr)
+    elements = prop_def(ArrayAttr[Attribute])
+    ranks = prop_def(DenseArrayBase)
+    settings = prop_def(ArrayAttr[IntegerAttr | StringAttr])
+    body = region_def()
+
+    irdl_options = (ParsePropInAttrDict(),)
+    assembly_format = "$kernel `(` $arguments `)` attr-dict-with-keyword `:` type($arguments) ($body^)?"
+
+
+@irdl_op_definition
+class YieldOp(IRDLOperation):
+    name = "vmvx.yield"
+
+    arguments = var_operand_def()
+
+    traits = traits_def(IsTerminator(), HasParent(MicrokernelOp))
+    assembly_format = "attr-dict ($arguments^ `:` type($arguments))?"
+
+
+Vmvx = Dialect("vmvx", [GetBufferDescriptorOp, GetRawInterfaceBindingBufferOp, MicrokernelOp, YieldOp], [])

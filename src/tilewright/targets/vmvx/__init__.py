@@ -1,0 +1,1 @@
+"""The portable target: bytecode and micro-kernel calls for the VM in `runtime.vm`."""

@@ -1,0 +1,44 @@
+"""The vmvx target, from the `dispatch` form on."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.codegen.bufferize import Bufferize
+from tilewright.codegen.flatten_memrefs import FlattenMemrefs
+from tilewright.codegen.lower_affine import LowerAffine
+from tilewright.codegen.microkernels import CallMicrokernels
+from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
+from tilewright.errors import Error
+from tilewright.frontend.signatures import signatures_of
+from tilewright.ir.passes import Pass
+from tilewright.ir.simplify import Simplify
+from tilewright.options import Options
+from tilewright.runtime.vm.disassembler import disassemble
+from tilewright.runtime.vm.executable import VmExecutable
+from tilewright.targets.vmvx.assemble import assemble
+from tilewright.targets.vmvx.select_kernels import SelectKernels
+
+
+def machine(options: Options) -> None:
+    """The program is portable, so no processor shapes it."""
+
+
+def passes(options: Options) -> list[Pass]:
+    return [
+        Bufferize(),
+        CallMicrokernels(portable=True),
+        SelectKernels(),
+        ResolveBufferDescriptors(allow_unresolved=True),
+        FlattenMemrefs(),
+        LowerAffine(),
+        Simplify(),
+    ]
+
+
+def build(module: ModuleOp, options: Options) -> VmExecutable:
+    return VmExecutable(assemble(module), signatures_of(module))
+
+
+def emit(module: ModuleOp, options: Options, kind: str) -> str:
+    if kind != "bytecode":
+        raise Error(f"the vmvx target has no machine code: it can emit bytecode, not {kind}")
+    return disassemble(assemble(module))
