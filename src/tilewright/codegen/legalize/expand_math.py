@@ -3,8 +3,8 @@
 Before:  %y = math.rsqrt %x : f32          After:  %s = math.sqrt %x : f32
                                                    %y = arith.divf %one, %s : f32
 
-Assumes that floats are f32 or f64. Of the float ops of `math`, only absf, copysign and sqrt remain,
-and with `has_fma` also fma, floor, ceil, trunc and roundeven.
+Assumes that floats are f32 or f64. Of the float ops of `math`, only absf, copysign, sqrt, floor, ceil,
+trunc and roundeven remain, and with `has_fma` also fma.
 """
 
 import math
@@ -28,7 +28,7 @@ from tilewright.ir.passes import Pass, walk
 
 Formula = Callable[..., Term | Sequence[Term]]
 
-_ALWAYS: dict[str, Formula] = {
+_FORMULAS: dict[str, Formula] = {
     "arith.remf": remainder.remf,
     "math.acos": trigonometric.acos,
     "math.acosh": hyperbolic.acosh,
@@ -66,15 +66,6 @@ _ALWAYS: dict[str, Formula] = {
     "math.tanh": hyperbolic.tanh,
 }
 
-_WITHOUT_FMA: dict[str, Formula] = {
-    "math.ceil": rounding.ceil,
-    "math.floor": rounding.floor,
-    "math.fma": rounding.emulated_fma,
-    "math.roundeven": rounding.roundeven,
-    "math.trunc": rounding.trunc,
-    "vector.fma": rounding.emulated_fma,
-}
-
 
 @dataclass(frozen=True)
 class ExpandMath(Pass):
@@ -83,7 +74,7 @@ class ExpandMath(Pass):
     has_fma: bool = True
 
     def run(self, module: ModuleOp) -> None:
-        formulas = _ALWAYS if self.has_fma else _ALWAYS | _WITHOUT_FMA
+        formulas = _FORMULAS if self.has_fma else _FORMULAS | {"math.fma": rounding.emulated_fma}
         for op in walk(module):
             if (formula := formulas.get(op.name)) is not None:
                 replace_with(op, formula(*operands_of(op, self.has_fma)))

@@ -104,8 +104,8 @@ def _general_code(x: Term, name: str) -> Term:
 
 
 def _exponent_code(x: Term) -> Term:
-    """Ties round up, and so does everything between the two smallest values."""
+    """Ties round up. The smallest value is subnormal in f32."""
     layout = x.format
     code = (x.bits() + (1 << layout.fraction_bits - 1) >> layout.fraction_bits) - (layout.bias - 127)
-    code = select(x < 2.0**-126, select(x > 2.0**-127, code.like(1), 0), code.at_most(255))
+    code = select(x < 2.0**-126, select(x < 1.5 * 2.0**-127, code.like(0), 1), code.at_most(255))
     return select(x > 0, code, 255)

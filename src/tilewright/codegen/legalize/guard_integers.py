@@ -57,7 +57,7 @@ def _bounds(x: Term) -> tuple[float, float]:
             return 0, mask
     # Arithmetic may have wrapped, so a range with an open end proves nothing.
     low, high = Index.of(x.value).bounds() if x.type == INDEX else (-math.inf, math.inf)
-    return (low, high) if -(2**63) <= low and high < 2**63 else (-math.inf, math.inf)
+    return (low, high) if low >= -(2**63) and high < 2**63 else (-math.inf, math.inf)
 
 
 def _is_safe_divisor(b: Term) -> bool:

@@ -22,6 +22,7 @@ from tilewright.ir.types import bit_width, element_name, element_type, is_float,
 _MOVES = ("arith.constant", "arith.select", "arith.bitcast")
 _FLOAT_CASTS = ("arith.extf", "arith.truncf", "arith.convertf")
 _SCALED_CASTS = ("arith.scaling_extf", "arith.scaling_truncf")
+_SCALE = Float8E8M0FNUType()
 
 # The op that rounds to an integer in each of arith's rounding modes, by the mode's number.
 _ROUNDINGS = ("math.roundeven", "math.floor", "math.ceil", "math.trunc", "math.round")
@@ -83,7 +84,7 @@ def _widen(x: Term) -> Term:
     return x.to_float(f32) if x.constant is None else x.like(x.constant, f32)
 
 
-def _convert(x: Term, target: Attribute, rounding: str = _ROUNDINGS[0]) -> Term:
+def _convert(x: Term, target: Attribute, rounding: str) -> Term:
     x = _widen(x)
     if rounding != _ROUNDINGS[0]:
         x = _round_to_grid(x.to_float(f64), Format.named(element_name(target)), rounding)
@@ -119,7 +120,7 @@ def _scaled_cast(op: Operation) -> Term:
     """Multiplies or divides by a scale, of which only the exponent counts."""
     x, scale = operands_of(op)
     target = element_type(op.results[0].type)
-    if scale.width >= 16:
-        scale = _convert(scale, Float8E8M0FNUType(), "math.trunc")
+    if element_type(scale.type) != _SCALE:
+        scale = (scale.to_float(f32).bits() >> 23).resized(8).cast("bitcast", _SCALE)
     x, scale = _widen(x).to_float(f64), _widen(scale).to_float(f64)
     return _convert(x * scale if op.name == "arith.scaling_extf" else x / scale, target, _rounding(op))

@@ -31,7 +31,7 @@ def exp(x: Term) -> Term:
 
 
 def _exp_f32(x: Term) -> Term:
-    """The square of exp(x / 2). That half is always normal, so one multiply overflows and underflows for us."""
+    """The square of exp(x / 2), which is always normal: only the last multiply can overflow or underflow."""
     x = x.clamped(-150, 100)
     n = Rounded.of(x, 0.5 / math.log(2), x.format.bias)
     series = [coefficient / 2**power for power, coefficient in enumerate((1, 1, *EXP[32]))]

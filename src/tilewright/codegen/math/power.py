@@ -7,15 +7,14 @@ from xdsl.dialects.builtin import f32, f64
 from tilewright.codegen.math.exponential import exp, exp_of_pair
 from tilewright.codegen.math.logarithm import log, log_as_pair, with_log_limits
 from tilewright.codegen.math.pair import Pair, exact_product
-from tilewright.codegen.math.rounding import trunc
 from tilewright.codegen.math.term import Term, multiply_add, rarely, select
 
 
 def powf(x: Term, y: Term) -> Term:
     if (result := _constant_power(x, y.constant)) is not None:
         return result
-    is_integer = trunc(y).equals(y)
-    is_odd = is_integer & trunc(y * 0.5).differs(y * 0.5)
+    is_integer = y.trunc().equals(y)
+    is_odd = is_integer & (y * 0.5).trunc().differs(y * 0.5)
     is_complex = (x < 0) & (x > -math.inf) & ~is_integer
     return select(is_complex, math.nan, _power(x, y.to_float(f64), is_odd))
 

@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 
 from xdsl.dialects.builtin import f64
 
@@ -87,4 +88,4 @@ def _window(position: Term, last_position: int) -> list[Term]:
         skips = (position & 64 << stage).differs(0)
         words = [select(skips, later, word) for word, later in zip(words, words[2**stage :])]
     shift = position & 63
-    return [word << shift | following >> 1 >> 63 - shift for word, following in zip(words, words[1:])]
+    return [word << shift | following >> 1 >> 63 - shift for word, following in pairwise(words)]

@@ -5,14 +5,13 @@ import math
 from xdsl.dialects.builtin import f64, i64
 
 from tilewright.codegen.math.pair import exact_product
-from tilewright.codegen.math.rounding import trunc
 from tilewright.codegen.math.term import Term, rarely, select
 from tilewright.ir.types import element_type
 
 
 def remf(x: Term, y: Term) -> Term:
     a, b = abs(x), abs(y)
-    quotient = trunc(a / b)
+    quotient = (a / b).trunc()
     product = exact_product(quotient, b)
     rest = a - product.high - product.low
     rest = select(rest < 0, rest + b, rest)  # The division may have rounded up to an integer.

@@ -1,7 +1,4 @@
-"""Rounding to an integer and the fused multiply-add, on machines with and without instructions for them.
-
-A machine that has fused multiply-add is taken to have rounding instructions too.
-"""
+"""Rounding that a processor may lack: ties away from zero, and the single rounding of a multiply-add."""
 
 import math
 
@@ -11,32 +8,10 @@ from tilewright.codegen.math.pair import Pair, exact_product, exact_sum
 from tilewright.codegen.math.term import Term, select
 
 
-def roundeven(x: Term) -> Term:
-    if x.scope.has_fma:
-        return x.apply("math.roundeven")
-    integral = 2.0**x.format.fraction_bits  # From here up, floats have no fraction.
-    return select(abs(x) < integral, (abs(x) + integral - integral).with_sign_of(x), x)
-
-
-def floor(x: Term) -> Term:
-    if x.scope.has_fma:
-        return x.apply("math.floor")
-    nearest = roundeven(x)
-    return select(nearest > x, nearest - 1, nearest)
-
-
-def ceil(x: Term) -> Term:
-    return x.apply("math.ceil") if x.scope.has_fma else -floor(-x)
-
-
-def trunc(x: Term) -> Term:
-    return x.apply("math.trunc") if x.scope.has_fma else floor(abs(x)).with_sign_of(x)
-
-
 def round_away(x: Term) -> Term:
     """Ties go away from zero. Adding a full half would carry the float just below 0.5 up to 1."""
     almost_half = 0.5 - 2.0 ** -(x.format.fraction_bits + 2)
-    return trunc(x + x.like(almost_half).with_sign_of(x))
+    return (x + x.like(almost_half).with_sign_of(x)).trunc()
 
 
 def emulated_fma(a: Term, b: Term, c: Term) -> Term:

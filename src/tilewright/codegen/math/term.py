@@ -157,6 +157,9 @@ class Term:
     def sqrt(self) -> Term:
         return self.apply("math.sqrt")
 
+    def trunc(self) -> Term:
+        return self.apply("math.trunc")
+
     def with_sign_of(self, other: Term) -> Term:
         return self.apply("math.copysign", other)
 
