@@ -13,6 +13,7 @@ defined here as a `linalg.generic`, for the rest of the pipeline to compile.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from xdsl.dialects.builtin import ArrayAttr, MemRefType, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
@@ -112,11 +113,11 @@ def _obstacle(contraction: Contraction) -> str | None:
 def _kernel_loops(
     contraction: Contraction, operands: Sequence[Strided], extents: list[Index]
 ) -> dict[str, int]:
-    """The two longest loops each of M, N and K. A loop that continues the next is merged into it, in `extents`."""
+    """The two longest loops each of M, N and K. Loops that adjoin in memory are merged, in `extents`."""
     chosen: dict[str, int] = {}
     for letter, group in (("m", contraction.m), ("n", contraction.n), ("k", contraction.k)):
         loops = [loop for loop in group if extents[loop] != 1]
-        for outer, inner in zip(loops, loops[1:]):
+        for outer, inner in pairwise(loops):
             if all(operand.strides[outer] == operand.strides[inner] * extents[inner] for operand in operands):
                 extents[outer], extents[inner] = Index(1), extents[outer] * extents[inner]
         loops = [loop for loop in loops if extents[loop] != 1]

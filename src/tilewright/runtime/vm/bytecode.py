@@ -8,7 +8,7 @@ constants are positions in a pool.
 
     function    = list of types, block
     block       = list of parameter registers, list of instructions, list of result registers
-    instruction = opcode, list of result registers, list of operand registers, list of immediates, list of blocks
+    instruction = opcode, then a list each of result registers, operand registers, immediates and blocks
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Runs a verified program. Each instruction becomes a Python function once, when its function is first called."""
+"""Runs a verified program. Each instruction becomes a closure when its function is first called."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -12,7 +12,7 @@ from tilewright.runtime.vm.arithmetic import Operation
 from tilewright.runtime.vm.numbers import Value
 
 LANES = 1 << 16
-"""How many iterations a body runs at once: enough to hide the interpreter, and few enough to stay in cache."""
+"""How many iterations a body runs at once: enough to hide the interpreter, few enough to stay in cache."""
 
 Body: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
 """From an element of every operand, and then the index of every loop, to an element of every output."""
@@ -90,7 +90,7 @@ def elementwise(operands: Sequence[Array], outputs: int, ordered: int, body: Bod
 
 
 def reduce(operands: Sequence[Array], combiners: Sequence[Operation | None], body: Body) -> None:
-    """As `elementwise`, but an output with a combiner folds in the values along each loop where its stride is 0."""
+    """As `elementwise`, but an output with a combiner folds the values along its axes of stride 0."""
     for block, values in _evaluate(operands, len(combiners), 0, body):
         for output, combine, value in zip(operands[len(operands) - len(combiners) :], combiners, values):
             if combine is None:

@@ -13,7 +13,7 @@ from tilewright.errors import Error
 
 @dataclass(frozen=True, slots=True)
 class Memref:
-    """What a `ref` register holds: bytes, and where a memref's elements are in them. A bare buffer has rank 0."""
+    """What a `ref` register holds: bytes, and where the elements are in them. A bare buffer has rank 0."""
 
     buffer: Array
     offset: int = 0

@@ -112,7 +112,7 @@ class _Lowering:
         return tiles if len(tiles) < len(used) and used == list(range(self.nest.rank)) else None
 
     def unpacked(self, source: Access) -> _Argument | None:
-        """The source as a count and a size of tiles for each loop, if it is read at quotients and remainders."""
+        """The source as a count and a size of tiles for each loop, if its map has only their indices."""
         axes: list[int | None] = []
         sizes: list[Index] = []
         for loop, extent in enumerate(self.extents):
