@@ -1,14 +1,28 @@
 """A compiled program, ready to call."""
 
+import io
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from functools import partial
+from operator import getitem
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Protocol
 
 from tilewright.elements import Array
+from tilewright.errors import Error
+from tilewright.runtime import artifact
+from tilewright.runtime.arguments import call_checked
+from tilewright.runtime.contents import Contents
 from tilewright.runtime.signature import Signature
 
 
 class Executable(Protocol):
-    """What a target hands to the runtime."""
+    """What a target hands to the runtime.
+
+    It may also have `contents()`, to be saved; `function(name, module)`, a faster callable than the
+    one built on `invoke`; `profile(name, arguments)`; and `bind(addresses)`, for the user's functions.
+    """
 
     @property
     def signatures(self) -> Mapping[str, Signature]: ...
@@ -18,15 +32,93 @@ class Executable(Protocol):
         ...
 
 
+class NoSuchFunction(Error, AttributeError, KeyError):
+    """An `Error` that `hasattr` and code written for mappings understand too."""
+
+
 class Module:
+    """Each public function of a program is an attribute, and an item: `module.main` or `module["main"]`."""
+
     def __init__(self, executable: Executable):
         self._executable = executable
+        self._functions: dict[str, Callable[..., Any]] = {}
 
-    def __getitem__(self, name: str) -> Callable[..., object]:
-        def call(*arguments: Array) -> object:
-            results = self._executable.invoke(name, arguments)
-            return results[0] if len(results) == 1 else tuple(results)
+    @property
+    def signatures(self) -> Mapping[str, Signature]:
+        """The argument and result types of each function."""
+        return MappingProxyType(self._executable.signatures)
 
-        return call
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an artifact for `tilewright.load`. An existing file is replaced whole or not at all."""
+        contents = self._contents()
+        with artifact.replacing(Path(path)) as file:
+            artifact.write(file, contents, self.signatures)
 
-    __getattr__ = __getitem__
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name not in self._functions:
+            if name not in self.signatures:
+                known = ", ".join(f"@{each}" for each in self.signatures) or "none"
+                raise NoSuchFunction(f"there is no public function @{name}; the module has {known}")
+            # A function refers to a twin of this module, so that no cycle delays freeing the weights.
+            make = getattr(self._executable, "function", _Function)
+            self._functions[name] = make(name, Module(self._executable))
+        return self._functions[name]
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        function = self.__dict__[name] = self[name]  # the next lookup does not come here
+        return function
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.signatures
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self.signatures})
+
+    def __repr__(self) -> str:
+        return f"<tilewright.Module {'; '.join(map(str, self.signatures.values()))}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        artifact.write(file, self._contents(), self.signatures)
+        return _from_bytes, (file.getvalue(),)
+
+    def _contents(self) -> Contents:
+        if not hasattr(self._executable, "contents"):
+            raise Error("this module cannot be saved")
+        contents: Contents = self._executable.contents()
+        return contents
+
+    def _profile(self, name: str, *arguments: object) -> list[tuple[str, int, float]]:
+        """Calls a function once. Gives the name, count and seconds of each dispatch, if the target can tell."""
+        if not hasattr(self._executable, "profile"):
+            return []
+        rows: list[tuple[str, int, float]] = []
+
+        def invoke(arrays: list[Array]) -> list[Array]:
+            rows.extend(self._executable.profile(name, arrays))  # type: ignore[attr-defined]
+            return []
+
+        call_checked(self.signatures[name], invoke, *arguments)
+        return rows
+
+
+class _Function:
+    def __init__(self, name: str, module: Module):
+        self.__name__ = name
+        self.__doc__ = str(module.signatures[name])
+        self._module = module
+
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
+        executable = self._module._executable
+        invoke = partial(executable.invoke, self.__name__)
+        return call_checked(executable.signatures[self.__name__], invoke, *arguments, **keywords)
+
+    def __repr__(self) -> str:
+        return f"<tilewright function {self.__doc__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getitem, (self._module, self.__name__)
+
+
+def _from_bytes(data: bytes) -> Module:
+    return Module(artifact.from_bytes(data))

@@ -26,3 +26,7 @@ class Signature:
     argument_names: tuple[str, ...]
     arguments: tuple[ValueType, ...]
     results: tuple[ValueType, ...]
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"%{name}: {type}" for name, type in zip(self.argument_names, self.arguments))
+        return f"{self.name}({arguments}) -> ({', '.join(map(str, self.results))})"

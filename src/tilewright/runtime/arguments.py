@@ -1,0 +1,126 @@
+"""Checks what a user passes to a function, and converts it to the arrays that executables take."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.elements import DTYPES, FLOATS, Array
+from tilewright.errors import Error
+from tilewright.runtime.dlpack import from_dlpack
+from tilewright.runtime.signature import Signature, ValueType
+
+
+def call_checked(
+    signature: Signature, invoke: Callable[[list[Array]], list[Array]], /, *values: object, **keywords: object
+) -> Any:
+    if keywords:
+        raise Error(f"@{signature.name} takes its arguments by position, not as {next(iter(keywords))}=")
+    given = _to_arrays(signature, values)
+    usable = [_usable(array, type) for array, type in zip(given, signature.arguments)]
+    results = invoke(usable)
+    for position, type in enumerate(signature.arguments):
+        if type.kind == "memref" and usable[position] is not given[position]:
+            _write_back(usable[position], given[position], _label(signature, position))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _to_arrays(signature: Signature, values: Sequence[object]) -> list[Array]:
+    """Views of the values with the right element type and shape, in whatever layout they have."""
+    count = len(signature.arguments)
+    if len(values) != count:
+        missing = f"; {_label(signature, len(values))} is missing" if len(values) < count else ""
+        raise Error(
+            f"@{signature} takes {count} argument{'s' * (count != 1)}, but got {len(values)}{missing}"
+        )
+    arrays = []
+    for position, (value, type) in enumerate(zip(values, signature.arguments)):
+        try:
+            arrays.append(_to_array(value, type))
+        except Error as error:
+            raise Error(f"{_label(signature, position)} must be {type}, but {error}") from error.__cause__
+    return arrays
+
+
+def describe_arguments(signature: Signature, arguments: Sequence[Array]) -> str:
+    """The shapes that were left open, to follow the message of a failed check."""
+    shapes = [
+        f"%{name} is {'x'.join(map(str, array.shape))}"
+        for name, type, array in zip(signature.argument_names, signature.arguments, arguments)
+        if None in type.shape
+    ]
+    return f" ({', '.join(shapes)})" if shapes else ""
+
+
+def _label(signature: Signature, position: int) -> str:
+    return f"argument {position} (%{signature.argument_names[position]}) of @{signature.name}"
+
+
+def _to_array(value: Any, type: ValueType) -> Array:
+    if isinstance(value, np.ma.MaskedArray):
+        raise Error("is a masked array")
+    if value.__class__ in (bool, int, float) and not type.shape:
+        return _from_number(value, type)
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+    elif hasattr(value, "__dlpack__"):
+        array = from_dlpack(value)
+    else:
+        raise Error(f"is a {value.__class__.__name__}, not an array")
+
+    dtype = DTYPES[type.element]
+    # A signless integer is only bits, so the unsigned type of its width will do.
+    if type.element[0] == "i" and (array.dtype.kind, dtype.kind, array.itemsize) == (
+        "u",
+        "i",
+        dtype.itemsize,
+    ):
+        array = array.view(dtype.newbyteorder(array.dtype.byteorder))
+    if array.dtype != dtype and (array.dtype.isnative or array.dtype.newbyteorder() != dtype):
+        raise Error(f"has elements of type {array.dtype}, not {dtype}")
+    if array.ndim != len(type.shape) or any(
+        size not in (None, got) for size, got in zip(type.shape, array.shape)
+    ):
+        raise Error(f"has shape {array.shape}")
+    return array if array.dtype is dtype or not array.dtype.isnative else array.view(dtype)
+
+
+def _from_number(number: float, type: ValueType) -> Array:
+    dtype = DTYPES[type.element]
+    if type.element in FLOATS:
+        try:
+            with np.errstate(over="ignore"):
+                return np.array(float(number)).astype(dtype)
+        except OverflowError:
+            raise Error("is too large for a float") from None
+    if isinstance(number, float):
+        raise Error(f"is the float {number}")
+    bits = 64 if type.element == "index" else int(type.element.lstrip("sui"))
+    least = 0 if type.element.startswith("u") else -(1 << bits - 1)
+    if not least <= number < 1 << bits - type.element.startswith("s"):
+        raise Error("is out of its range")
+    return np.array(int(number) % (1 << bits), f"u{dtype.itemsize}").view(dtype)
+
+
+def _usable(array: Array, type: ValueType) -> Array:
+    flags, dtype = array.flags, DTYPES[type.element]
+    if (
+        flags.c_contiguous
+        and flags.aligned
+        and array.dtype is dtype
+        and (flags.writeable or type.kind != "memref")
+    ):
+        return array
+    try:
+        copy = np.empty(array.shape, dtype)
+    except MemoryError as error:
+        raise Error(f"cannot allocate a contiguous copy of an argument of shape {array.shape}") from error
+    copy[...] = array
+    return copy
+
+
+def _write_back(copy: Array, original: Array, label: str) -> None:
+    if original.flags.writeable:
+        original[...] = copy
+    elif copy.tobytes() != original.astype(copy.dtype).tobytes():
+        raise Error(f"{label} is read-only, but the function writes to it")

@@ -1,0 +1,18 @@
+"""What an executable saves of itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.elements import Array
+
+
+@dataclass(frozen=True)
+class Contents:
+    target: str
+    metadata: Mapping[str, Any]
+    """Anything that JSON can hold."""
+    members: Mapping[str, bytes | Array]
+    """Stored as raw bytes. Each comes back as a read-only, 64-byte-aligned array of `uint8`."""
+    in_place: bool = False
+    """Whether a restored executable should use its members where they are, rather than copy them."""

@@ -1,0 +1,88 @@
+"""Makes a Python builtin function of a compiled one."""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any, NoReturn, cast
+
+import numpy as np
+
+from tilewright.elements import DTYPES
+from tilewright.runtime.cpu import support
+from tilewright.runtime.native.from_python import ALIGNED, ANY_SIZE, C_CONTIGUOUS, WRITEABLE, Plan, Slot
+from tilewright.runtime.signature import Signature, ValueType
+
+_METH_FASTCALL_KEYWORDS = 0x82
+_NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282
+"""Places in NumPy's table of C functions, which are part of its stable ABI."""
+
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class Compiled(tuple[Any, ...]):
+    """What a builtin function is bound to. Python pickles the function as an attribute of this."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> Any:
+        return self[-1].__reduce__()
+
+
+@cache
+def _numpy_addresses() -> dict[str, int]:
+    table = _capsule_pointer(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
+    return {
+        "array_type": id(np.ndarray),
+        "new_from_descr": table[_NEW_FROM_DESCR],
+        "set_base_object": table[_SET_BASE_OBJECT],
+    }
+
+
+def _slots(types: Sequence[ValueType]) -> np.ndarray[Any, Any]:
+    words: list[int] = []
+    for type in types:
+        flags = C_CONTIGUOUS | ALIGNED | (WRITEABLE if type.kind == "memref" else 0)
+        words += Slot.pack(dtype=id(DTYPES[type.element]), required_flags=flags, rank=len(type.shape))
+        words += [ANY_SIZE if size is None else size for size in type.shape]
+    return np.array(words, np.int64)
+
+
+def builtin_function(
+    signature: Signature,
+    fields: Mapping[str, int],
+    explain: Callable[..., NoReturn],
+    owner: object,
+    module: object,
+    convert: Callable[..., object] | None,
+) -> Callable[..., Any]:
+    """`fields` are those of the `Plan` that the signature does not give; `owner` keeps their memory alive."""
+    arguments, results = _slots(signature.arguments), _slots(signature.results)
+    plan = Plan.pack(
+        argument_count=len(signature.arguments),
+        argument_words=sum(1 + len(type.shape) for type in signature.arguments),
+        argument_slots=arguments.ctypes.data,
+        result_count=len(signature.results),
+        result_words=sum(1 + len(type.shape) for type in signature.results),
+        result_slots=results.ctypes.data,
+        **_numpy_addresses(),
+        **fields,
+    )
+    name, doc = signature.name.encode(), str(signature).encode()
+    method = _MethodDef(name, support.addresses()["tw_from_python"], _METH_FASTCALL_KEYWORDS, doc)
+    bound = Compiled((np.array(plan, np.int64), convert, explain, arguments, results, method, owner, module))
+    return cast(Callable[..., Any], _new_function(ctypes.addressof(method), bound, None))

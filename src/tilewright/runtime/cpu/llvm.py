@@ -1,0 +1,100 @@
+"""The only file that drives LLVM: from IR text to machine code, and from machine code to addresses."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, Literal
+
+from llvmlite import binding
+
+BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
+
+# A child forked while another thread is inside LLVM would inherit its locks, held for ever.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+@cache
+def _initialize() -> None:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+
+
+def _target_machine(triple: str, features: Iterable[str], level: int) -> Any:
+    _initialize()
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu=BASELINES[triple.partition("-")[0]],
+        features=",".join(f"+{feature}" for feature in sorted(features)),
+        opt=level,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+@contextmanager
+def _optimized(text: str, machine: Any, passes: Sequence[str]) -> Iterator[Any]:
+    # A context keeps every type and constant it has seen, so each module gets its own.
+    with ExitStack() as stack:
+        context = stack.enter_context(binding.create_context())
+        module = stack.enter_context(binding.parse_assembly(text, context))
+        module.triple = machine.triple
+        with machine.target_data as layout:
+            module.data_layout = str(layout)
+        module.verify()
+        with (
+            binding.create_pipeline_tuning_options() as tuning,
+            binding.create_pass_builder(machine, tuning) as builder,
+            binding.create_new_module_pass_manager() as manager,
+        ):
+            for name in passes:
+                getattr(manager, f"add_{name}_pass")()
+            manager.run(module, builder)
+        yield module
+
+
+def translate(
+    text: str,
+    triple: str,
+    features: Iterable[str],
+    passes: Sequence[str],
+    level: int = 2,
+    kind: Literal["object", "asm", "llvm"] = "object",
+) -> bytes:
+    """Runs some of llvmlite's passes, and then the code generator at an optimisation level."""
+    with (
+        lock,
+        _target_machine(triple, features, level) as machine,
+        _optimized(text, machine, passes) as module,
+    ):
+        if kind == "object":
+            return bytes(machine.emit_object(module))
+        return str(machine.emit_assembly(module) if kind == "asm" else module).encode()
+
+
+class Library:
+    """An object file loaded into this process, until the last reference to it goes."""
+
+    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]):
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        with lock:
+            _initialize()
+            # A JIT never forgets a library's name, so each library gets its own JIT.
+            self._jit = binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+            tracker = builder.link(self._jit, "library")
+            self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
+            self._tracker = tracker
+
+    def keep_for_ever(self) -> None:
+        self._tracker.detach()
+        self._jit.detach()
+
+    def close(self) -> None:
+        with lock:
+            self._tracker.close()
+            self._jit.close()

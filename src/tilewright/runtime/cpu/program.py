@@ -1,0 +1,35 @@
+"""A compiled program for a CPU, as plain data."""
+
+from dataclasses import dataclass
+
+from tilewright.errors import Location
+
+
+@dataclass(frozen=True)
+class Assertion:
+    message: str
+    location: Location | None
+
+
+@dataclass(frozen=True)
+class Global:
+    size: int
+    """In bytes. Shorter data is repeated to fill it."""
+    mutable: bool
+
+
+@dataclass(frozen=True)
+class Program:
+    """What the object code does not say about itself."""
+
+    architecture: str
+    cpu: str
+    features: list[str]
+    threads: int | None
+    entries: dict[str, str]
+    """The symbol of each public function."""
+    externals: dict[str, str]
+    """The symbol of each function that the user supplies."""
+    dispatches: list[str]
+    assertions: list[Assertion]
+    globals: list[Global]

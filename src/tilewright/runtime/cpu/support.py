@@ -1,0 +1,42 @@
+"""The support code, compiled and loaded once in a process."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Mapping
+from functools import cache
+from types import ModuleType
+
+from tilewright.runtime.cpu import host, llvm
+from tilewright.runtime.native import abi, calls, from_python, memory, pool, watch
+from tilewright.runtime.native.translate import translate
+
+_EXPORTS = [*abi.SERVICES, "tw_start", "tw_after_fork", "tw_trim", "tw_from_python"]
+
+
+def support_object(triple: str, front: ModuleType) -> bytes:
+    """The support code with one way in: from Python or from C."""
+    text = translate([memory, watch, pool, calls, front], triple.partition("-")[0])
+    return llvm.translate(text, triple, (), ["sroa"], level=0)
+
+
+def addresses() -> Mapping[str, int]:
+    with llvm.lock:
+        return _load()
+
+
+@cache
+def _load() -> Mapping[str, int]:
+    library = llvm.Library(
+        support_object(f"{host.architecture()}-unknown-linux-gnu", from_python), {}, _EXPORTS
+    )
+    library.keep_for_ever()  # workers and results outlive every module
+    found = library.addresses
+    ctypes.CFUNCTYPE(None, ctypes.c_size_t)(found["tw_start"])(threading.main_thread().ident)
+    os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(found["tw_after_fork"]))
+    return found
+
+
+def trim() -> None:
+    """Returns recycled memory to the system."""
+    ctypes.CFUNCTYPE(None)(addresses()["tw_trim"])()

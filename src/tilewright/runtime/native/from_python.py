@@ -1,0 +1,180 @@
+"""The C function behind every compiled function that Python sees.
+
+It reads NumPy's structures directly and builds the results, so that no Python runs during a call.
+Arguments that are not exactly what the program takes go to a Python function, which converts them.
+"""
+
+from tilewright.runtime.native.abi import CALL_WORDS, Call
+from tilewright.runtime.native.calls import PROCESS, begin_call, run_call
+from tilewright.runtime.native.memory import tw_free
+from tilewright.runtime.native.subset import WORD, Record, Words, address_of, c, c_int, jump, stack_words
+
+TYPE_OFFSET = object.__basicsize__ - WORD
+C_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
+RESULT_FLAGS = C_CONTIGUOUS | ALIGNED | WRITEABLE
+ANY_SIZE = -1
+
+PLAN, CONVERT, EXPLAIN = range(3)
+"""The first items of the tuple that the function is bound to."""
+
+
+class NumpyArray(Record):
+    """`PyArrayObject`, from its `ob_type` on."""
+
+    python_type: int
+    elements: int
+    dimension_count: int
+    dimensions: Words
+    strides: int
+    base: int
+    descriptor: int
+    flags: int
+
+
+class Plan(Record):
+    entry: int
+    plan_globals: Words
+    plan_threads: int
+    plan_lock: int
+    plan_profile: Words
+    argument_count: int
+    argument_words: int
+    result_count: int
+    result_words: int
+    argument_slots: "Slot"
+    result_slots: "Slot"
+    array_type: int
+    new_from_descr: int
+    set_base_object: int
+
+
+class Slot(Record):
+    """One argument or result. Its sizes follow, and then the next slot."""
+
+    dtype: int
+    required_flags: int
+    rank: int
+
+
+SLOT_WORDS = len(Slot.__annotations__)
+
+
+def array_of(python_object: int) -> NumpyArray:
+    return NumpyArray(python_object + TYPE_OFFSET)
+
+
+def next_slot(slot: Slot) -> Slot:
+    return Slot(slot + (SLOT_WORDS + slot.rank) * WORD)
+
+
+def read_arguments(plan: Plan, objects: Words, words: Words) -> int:
+    """Says whether every argument can be used as it is."""
+    slot = plan.argument_slots
+    for position in range(plan.argument_count):
+        array = array_of(objects[position])
+        if (
+            array.python_type != plan.array_type
+            or array.descriptor != slot.dtype
+            or c_int(array.dimension_count) != slot.rank
+            or array.flags & slot.required_flags != slot.required_flags
+        ):
+            return False
+        words[0] = array.elements
+        for dimension in range(slot.rank):
+            size = Words(slot)[SLOT_WORDS + dimension]
+            if size != ANY_SIZE and size != array.dimensions[dimension]:
+                return False
+            words[1 + dimension] = array.dimensions[dimension]
+        words = Words(words + (1 + slot.rank) * WORD)
+        slot = next_slot(slot)
+    return True
+
+
+def free_capsule(capsule: int) -> None:
+    tw_free(c.PyCapsule_GetPointer(capsule, 0))
+
+
+def wrap_result(plan: Plan, slot: Slot, words: Words) -> int:
+    """An array whose memory is recycled once nothing refers to it, or 0 with an exception set."""
+    owner = c.PyCapsule_New(words[0], 0, free_capsule)
+    if not owner:
+        tw_free(words[0])
+        return 0
+    c.Py_IncRef(slot.dtype)
+    array = jump(
+        plan.new_from_descr,
+        plan.array_type,
+        slot.dtype,
+        slot.rank,
+        words + WORD,
+        0,
+        words[0],
+        RESULT_FLAGS,
+        0,
+    )
+    if array:
+        jump(plan.set_base_object, array, owner)
+    else:
+        c.Py_DecRef(owner)
+    return array
+
+
+def wrap_results(plan: Plan, words: Words) -> int:
+    slot = plan.result_slots
+    if plan.result_count == 1:
+        return wrap_result(plan, slot, words)
+    results = c.PyTuple_New(plan.result_count)
+    for position in range(plan.result_count):
+        if results:
+            array = wrap_result(plan, slot, words)
+            c.PyTuple_SetItem(results, position, array)
+            if not array:
+                c.Py_DecRef(results)
+                results = 0
+        else:
+            tw_free(words[0])
+        words = Words(words + (1 + slot.rank) * WORD)
+        slot = next_slot(slot)
+    return results
+
+
+def run_signal_handlers(call: Call) -> int:
+    c.PyEval_RestoreThread(call.interpreter)
+    raised = c_int(c.PyErr_CheckSignals())
+    call.interpreter = c.PyEval_SaveThread()
+    return raised
+
+
+def raise_failure(explain: int, status: int, objects: Words, count: int) -> int:
+    arguments = Words(stack_words(count + 1))
+    arguments[0] = c.PyLong_FromLong(status)
+    if not arguments[0]:
+        return 0
+    c.memcpy(arguments + WORD, objects, count * WORD)
+    nothing = c.PyObject_Vectorcall(explain, arguments, count + 1, 0)
+    c.Py_DecRef(arguments[0])
+    return nothing
+
+
+def tw_from_python(bound: int, objects: Words, count: int, keywords: int) -> int:
+    """Follows the convention `METH_FASTCALL | METH_KEYWORDS`."""
+    plan = Plan(array_of(c.PyTuple_GetItem(bound, PLAN)).elements)
+    call = Call(stack_words(CALL_WORDS + plan.argument_words + plan.result_words))
+    arguments = Words(call + CALL_WORDS * WORD)
+    results = Words(arguments + plan.argument_words * WORD)
+    if keywords or count != plan.argument_count or not read_arguments(plan, objects, arguments):
+        return c.PyObject_Vectorcall(c.PyTuple_GetItem(bound, CONVERT), objects, count, keywords)
+
+    begin_call(call, plan.plan_globals, plan.plan_threads, plan.plan_lock)
+    call.profile = plan.plan_profile
+    call.check_signals = address_of(run_signal_handlers)
+    call.signal_thread = PROCESS.main_thread
+    call.interpreter = c.PyEval_SaveThread()
+    run_call(call, plan.entry, arguments, results)
+    c.PyEval_RestoreThread(call.interpreter)
+
+    if not call.status:
+        return wrap_results(plan, results)
+    if c.PyErr_Occurred():
+        return 0
+    return raise_failure(c.PyTuple_GetItem(bound, EXPLAIN), call.status, objects, count)

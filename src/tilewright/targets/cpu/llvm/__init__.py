@@ -1,0 +1,1 @@
+"""Translates the low form to LLVM IR, op by op. Nothing here optimises."""

@@ -1,0 +1,60 @@
+"""Who calls whom, and what follows from it."""
+
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from tilewright.ir.passes import walk
+
+_FALLIBLE = {"cf.assert", "memref.alloc", "memref.alloca", "tw.workspace", "scf.parallel", "scf.while"}
+
+
+def callee_of(op: Operation) -> str | None:
+    if op.name not in ("func.call", "hal.dispatch"):
+        return None
+    reference = op.properties["callee" if op.name == "func.call" else "function"]
+    assert isinstance(reference, SymbolRefAttr)
+    return reference.root_reference.data
+
+
+def is_in_task(op: Operation) -> bool:
+    parent = op.parent_op()
+    return parent is not None and (parent.name == "scf.parallel" or is_in_task(parent))
+
+
+class CallGraph:
+    def __init__(self, module: ModuleOp):
+        self.functions = {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}
+        self.callees: dict[str, list[str]] = {}
+        self.dispatch_sites: dict[str, Operation] = {}
+        """One `hal.dispatch` of each dispatch, which gives the types of its parameters."""
+        self._fallible: set[str] = set()
+        called_in_tasks: list[str] = []
+        for name, function in self.functions.items():
+            ops = walk(function)
+            calls = [(op, callee) for op in ops if (callee := callee_of(op)) is not None]
+            self.callees[name] = list(dict.fromkeys(callee for _, callee in calls))
+            self.dispatch_sites.update({callee: op for op, callee in calls if op.name == "hal.dispatch"})
+            called_in_tasks += [callee for op, callee in calls if is_in_task(op)]
+            if any(op.name in _FALLIBLE for op in ops):
+                self._fallible.add(name)
+        self.dispatches = {name: ordinal for ordinal, name in enumerate(self.dispatch_sites)}
+        self.kernels = set(self.reachable([*self.dispatches, *called_in_tasks]))
+        self.recursive = {name for name, callees in self.callees.items() if name in self.reachable(callees)}
+
+    def reachable(self, roots: Iterable[str]) -> list[str]:
+        found = list(dict.fromkeys(roots))
+        seen = set(found)
+        for name in found:
+            found += [callee for callee in self.callees[name] if callee not in seen]
+            seen.update(self.callees[name])
+        return found
+
+    def may_fail(self, name: str) -> bool:
+        """Any function outside kernels may, since its loops watch for Ctrl-C."""
+        return any(
+            each in self._fallible or each in self.recursive or each not in self.kernels
+            for each in self.reachable([name])
+        )

@@ -1,0 +1,102 @@
+"""`tw.dot`: the widest instruction that fits, or plain arithmetic where there is none."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Operation
+
+from tilewright.machine import Dot
+from tilewright.targets.cpu.llvm.function import Function, Rule
+from tilewright.targets.cpu.llvm.values import Type, Value
+from tilewright.targets.cpu.llvm.vectors import shuffle
+
+
+@dataclass(frozen=True)
+class Instruction:
+    kind: Dot
+    feature: str
+    lanes: int
+    intrinsic: str
+    accumulates: bool = True
+    """Whether the accumulator is its first operand. The two factors follow, in the op's order."""
+
+
+_WIDTHS = ((16, 512), (8, 256), (4, 128))
+
+INSTRUCTIONS = [
+    *(Instruction(Dot.BF16, "avx512bf16", n, f"x86.avx512bf16.dpbf16ps.{bits}") for n, bits in _WIDTHS),
+    # Without AVX-512 the same intrinsics select the VEX encodings.
+    *(
+        Instruction(kind, feature, lanes, f"x86.avx512.{name}.{bits}")
+        for kind, name in ((Dot.U8_I8, "vpdpbusd"), (Dot.I16, "vpdpwssd"))
+        for feature, widths in (("avx512vnni", _WIDTHS), ("avxvnni", _WIDTHS[1:]))
+        for lanes, bits in widths
+    ),
+    Instruction(Dot.I16, "avx512bw", 16, "x86.avx512.pmaddw.d.512", accumulates=False),
+    Instruction(Dot.I16, "avx2", 8, "x86.avx2.pmadd.wd", accumulates=False),
+    Instruction(Dot.I16, "sse2", 4, "x86.sse2.pmadd.wd", accumulates=False),
+    Instruction(Dot.I8, "dotprod", 4, "aarch64.neon.sdot"),
+    Instruction(Dot.I8, "dotprod", 2, "aarch64.neon.sdot"),
+]
+"""Best first."""
+
+
+def _dot(function: Function, op: Operation) -> Value:
+    kind = op.properties["kind"]
+    assert isinstance(kind, StringAttr)
+    return _cover(function, Dot(kind.data), *function.operands(op))
+
+
+def _cover(function: Function, kind: Dot, *operands: Value) -> Value:
+    lanes = operands[0].type.lanes
+    fitting = (
+        each
+        for each in INSTRUCTIONS
+        if each.kind == kind and each.lanes <= lanes and function.cpu.has(each.feature)
+    )
+    if (instruction := next(fitting, None)) is None:
+        return _plain(function, kind, *operands)
+    if instruction.lanes == lanes:
+        return _apply(function, instruction, *operands)
+    first, rest = (
+        _cover(function, kind, *(function.shuffle(operand, part) for operand in operands))
+        for part in (range(instruction.lanes), range(instruction.lanes, lanes))
+    )
+    return shuffle(function, first, rest, list(range(lanes)))
+
+
+def _apply(
+    function: Function, instruction: Instruction, left: Value, right: Value, accumulator: Value
+) -> Value:
+    group = instruction.kind.group
+    bits = 32 // group
+    narrow = Type("bfloat" if instruction.kind == Dot.BF16 else f"i{bits}", bits, instruction.lanes * group)
+    factors = [function.cast("bitcast", side, narrow) for side in (left, right)]
+    if instruction.accumulates:
+        return function.intrinsic(instruction.intrinsic, accumulator.type, accumulator, *factors)
+    return function.binary(
+        "add", accumulator, function.intrinsic(instruction.intrinsic, accumulator.type, *factors)
+    )
+
+
+def _plain(function: Function, kind: Dot, left: Value, right: Value, total: Value) -> Value:
+    bits = 32 // kind.group
+
+    def part(words: Value, position: int, signed: bool) -> Value:
+        top = function.binary("shl", words, words.type.constant(32 - bits * (position + 1)))
+        if kind == Dot.BF16:
+            return function.cast(
+                "bitcast", function.binary("and", top, words.type.constant(-1 << 16)), total.type
+            )
+        return function.binary("ashr" if signed else "lshr", top, words.type.constant(32 - bits))
+
+    for position in range(kind.group):
+        factors = part(left, position, kind != Dot.U8_I8), part(right, position, True)
+        if kind == Dot.BF16:
+            total = function.intrinsic("fmuladd", total.type, *factors, total)
+        else:
+            total = function.binary("add", total, function.binary("mul", *factors))
+    return total
+
+
+RULES: dict[str, Rule] = {"tw.dot": _dot}

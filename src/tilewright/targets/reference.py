@@ -1,0 +1,32 @@
+"""The reference as a target. Its artifact is the program's text, so loading one needs the parser."""
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright import reference
+from tilewright.elements import Array
+from tilewright.frontend.parse import parse
+from tilewright.frontend.signatures import signatures_of
+from tilewright.ir.printer import to_text
+from tilewright.runtime.contents import Contents
+from tilewright.runtime.signature import Signature
+
+_TEXT = "program.mlir"
+
+
+class ReferenceExecutable:
+    def __init__(self, module: ModuleOp, signatures: Mapping[str, Signature] | None = None):
+        self.signatures = signatures or signatures_of(module)
+        self._module = module
+        self._interpreted = reference.executable(module, self.signatures)
+
+    def invoke(self, name: str, arguments: Sequence[Array]) -> list[Array]:
+        return self._interpreted.invoke(name, arguments)
+
+    def contents(self) -> Contents:
+        return Contents("reference", {}, {_TEXT: to_text(self._module).encode()})
+
+
+def restore(contents: Contents, signatures: Mapping[str, Signature]) -> ReferenceExecutable:
+    return ReferenceExecutable(parse(bytes(contents.members[_TEXT]).decode(), name=_TEXT), signatures)
