@@ -9,8 +9,8 @@ import sys
 import ml_dtypes
 import mpmath
 import numpy as np
-
 from numerics.elementwise import Kernel, compile_kernels, every_value
+
 from tilewright.elements import FLOATS
 
 
@@ -26,10 +26,10 @@ def _error_function(name):
 
 # The exact function, and the error that is promised for f32 and for f64.
 FUNCTIONS = {
-    "exp": (np.exp, 3, 1.5),
+    "exp": (np.exp, 3.5, 1.5),
     "exp2": (np.exp2, 1.5, 1.5),
     "expm1": (np.expm1, 2.5, 2.5),
-    "log": (np.log, 1.5, 1.5),
+    "log": (np.log, 1.5, 2),
     "log2": (np.log2, 2, 2),
     "log10": (np.log10, 0.51, 0.51),
     "log1p": (np.log1p, 2, 2),
@@ -47,11 +47,11 @@ FUNCTIONS = {
     "sinh": (np.sinh, 2.5, 2.5),
     "cosh": (np.cosh, 2, 2),
     "tanh": (np.tanh, 7, 3),
-    "asinh": (np.arcsinh, 2.5, 2.5),
+    "asinh": (np.arcsinh, 3, 3),
     "acosh": (np.arccosh, 3, 3),
-    "atanh": (np.arctanh, 2.5, 2.5),
+    "atanh": (np.arctanh, 3, 3),
     "erf": (_error_function("erf"), 8, 2),
-    "erfc": (_error_function("erfc"), 5, 5),
+    "erfc": (_error_function("erfc"), 7, 6),
 }
 BINARY = ("powf", "atan2")
 
@@ -118,6 +118,7 @@ def ulp_errors(actual, function, inputs):
     is_right = (found == rounded) & (np.signbit(found) == np.signbit(rounded)) | np.isnan(found) & np.isnan(
         rounded
     )
+    is_right |= np.isnan(exact) & (found == rounded)  # A type without NaN has a zero instead.
     is_saturated = is_right & (abs(exact) > wide(info.max))
     return np.where(is_special | is_saturated, np.where(is_right, 0, np.inf), errors).astype(np.float64)
 

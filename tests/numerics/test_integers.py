@@ -3,7 +3,6 @@ import math
 
 import numpy as np
 import pytest
-
 from numerics.accuracy import samples
 from numerics.elementwise import Kernel, compile_kernels
 

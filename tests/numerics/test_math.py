@@ -3,9 +3,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-
 from numerics.accuracy import FUNCTIONS, edge_values, kernel, samples, ulp_errors, worst_error
 from numerics.elementwise import Kernel, assert_same, compile_kernels
+
 from tilewright.elements import FLOATS
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a float wider than f64")

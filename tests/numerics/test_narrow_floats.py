@@ -1,9 +1,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-
 from numerics.accuracy import samples
 from numerics.elementwise import Kernel, assert_same, compile_kernels, every_value
+
 from tilewright.elements import FLOATS
 
 NARROW = [type for type, dtype in FLOATS.items() if dtype.itemsize < 4]

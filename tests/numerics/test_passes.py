@@ -3,8 +3,8 @@
 from collections import Counter
 
 import pytest
-
 from numerics.accuracy import FUNCTIONS, kernel
+
 from tilewright.codegen import legalize
 from tilewright.codegen.legalize import ExpandMath, FuseMultiplyAdd, GuardIntegers
 from tilewright.frontend.parse import parse
