@@ -26,7 +26,7 @@ def require_supported(module: ModuleOp) -> None:
                 if (problem := _problem(type)) is not None:
                     raise error_at(op, f"cannot compile the type {type}: {problem}")
         mode = op.properties.get("roundingmode")
-        if isinstance(mode, IntegerAttr) and mode.value.data != 0:
+        if isinstance(mode, IntegerAttr) and mode.value.data != 0 and not op.name.endswith("truncf"):
             raise error_at(op, f"'{op.name}' can only round to_nearest_even")
 
 

@@ -9,8 +9,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import AttrSizedOperandSegments, IRDLOperation
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator
-from xdsl.utils.mlir_lexer import MLIRTokenKind
+from xdsl.traits import IsTerminator, NoTerminator
 
 OpT = TypeVar("OpT", bound=IRDLOperation)
 
@@ -67,13 +66,14 @@ def parse_keyword_attributes(parser: Parser) -> dict[str, Attribute]:
     return parser.parse_optional_attr_dict() if parser.parse_optional_keyword("attributes") else {}
 
 
-def next_is(parser: Parser, kind: MLIRTokenKind) -> bool:
-    return parser._current_token.kind is kind
+def next_is(parser: Parser, start: str) -> bool:
+    """Whether the next token starts with some text."""
+    return parser._current_token.text.startswith(start)
 
 
 def parse_operands(parser: Parser) -> list[UnresolvedOperand]:
     """Operands between commas, or none."""
-    if not next_is(parser, MLIRTokenKind.PERCENT_IDENT):
+    if not next_is(parser, "%"):
         return []
     return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
 
@@ -84,6 +84,24 @@ def parse_types(parser: Parser) -> list[Attribute]:
         parser.parse_optional_undelimited_comma_separated_list(parser.parse_optional_type, parser.parse_type)
         or ()
     )
+
+
+def parse_typed_values(parser: Parser) -> Sequence[SSAValue]:
+    """`(%a, %b : f32, i1)` or nothing."""
+    if parser.parse_optional_punctuation("(") is None:
+        return []
+    operands = parse_operands(parser)
+    parser.parse_punctuation(":")
+    values = parser.resolve_operands(operands, parse_types(parser), parser.pos)
+    parser.parse_punctuation(")")
+    return values
+
+
+def print_typed_values(printer: Printer, values: Sequence[SSAValue]) -> None:
+    if values:
+        print_values(printer, values, ("(", " : "))
+        printer.print_list([value.type for value in values], printer.print_attribute)
+        printer.print_string(")")
 
 
 def parse_indices(parser: Parser, brackets: str) -> list[SSAValue]:
@@ -189,15 +207,36 @@ def parse_body(
         region.add_block(Block())
     block = region.blocks[-1]
     if block.last_op is None or not block.last_op.has_trait(IsTerminator, value_if_unregistered=False):
-        block.add_op(terminator.create())
+        regions = [Region(Block())] if terminator.has_trait(NoTerminator) else []
+        block.add_op(terminator.create(regions=regions))
     return region
 
 
 def print_body(printer: Printer, region: Region) -> None:
     """The inverse of `parse_body`."""
     last = region.blocks[-1].last_op
-    says_something = last is not None and bool(last.operands or last.attributes or last.regions)
+    says_something = last is not None and bool(
+        last.operands or last.attributes or any(r.ops for r in last.regions)
+    )
     printer.print_string(" ")
     printer.print_region(
         region, print_entry_block_args=False, print_empty_block=False, print_block_terminators=says_something
     )
+
+
+def parse_branches(parser: Parser, terminator: type[Operation]) -> tuple[list[Attribute], list[Region]]:
+    """`-> (types) {...} else {...}`."""
+    types = parse_arrow_types(parser)
+    then = parse_body(parser, terminator)
+    return types, [
+        then,
+        parse_body(parser, terminator) if parser.parse_optional_keyword("else") else Region(),
+    ]
+
+
+def print_branches(printer: Printer, op: Operation) -> None:
+    print_arrow_types(printer, op.result_types)
+    print_body(printer, op.regions[0])
+    if op.regions[1].blocks:
+        printer.print_string(" else")
+        print_body(printer, op.regions[1])

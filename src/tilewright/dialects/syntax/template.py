@@ -23,7 +23,6 @@ from xdsl.ir import Attribute, Region, SSAValue, TypedAttribute
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
-from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.codecs import Codec
@@ -154,6 +153,10 @@ class Template:
         """Lets a subclass choose between spellings."""
         return self
 
+    def shown(self, op: IRDLOperation) -> frozenset[str]:
+        """The properties that the attribute dictionary leaves out."""
+        return self._shown
+
     def _results(self, parsed: Parsed, name: str, group: object) -> Sequence[Attribute]:
         if name in parsed.types:
             return parsed.types[name]
@@ -214,7 +217,7 @@ class Template:
                     if parser.parse_optional_characters(piece.name):
                         continue
                 case "operands":
-                    if pieces.next_is(parser, MLIRTokenKind.PERCENT_IDENT):
+                    if pieces.next_is(parser, "%"):
                         return inner[position:]
                 case "property" if parser.pos == start:
                     if (value := self._codec(piece.name).parse(parser)) is not None:
@@ -244,7 +247,7 @@ class Template:
                 for inner in piece.inner:
                     self._print(printer, op, inner)
             case "attributes":
-                pieces.print_attributes(printer, op, self._shown)
+                pieces.print_attributes(printer, op, self.shown(op))
             case "property":
                 self._codec(name).print(printer, op.properties[name])
             case "mixed":
