@@ -30,7 +30,11 @@ def are_disjoint(first: SSAValue, second: SSAValue) -> bool:
 def _storage(memref: SSAValue) -> SSAValue:
     """The root, also through `memref.view`."""
     root = root_of(memref)
-    return _storage(root.op.operands[0]) if isinstance(root, OpResult) and root.op.name == "memref.view" else root
+    return (
+        _storage(root.op.operands[0])
+        if isinstance(root, OpResult) and root.op.name == "memref.view"
+        else root
+    )
 
 
 def _is_argument(value: SSAValue) -> bool:

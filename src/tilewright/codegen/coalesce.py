@@ -50,7 +50,9 @@ class _Range:
     def count(self, builder: Builder) -> Index:
         lower, upper, step = (self.bound(builder, value) for value in (self.lower, self.upper, self.step))
         span = upper - lower
-        if step.static is not None and not (self.is_unsigned and min(lower.bounds()[0], upper.bounds()[0]) < 0):
+        if step.static is not None and not (
+            self.is_unsigned and min(lower.bounds()[0], upper.bounds()[0]) < 0
+        ):
             if span.bounds()[1] <= 0:
                 return Index(0)
             if span.bounds()[0] >= 0:
@@ -61,7 +63,9 @@ class _Range:
         if step != 1:
             last = builder.pure("arith.subi", count, one)
             if step.static is None:
-                steps = builder.pure("arith.divui", last, builder.pure("arith.maxui", builder.index(step), one))
+                steps = builder.pure(
+                    "arith.divui", last, builder.pure("arith.maxui", builder.index(step), one)
+                )
             else:
                 steps = builder.divide(last, step.static, unsigned=True, remainder=False)
             count = builder.pure("arith.addi", steps, one)
@@ -114,7 +118,9 @@ class CoalesceLoops(Pass):
         kept = len(outermost.iter_args)
 
         def body(inner: Builder, flat: SSAValue, carried: Sequence[SSAValue]) -> list[SSAValue]:
-            positions = _divided(builder, inner, flat, counts) if shifts else [*map(Index.atom, carried[kept:])]
+            positions = (
+                _divided(builder, inner, flat, counts) if shifts else [*map(Index.atom, carried[kept:])]
+            )
             self._set_variables(builder, inner, ranges, positions)
             for old, new in zip(innermost.args[1:], carried):
                 old.replace_all_uses_with(new)
@@ -143,7 +149,9 @@ class CoalesceLoops(Pass):
 
 
 def _parallel_ranges(loop: scf.ParallelOp) -> list[_Range]:
-    return [_Range(*parts) for parts in zip(loop.body.block.args, loop.lowerBound, loop.upperBound, loop.step)]
+    return [
+        _Range(*parts) for parts in zip(loop.body.block.args, loop.lowerBound, loop.upperBound, loop.step)
+    ]
 
 
 def _for_range(loop: scf.ForOp) -> _Range:
@@ -209,11 +217,16 @@ def _divided(outer: Builder, inner: Builder, flat: SSAValue, counts: Sequence[In
     """How far each loop has come at iteration `flat`."""
     rest, positions = Index.atom(flat), []
     for count in reversed(counts[1:]):
-        if count.static is not None:
+        if count.static is not None and rest.bounds()[0] >= 0:
             rest, position = rest.divide(max(count.static, 1))
+        elif count.static is not None:
+            value, divisor = inner.arithmetic(rest), max(count.static, 1)
+            rest, position = (Index.atom(inner.divide(value, divisor, True, part)) for part in (False, True))
         else:
             operands = inner.arithmetic(rest), outer.index(count)
-            rest, position = (Index.atom(inner.pure(f"arith.{name}", *operands)) for name in ("divui", "remui"))
+            rest, position = (
+                Index.atom(inner.pure(f"arith.{name}", *operands)) for name in ("divui", "remui")
+            )
         positions.append(position)
     return [rest, *reversed(positions)]
 

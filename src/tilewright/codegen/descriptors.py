@@ -130,7 +130,9 @@ def stated_descriptor(builder: Builder, root: SSAValue, base: SSAValue, asked: S
         steps = [asked[1 + len(shape) + i] if step is None else Index(step) for i, step in enumerate(strides)]
     if offset is not None:
         return spanning(base, Index(offset), sizes, steps)
-    return spanning(base, binding_offset(builder, op) if isinstance(op, SubspanOp) else asked[0], sizes, steps)
+    return spanning(
+        base, binding_offset(builder, op) if isinstance(op, SubspanOp) else asked[0], sizes, steps
+    )
 
 
 def is_row_major(root: SSAValue) -> bool:

@@ -104,7 +104,11 @@ def _size(builder: Builder, memref: SSAValue, dimension: SSAValue) -> SSAValue:
 
 def _single_view(builder: Builder, value: SSAValue) -> SSAValue:
     """The same memref, of the same type, at most one `memref.reinterpret_cast` away from its base."""
-    if not isinstance(value, OpResult) or value.op.name not in VIEWS or not isinstance(value.type, MemRefType):
+    if (
+        not isinstance(value, OpResult)
+        or value.op.name not in VIEWS
+        or not isinstance(value.type, MemRefType)
+    ):
         return value
     if (view := builder.known.get(("single view", value))) is not None:
         return view

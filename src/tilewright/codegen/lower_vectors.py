@@ -40,7 +40,10 @@ class LowerVectors(Pass):
 
         rules = movement.RULES | arithmetic.RULES | memory.RULES
         shapes = {
-            op: ([_shape(type) for type in op.operand_types], _shape(op.results[0].type) if op.results else ())
+            op: (
+                [_shape(type) for type in op.operand_types],
+                _shape(op.results[0].type) if op.results else (),
+            )
             for op in ops
             if op.name in rules and any(isinstance(v.type, VectorType) for v in (*op.operands, *op.results))
         }
@@ -49,7 +52,9 @@ class LowerVectors(Pass):
         for op, (operands, result) in shapes.items():
             parent = op.parent_op()
             masked = parent if parent is not None and parent.name == "vector.mask" else None
-            site = lanes.Site(Builder.before(masked or op), op, operands, result, masked and masked.operands[0])
+            site = lanes.Site(
+                Builder.before(masked or op), op, operands, result, masked and masked.operands[0]
+            )
             replace(op, rules[op.name](site))
         for op in ops:
             if op.name == "vector.mask":
@@ -57,7 +62,10 @@ class LowerVectors(Pass):
 
 
 def _defined(op: Operation) -> list[SSAValue]:
-    return [*op.results, *(argument for region in op.regions for block in region.blocks for argument in block.args)]
+    return [
+        *op.results,
+        *(argument for region in op.regions for block in region.blocks for argument in block.args),
+    ]
 
 
 def _shape(type: Attribute) -> tuple[int, ...]:

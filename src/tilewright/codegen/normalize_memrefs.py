@@ -24,6 +24,7 @@ from xdsl.rewriter import Rewriter
 
 from tilewright.codegen.flatten_memrefs import ACCESSES
 from tilewright.codegen.layouts import index_range, is_identity, layout_indices, strided_layout
+from tilewright.codegen.scopes import name_of
 from tilewright.codegen.webs import FORWARDERS, Web, find_webs
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir import nest
@@ -85,7 +86,7 @@ class NormalizeMemrefs(Pass):
             _Rewrite(layouts).run(module)
 
     def _required_layout(self, web: Web) -> _Layout:
-        layout = _layout_of(web)
+        layout = _layout_of(web, self.normalizable_ops)
         is_exposed = any(slot.function.is_declaration or _is_public(slot.function) for slot in web.slots)
         if isinstance(layout, str) or is_exposed or any(self._obstacles(web, layout)):
             return _Layout(web.type, loop_indices(len(web.type.shape)))
@@ -95,7 +96,7 @@ class NormalizeMemrefs(Pass):
         layouts: dict[Web, _Layout] = {}
         kept = _functions_used_as_values(module)
         for web in webs:
-            if isinstance(layout := _layout_of(web), str):
+            if isinstance(layout := _layout_of(web, self.normalizable_ops), str):
                 decline(_owner(web.values[0]) if web.values else web.slots[0].function, layout)
                 continue
             layouts[web] = layout
@@ -113,7 +114,7 @@ class NormalizeMemrefs(Pass):
         for value in web.values:
             for use in value.uses:
                 op = use.operation
-                if op.name not in self.normalizable_ops and (reason := _obstacle(op, use.index, layout)):
+                if name_of(op) not in self.normalizable_ops and (reason := _obstacle(op, use.index, layout)):
                     yield op, reason
 
 
@@ -148,10 +149,10 @@ def _functions_used_as_values(module: ModuleOp) -> set[Operation]:
     return {op for op in ops if isinstance(op, func.FuncOp) and op.sym_name.data in names}
 
 
-def _layout_of(web: Web) -> _Layout | str:
+def _layout_of(web: Web, normalizable_ops: Sequence[str]) -> _Layout | str:
     """The layout to normalize, or why there is none."""
     for value in web.values:
-        if (name := _owner(value).name) not in FORWARDERS and name not in _ALLOCATIONS:
+        if (name := name_of(_owner(value))) not in (*FORWARDERS, *_ALLOCATIONS, *normalizable_ops):
             return f"the layout is given by {name}"
     if (indices := layout_indices(web.type)) is None:
         return "the layout is known only at run time"
@@ -178,8 +179,10 @@ def _obstacle(op: Operation, position: int, layout: _Layout) -> str | None:
             return "the layout would change how far a loop runs"
         others = {i.only_loop for a in parts.accesses if _is_plain(a.value.type) for i in a.indices}
         needed = [d for d, index in enumerate(access.indices) if index.only_loop not in {None, *others}]
-    elif op.name != "memref.copy":
-        return f"{op.name} cannot be rewritten for another layout"
+    elif op.name == "memref.copy":
+        needed = [] if any(map(_is_plain, op.operand_types)) else needed
+    else:
+        return f"{name_of(op)} cannot be rewritten for another layout"
     if not all(layout.knows_size(value, dimension) for dimension in needed):
         return f"{op.name} needs a dynamic size that the normalized shape does not hold"
     return None
@@ -262,7 +265,9 @@ class _Rewrite:
         elif op.name in _AFFINE_ACCESSES:
             layout = self.layouts[operands[op.name == "affine.store"]]
             access = cast(AffineMapAttr, op.properties["map"]).data
-            op.properties["map"] = AffineMapAttr(indexing_map(len(access.results), layout.indices).compose(access))
+            op.properties["map"] = AffineMapAttr(
+                indexing_map(len(access.results), layout.indices).compose(access)
+            )
         elif (position := _SCALAR_ACCESSES.get(op.name)) is not None:
             indices = [Index.of(index) for index in operands[position + 1 :]]
             moved = [builder.index(index.at(indices)) for index in self.layouts[operands[position]].indices]

@@ -19,7 +19,15 @@ from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import AffineMapAttr, FunctionType, MemRefType, ModuleOp, StridedLayoutAttr, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    FunctionType,
+    MemRefType,
+    ModuleOp,
+    StridedLayoutAttr,
+    StringAttr,
+    SymbolRefAttr,
+)
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
@@ -47,7 +55,11 @@ class PlainLayouts(Pass):
         for function in ops_of(module, func.FuncOp):
             signature = function.function_type
             is_public = function.sym_visibility is None or function.sym_visibility.data == "public"
-            if is_public and function.body.blocks and any(map(_has_strides, (*signature.inputs, *signature.outputs))):
+            if (
+                is_public
+                and function.body.blocks
+                and any(map(_has_strides, (*signature.inputs, *signature.outputs)))
+            ):
                 _adapt_signature(module, function)
 
 
@@ -118,7 +130,9 @@ def _cast(builder: Builder, memref: SSAValue, type: Attribute) -> SSAValue:
 
 
 def _adapt_signature(module: ModuleOp, function: func.FuncOp) -> None:
-    calls = [call for call in ops_of(module, func.CallOp) if call.callee.string_value() == function.sym_name.data]
+    calls = [
+        call for call in ops_of(module, func.CallOp) if call.callee.string_value() == function.sym_name.data
+    ]
     if calls:
         # Calls from inside the module keep the declared layouts, and go to a private copy.
         twin = function.clone()
@@ -132,7 +146,9 @@ def _adapt_signature(module: ModuleOp, function: func.FuncOp) -> None:
     block = function.body.block
     terminator = cast(Operation, block.last_op)
     exit = Builder.before(terminator)
-    terminator.operands = [_row_major_copy(exit, v) if _has_strides(v.type) else v for v in terminator.operands]
+    terminator.operands = [
+        _row_major_copy(exit, v) if _has_strides(v.type) else v for v in terminator.operands
+    ]
     entry = Builder(block, block.first_op, function.location)
     for argument in list(block.args):
         if _has_strides(argument.type):

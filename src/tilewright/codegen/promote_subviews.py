@@ -117,7 +117,9 @@ class PromoteSubviews(Pass):
         type = memref_type([None] * len(sizes), element, None, space)
         operands = [bytes, builder.constant(0), *map(builder.index, bounds)]
         [full] = builder.op("memref.view", operands, [type]).results
-        return _Buffer(bytes, full, full if bounds == sizes else subview(builder, full, Slice.whole(sizes)), bounds)
+        return _Buffer(
+            bytes, full, full if bounds == sizes else subview(builder, full, Slice.whole(sizes)), bounds
+        )
 
 
 def _bound(size: Index) -> Index:

@@ -81,6 +81,7 @@ def _resolve(builder: Builder, op: Operation) -> list[SSAValue]:
         descriptor = describe(builder, op.operands[0], lambda b, root: _buffer_root(b, root, buffer_type))
     op.results[0].replace_all_uses_with(descriptor.base)
     for result, index in zip(op.results[1:], [descriptor.offset, *descriptor.sizes, *descriptor.strides]):
+        result.name_hint = None  # It would pass to a constant that other results share.
         if result.first_use is not None:
             result.replace_all_uses_with(builder.index(index))
     erase(op)
@@ -92,7 +93,9 @@ def _is_known(root: SSAValue) -> bool:
     if not isinstance(root, OpResult) or root.op.name not in (*STATE_THEIR_SIZES, "memref.get_global"):
         return False
     strides, offset = layout_of(root)
-    return (None not in strides or is_row_major(root)) and (offset is not None or isinstance(root.op, SubspanOp))
+    return (None not in strides or is_row_major(root)) and (
+        offset is not None or isinstance(root.op, SubspanOp)
+    )
 
 
 def _memref_root(builder: Builder, root: SSAValue) -> Descriptor:
@@ -126,7 +129,11 @@ def _buffer_root(builder: Builder, root: SSAValue, buffer_type: Attribute) -> De
 def _element_offset(builder: Builder, subspan: SubspanOp) -> Index:
     """How wide an `index` is depends on the machine that runs the portable program, so it asks `util.sizeof`."""
     element = element_type(subspan.result.type)
-    if subspan.byte_offset is None or Index.of(subspan.byte_offset) == 0 or not isinstance(element, IndexType):
+    if (
+        subspan.byte_offset is None
+        or Index.of(subspan.byte_offset) == 0
+        or not isinstance(element, IndexType)
+    ):
         return binding_offset(builder, subspan)
     size = builder.pure("util.sizeof", type=INDEX, properties={"sizedType": element})
     return Index.atom(builder.pure("arith.divui", subspan.byte_offset, size))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import IsolatedFromAbove, is_side_effect_free
 
@@ -23,6 +24,11 @@ def scoped_ops(parent: Operation, outer: Builder | None = None) -> Iterator[tupl
                 yield builder, op
                 if op.regions and op.parent is not None:
                     yield from scoped_ops(op, builder)
+
+
+def name_of(op: Operation) -> str:
+    """As the program spells it, also for an op of an unknown dialect."""
+    return op.op_name.data if isinstance(op, UnregisteredOp) else op.name
 
 
 def erase_unused(values: Iterable[SSAValue]) -> None:

@@ -9,7 +9,17 @@ import numpy as np
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
-from tilewright.codegen.vectors.lanes import Rule, Site, as_type, as_vector, concatenate, lane_count, merge, numbered, take
+from tilewright.codegen.vectors.lanes import (
+    Rule,
+    Site,
+    as_type,
+    as_vector,
+    concatenate,
+    lane_count,
+    merge,
+    numbered,
+    take,
+)
 from tilewright.elements import Array
 from tilewright.ir.builder import Builder
 from tilewright.ir.reduction import Combiner
@@ -55,7 +65,11 @@ def fold_rows(builder: Builder, combiner: Combiner, rows: SSAValue, width: int) 
 
 
 def _reduce(
-    site: Site, space: Sequence[int], kept: Sequence[int], terms: Callable[[Array], SSAValue], initial: SSAValue | None
+    site: Site,
+    space: Sequence[int],
+    kept: Sequence[int],
+    terms: Callable[[Array], SSAValue],
+    initial: SSAValue | None,
 ) -> list[SSAValue]:
     """Combines `terms` over the axes of `space` that are not `kept`. `terms` gets points of the space, by number."""
     builder, type = site.builder, site.op.results[0].type
@@ -81,7 +95,9 @@ def _reduction(site: Site) -> list[SSAValue]:
     (source, *initial), shape = site.op.operands, site.shapes[0]
     reduced = range(len(shape)) if site.setting("reduction_dims") is None else site.integers("reduction_dims")
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
-    return _reduce(site, shape, kept, lambda points: take(site.builder, source, points), next(iter(initial), None))
+    return _reduce(
+        site, shape, kept, lambda points: take(site.builder, source, points), next(iter(initial), None)
+    )
 
 
 def _products(site: Site, space: Sequence[int], axes: Sequence[Sequence[int]]) -> Callable[[Array], SSAValue]:
@@ -93,7 +109,9 @@ def _products(site: Site, space: Sequence[int], axes: Sequence[Sequence[int]]) -
         np.broadcast_to(site.positions(side)[tuple(coordinates[axis] for axis in axes[side])], space).ravel()
         for side in (0, 1)
     ]
-    return lambda points: _multiply(builder, *(take(builder, f, p[points]) for f, p in zip(factors, positions)))
+    return lambda points: _multiply(
+        builder, *(take(builder, f, p[points]) for f, p in zip(factors, positions))
+    )
 
 
 def _contract(site: Site) -> list[SSAValue]:

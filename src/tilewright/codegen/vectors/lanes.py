@@ -69,7 +69,9 @@ def lane_constant(builder: Builder, lanes: ArrayLike, element: Attribute) -> SSA
 def extract(builder: Builder, vector: SSAValue, lane: IndexLike) -> SSAValue:
     dynamic, static = builder.mixed([lane])
     properties = {"static_position": static}
-    return builder.pure("vector.extract", vector, *dynamic, type=element_type(vector.type), properties=properties)
+    return builder.pure(
+        "vector.extract", vector, *dynamic, type=element_type(vector.type), properties=properties
+    )
 
 
 def insert(builder: Builder, scalar: SSAValue, vector: SSAValue, lane: IndexLike) -> SSAValue:
@@ -95,7 +97,9 @@ def merge(builder: Builder, first: SSAValue, second: SSAValue, positions: ArrayL
     width = max(counts)
     first, second = (take(builder, v, np.arange(width) % lane_count(v)) for v in (first, second))
     lanes = np.ravel(positions)
-    return _shuffle(builder, first, second, np.where(lanes < counts[0], lanes, lanes - counts[0] + width).tolist())
+    return _shuffle(
+        builder, first, second, np.where(lanes < counts[0], lanes, lanes - counts[0] + width).tolist()
+    )
 
 
 def concatenate(builder: Builder, parts: Sequence[SSAValue]) -> SSAValue:

@@ -84,8 +84,12 @@ class _Transfer:
             buffer = lanes.spill(builder, others or builder.constant(0, vector_type(self.lanes, element)))
             name = "tensor.extract" if isinstance(self.source.type, TensorType) else "memref.load"
 
-            def fetch(inner: Builder, lane: SSAValue, at: list[SSAValue], _: Sequence[SSAValue]) -> list[SSAValue]:
-                inner.op("memref.store", [*inner.op(name, [self.source, *at], [element]).results, buffer, lane])
+            def fetch(
+                inner: Builder, lane: SSAValue, at: list[SSAValue], _: Sequence[SSAValue]
+            ) -> list[SSAValue]:
+                inner.op(
+                    "memref.store", [*inner.op(name, [self.source, *at], [element]).results, buffer, lane]
+                )
                 return []
 
             self._each_lane(fetch, [])
@@ -95,7 +99,9 @@ class _Transfer:
             operands = [self.source, *self._indices(builder, Index(int(row[0])))]
             if self.mask is not None and others is not None:
                 operands += [take(builder, self.mask, row), take(builder, others, row)]
-            rows += builder.op("vector.load" if self.mask is None else "vector.maskedload", operands, [type]).results
+            rows += builder.op(
+                "vector.load" if self.mask is None else "vector.maskedload", operands, [type]
+            ).results
         return lanes.concatenate(builder, rows)
 
     def write(self, vector: SSAValue) -> Sequence[SSAValue]:
@@ -105,7 +111,9 @@ class _Transfer:
         if not self._moves_rows():
             buffer = lanes.spill(builder, vector)
 
-            def put(inner: Builder, lane: SSAValue, at: list[SSAValue], tensor: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            def put(
+                inner: Builder, lane: SSAValue, at: list[SSAValue], tensor: Sequence[SSAValue]
+            ) -> Sequence[SSAValue]:
                 [element] = inner.op("memref.load", [buffer, lane], [element_type(vector.type)]).results
                 if tensor:
                     return inner.op("tensor.insert", [element, *tensor, *at], [self.source.type]).results
@@ -113,7 +121,10 @@ class _Transfer:
 
             return self._each_lane(put, [self.source] if isinstance(self.source.type, TensorType) else [])
         for row in numbered(self.shape).reshape(-1, self.shape[-1]):
-            place, value = [self.source, *self._indices(builder, Index(int(row[0])))], take(builder, vector, row)
+            place, value = (
+                [self.source, *self._indices(builder, Index(int(row[0])))],
+                take(builder, vector, row),
+            )
             if self.mask is None:
                 builder.op("vector.store", [value, *place])
             else:
@@ -143,7 +154,9 @@ class _Transfer:
         def body(inner: Builder, lane: SSAValue, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
             at = self._indices(inner, Index.atom(lane))
             if offsets is not None:
-                at[-1] = inner.pure("arith.addi", at[-1], *inner.op("memref.load", [offsets, lane], [INDEX]).results)
+                at[-1] = inner.pure(
+                    "arith.addi", at[-1], *inner.op("memref.load", [offsets, lane], [INDEX]).results
+                )
             if mask is None:
                 return move(inner, lane, at, values)
             [takes_part] = inner.op("memref.load", [mask, lane], [i1]).results
@@ -181,26 +194,39 @@ def _scattered(site: Site) -> _Transfer:
     builder, (source, start, (*offsets, mask, _)) = site.builder, _split(site, 0)
     type = vector_type(lane_count(mask), INDEX)
     if offsets:
-        steps = offsets[0] if offsets[0].type == type else builder.pure("arith.index_cast", offsets[0], type=type)
+        steps = (
+            offsets[0] if offsets[0].type == type else builder.pure("arith.index_cast", offsets[0], type=type)
+        )
     else:
         zeros, count = builder.constant(0, type), lane_count(mask)
         steps = total = builder.select(mask, builder.constant(1, type), zeros)
         for shift in (1 << bit for bit in range((count - 1).bit_length())):
-            total = builder.pure("arith.addi", total, lanes.merge(builder, zeros, total, np.arange(count) + count - shift))
+            total = builder.pure(
+                "arith.addi", total, lanes.merge(builder, zeros, total, np.arange(count) + count - shift)
+            )
         steps = builder.pure("arith.subi", total, steps)
     return _Transfer(site, source, start, [lane_count(mask)], [], mask, steps)
 
 
-def _permuted(site: Site, position: int, shape: Sequence[int], masks: Sequence[SSAValue]) -> tuple[_Transfer, list[int]]:
+def _permuted(
+    site: Site, position: int, shape: Sequence[int], masks: Sequence[SSAValue]
+) -> tuple[_Transfer, list[int]]:
     """A transfer in the source's order of dimensions, which its mask has too, and the vector's axis for each."""
     source, start, _ = _split(site, position)
     results = site.setting("permutation_map").data.results
-    moving = sorted((dimension, axis) for axis, result in enumerate(results) for dimension in result.used_dims())
+    moving = sorted(
+        (dimension, axis) for axis, result in enumerate(results) for dimension in result.used_dims()
+    )
     dimensions, axes = [dimension for dimension, _ in moving], [axis for _, axis in moving]
-    transfer = _Transfer(site, source, start, [shape[axis] for axis in axes], dimensions, next(iter(masks), None))
+    transfer = _Transfer(
+        site, source, start, [shape[axis] for axis in axes], dimensions, next(iter(masks), None)
+    )
     in_bounds = site.integers("in_bounds")
     for dimension, axis in moving:
-        size, last = shape_of(source.type)[dimension], Index.of(start[dimension]).bounds()[1] + shape[axis] - 1
+        size, last = (
+            shape_of(source.type)[dimension],
+            Index.of(start[dimension]).bounds()[1] + shape[axis] - 1,
+        )
         if not in_bounds[axis] and (size is None or last >= size):
             transfer.restrict(transfer.compare("slt", dimension))
     return transfer, axes

@@ -31,7 +31,9 @@ def _broadcast(site: Site) -> list[SSAValue]:
 
 
 def _transpose(site: Site) -> list[SSAValue]:
-    return [take(site.builder, site.op.operands[0], site.positions(0).transpose(site.integers("permutation")))]
+    return [
+        take(site.builder, site.op.operands[0], site.positions(0).transpose(site.integers("permutation")))
+    ]
 
 
 def _start(site: Site, shape: Sequence[int], dynamic: Sequence[SSAValue]) -> Index:
@@ -68,7 +70,9 @@ def _insert(site: Site) -> list[SSAValue]:
         return [lanes.insert(builder, value, target, start)]
     if start.static is not None:
         positions = np.arange(lane_count(target))
-        positions[start.static : start.static + lane_count(value)] = lane_count(target) + np.arange(lane_count(value))
+        positions[start.static : start.static + lane_count(value)] = lane_count(target) + np.arange(
+            lane_count(value)
+        )
         return [merge(builder, target, value, positions)]
     buffer = lanes.spill(builder, target)
     builder.op("vector.store", [value, buffer, builder.index(start)])

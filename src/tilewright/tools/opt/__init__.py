@@ -1,0 +1,1 @@
+"""`tilewright opt`: passes by name, run with the conventions of `mlir-opt`."""

@@ -1,0 +1,52 @@
+"""Reads which passes to run, from flags such as `--pass="a=1 b=2"` or from a `--pass-pipeline`."""
+
+import re
+from dataclasses import dataclass
+
+from tilewright.errors import Error
+
+_ANCHORS = ("builtin.module", "func.func", "any")
+_GROUP = r"""\{[^{}]*\}|"[^"]*"|'[^']*'"""
+_SETTING = re.compile(rf"([^\s=]+)(?:=({_GROUP}|\S*))?")
+_TOKEN = re.compile(rf"""\s*(?:([\w.-]+)\s*(?:(\()|\{{((?:{_GROUP}|[^{{}}"'])*)\}})?|([,)]))\s*""")
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    settings: dict[str, str]
+
+    @staticmethod
+    def of(name: str, settings: str) -> "Request":
+        """A key without a value is a boolean that is set. A value may be in quotes or braces."""
+        return Request(name, {key: value.strip("{}\"'") for key, value in _SETTING.findall(settings)})
+
+
+def from_flag(flag: str) -> Request:
+    name, _, settings = flag.removeprefix("--").partition("=")
+    return Request.of(name, settings)
+
+
+def from_pipeline(text: str) -> list[Request]:
+    """As in `builtin.module(func.func(cse), outline-compute{strategy=all})`. Every pass runs on the whole module."""
+    requests, depth, position, expects_pass = [], 0, 0, True
+    while position < len(text):
+        token = _TOKEN.match(text, position)
+        name, opens, settings, mark = token.groups() if token else (None,) * 4
+        if (
+            token is None
+            or (mark == ")" and depth == 0)
+            or (mark != ")" and (name is not None) != expects_pass)
+        ):
+            raise Error(f"--pass-pipeline cannot be read from '{text[position:]}' on")
+        if opens and name not in _ANCHORS:
+            raise Error(
+                f"--pass-pipeline cannot nest passes under '{name}', only under {', '.join(_ANCHORS)}"
+            )
+        if name and not opens:
+            requests.append(Request.of(name, settings or ""))
+        depth += bool(opens) - (mark == ")")
+        position, expects_pass = token.end(), bool(opens) or mark == ","
+    if depth:
+        raise Error("--pass-pipeline lacks a closing parenthesis")
+    return requests

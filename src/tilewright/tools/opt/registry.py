@@ -1,0 +1,136 @@
+"""Every pass of the project by its name, and how options written as text become its fields."""
+
+import pkgutil
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, dataclass, fields
+from difflib import get_close_matches
+from importlib import import_module
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.codegen.lower_affine import LowerAffine
+from tilewright.errors import Error
+from tilewright.ir.passes import Pass, run_passes
+from tilewright.ir.simplify import Simplify
+from tilewright.machine import Machine
+from tilewright.options import Options
+
+_PACKAGES = ("codegen", "ir", "frontend", "graph", "dispatch", "targets")
+
+ALIASES = {"iree-vmvx-resolve-buffer-descriptors": "resolve-buffer-descriptors"}
+
+_BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Canonicalize(Pass):
+    """Fold what is known, merge equal ops and drop unused ones."""
+
+    name = "canonicalize"
+
+    def run(self, module: ModuleOp) -> None:
+        Simplify().run(module)
+
+
+@dataclass(frozen=True)
+class Cse(Pass):
+    """Merge equal ops and drop unused ones, without folding."""
+
+    name = "cse"
+
+    def run(self, module: ModuleOp) -> None:
+        Simplify(fold=False).run(module)
+
+
+@dataclass(frozen=True)
+class LowerAllAffine(Pass):
+    """Lower the whole affine dialect to scf, memref and arith."""
+
+    name = "lower-affine"
+
+    def run(self, module: ModuleOp) -> None:
+        from tilewright.frontend.affine import LowerAffineControl
+
+        run_passes([LowerAffineControl(), LowerAffine()], module)
+
+
+def all_passes() -> Iterator[type[Pass]]:
+    """Imports the compiler's modules one by one, so a search that stops early stays quick."""
+    yield from (Canonicalize, Cse, LowerAllAffine)
+    for package in _PACKAGES:
+        root = import_module(f"tilewright.{package}")
+        for found in pkgutil.walk_packages(root.__path__, f"{root.__name__}."):
+            for member in list(vars(import_module(found.name)).values()):
+                is_defined_here = isinstance(member, type) and member.__module__ == found.name
+                if is_defined_here and issubclass(member, Pass) and isinstance(vars(member).get("name"), str):
+                    yield member
+
+
+def summary(kind: type[Pass]) -> str:
+    """The first paragraph of the docstring of the pass's file, or of its class if the file has several."""
+    module = sys.modules[kind.__module__]
+    text = kind.__doc__ if module.__name__ == __name__ else module.__doc__
+    return " ".join((text or "").partition("\n\n")[0].split())
+
+
+def option_types(kind: type[Pass]) -> dict[str, Any]:
+    """The options that a user can set, as they are spelled on the command line."""
+    hints = get_type_hints(kind)
+    given = (Machine, Machine | None, Options)
+    return {f.name.replace("_", "-"): hints[f.name] for f in fields(kind) if hints[f.name] not in given}
+
+
+def create(name: str, settings: Mapping[str, str], options: Options) -> Pass:
+    """The pass `name`. A field that holds a `Machine` or the `Options` is filled in from `options`."""
+    kind = next((kind for kind in all_passes() if kind.name == ALIASES.get(name, name)), None)
+    if kind is None:
+        close = get_close_matches(name, [kind.name for kind in all_passes()], 1)
+        hint = f"did you mean --{close[0]}?" if close else "`tilewright opt --help` lists them"
+        raise Error(f"there is no pass or flag --{name}; {hint}")
+    types, values = option_types(kind), {}
+    for key, text in settings.items():
+        if key not in types:
+            raise Error(f"--{name} has no option '{key}'; it has {', '.join(types) or 'none'}")
+        try:
+            values[key.replace("-", "_")] = _value(types[key], text)
+        except ValueError:
+            raise Error(f"--{name}: {key} must be {spelling(types[key])}, not '{text}'") from None
+    hints = get_type_hints(kind)
+    for field in fields(kind):
+        if hints[field.name] is Options:
+            values[field.name] = options
+        elif Machine in (hints[field.name], *get_args(hints[field.name])):
+            values[field.name] = import_module("tilewright.targets.cpu.description").machine(options)
+        elif field.name not in values and field.default is MISSING and field.default_factory is MISSING:
+            raise Error(f"--{name} needs the option {field.name.replace('_', '-')}")
+    return kind(**values)
+
+
+def _value(type: Any, text: str) -> object:
+    if get_origin(type) is UnionType:
+        return _value(get_args(type)[0], text)
+    if get_origin(type) is tuple:
+        return tuple(_value(get_args(type)[0], part.strip()) for part in text.split(",") if text)
+    if type is bool and text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    if type is int and abs(number := int(text)) < 1 << 62:
+        return number
+    if type is float:
+        return float(text)
+    if type is str or (get_origin(type) is Literal and text in get_args(type)):
+        return text
+    raise ValueError(text)
+
+
+def spelling(type: Any) -> str:
+    """How a value of an option's type is written."""
+    if get_origin(type) is UnionType:
+        return spelling(get_args(type)[0])
+    if get_origin(type) is tuple:
+        return f"{spelling(get_args(type)[0])},..."
+    if get_origin(type) is Literal:
+        return "|".join(get_args(type))
+    return {bool: "true|false", int: "INTEGER", float: "NUMBER"}.get(type, "TEXT")

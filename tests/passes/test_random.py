@@ -1,0 +1,73 @@
+"""Seeded random programs do the same before and after each pass."""
+
+import numpy as np
+import pytest
+from passes import programs
+from passes.harness import after, assert_preserved, assert_valid_upstream, interpreted
+
+from tilewright.codegen.coalesce import CoalesceLoops
+from tilewright.codegen.flatten_memrefs import FlattenMemrefs
+from tilewright.codegen.lower_affine import LowerAffine
+from tilewright.codegen.normalize_memrefs import NormalizeMemrefs
+from tilewright.codegen.outline import OutlineCompute
+from tilewright.codegen.promote_subviews import PromoteSubviews
+from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
+from tilewright.codegen.tile_linalg import TileLinalg
+
+COMPILED_SEEDS = 0
+"""The first few seeds of each kind are compiled too, which takes far longer than interpreting them."""
+
+LOW_FORM = [ResolveBufferDescriptors(allow_unresolved=True), FlattenMemrefs(), LowerAffine()]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_descriptors_agree_with_numpy(seed):
+    source, arguments, view = programs.views(seed)
+    rewritten = assert_preserved(source, LOW_FORM, arguments, compile=seed < COMPILED_SEEDS)
+    assert "subview" not in rewritten
+    *numbers, _, _, copied = interpreted(rewritten, arguments)
+    assert numbers == [view.flat[0], *view.shape, *(stride // 8 for stride in view.strides)]
+    np.testing.assert_array_equal(copied, view)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_coalescing(seed):
+    source, arguments = programs.loop_nest(seed)
+    rewritten = assert_preserved(source, [CoalesceLoops()], arguments, compile=seed < COMPILED_SEEDS)
+    assert rewritten.count("scf.for") + rewritten.count("scf.parallel") == 1
+    assert "divsi" not in rewritten and "remsi" not in rewritten
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_normalization(seed):
+    source, arguments = programs.layouts(seed)
+    rewritten = assert_preserved(source, [NormalizeMemrefs()], arguments, compile=seed < COMPILED_SEEDS)
+    assert "f32, #map" not in rewritten
+    np.testing.assert_array_equal(interpreted(rewritten, arguments)[1], arguments[0])
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_tiling_promotion_and_outlining(seed):
+    source, arguments = programs.linalg_op(seed)
+    promote = PromoteSubviews(dynamic_buffers=seed % 5 == 4, operands=(0, 2) if seed % 7 == 6 else ())
+    passes = [TileLinalg((2, 3, 4)), promote, *[OutlineCompute("all")] * (seed % 2)]
+    rewritten = assert_preserved(source, passes, arguments, compile=seed < COMPILED_SEEDS)
+    assert "memref.view" in rewritten
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tiling_tensors(seed):
+    source, arguments = programs.linalg_op(seed, "tensor")
+    rewritten = assert_preserved(source, [TileLinalg((3, 0, 2))], arguments, compile=seed < COMPILED_SEEDS)
+    assert "tensor.insert_slice" in rewritten
+
+
+def test_mlir_accepts_what_the_passes_make():
+    kinds = [
+        (programs.views, LOW_FORM),
+        (programs.loop_nest, [CoalesceLoops()]),
+        (programs.layouts, [NormalizeMemrefs()]),
+        (programs.linalg_op, [TileLinalg((2, 3, 4)), PromoteSubviews(), OutlineCompute("all")]),
+        (lambda seed: programs.linalg_op(seed, "tensor"), [TileLinalg((3, 0, 2))]),
+    ]
+    assert_valid_upstream([after(make(seed)[0], *passes) for make, passes in kinds for seed in range(10)])
