@@ -6,15 +6,20 @@ from tilewright import Module
 from tilewright.frontend.parse import parse
 from tilewright.options import Options
 from tilewright.runtime.cpu import host
+from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.targets.cpu import backend
 from tilewright.targets.cpu.description import cpu_of
+
+
+def executable(text: str, **options) -> CpuExecutable:
+    return backend.build(parse(text, name="low.mlir"), Options(**options))
 
 
 def build(text: str, **options) -> Module:
     processor = cpu_of(Options(**options)).processor
     if not processor.features <= host.features():
         pytest.skip("this machine cannot run that code")
-    return Module(backend.build(parse(text, name="low.mlir"), Options(**options)))
+    return Module(executable(text, **options))
 
 
 def assembly(text: str, **options) -> str:

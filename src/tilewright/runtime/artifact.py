@@ -1,4 +1,4 @@
-"""The `.twm` file: an uncompressed ZIP archive whose members can be mapped in place. See docs/artifacts.md."""
+"""The `.twm` file: an uncompressed ZIP archive whose members can be mapped in place."""
 
 import io
 import json

@@ -89,7 +89,7 @@ class Module:
         return contents
 
     def _profile(self, name: str, *arguments: object) -> list[tuple[str, int, float]]:
-        """Calls a function once. Gives the name, count and seconds of each dispatch, if the target can tell."""
+        """Calls a function once. Gives the name, count and seconds of each dispatch, where known."""
         if not hasattr(self._executable, "profile"):
             return []
         rows: list[tuple[str, int, float]] = []

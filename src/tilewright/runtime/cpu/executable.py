@@ -19,6 +19,7 @@ from tilewright.runtime.cpu.function import builtin_function
 from tilewright.runtime.cpu.program import Assertion, Global, Program
 from tilewright.runtime.native import abi
 from tilewright.runtime.native.memory import HUGE_PAGE
+from tilewright.runtime.native.pool import MAX_THREADS
 from tilewright.runtime.native.subset import LINE
 from tilewright.runtime.signature import Signature
 
@@ -48,7 +49,7 @@ class CpuExecutable:
         return Contents("cpu", asdict(self.program), {"code.o": self.code, **members})
 
     def function(self, name: str, module: object = None, profile: int = 0) -> Callable[..., Any]:
-        """A builtin function that takes whatever a `Module`'s functions take, and pickles through `module`."""
+        """A builtin function that checks and converts its arguments, and pickles through `module`."""
         with llvm.lock:
             image = self._image = self._image or _Image(self)
         fields = {
@@ -173,6 +174,17 @@ def restore(contents: Contents, signatures: Mapping[str, Signature]) -> CpuExecu
     program = Program(**fields)
     members = contents.members
     data = [np.frombuffer(members[f"globals/{index}"], np.uint8) for index in range(len(program.globals))]
+    if (
+        set(program.entries) != set(signatures)
+        or not (
+            program.threads is None or (type(program.threads) is int and 1 <= program.threads <= MAX_THREADS)
+        )
+        or any(
+            each.size != held.size and (not held.size or each.size % held.size)
+            for each, held in zip(program.globals, data)
+        )
+    ):
+        raise ValueError("its manifest contradicts itself")
     executable = CpuExecutable(program, bytes(members["code.o"]), data, signatures)
     if contents.in_place:
         require_runnable(program)

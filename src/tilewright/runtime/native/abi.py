@@ -1,4 +1,4 @@
-"""What compiled programs and the support code agree on. Saved artifacts depend on it: see docs/artifacts.md."""
+"""What compiled programs and the support code agree on. Saved artifacts depend on it."""
 
 from tilewright.runtime.native.subset import Record, Words
 

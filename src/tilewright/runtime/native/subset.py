@@ -54,7 +54,7 @@ def static(name: str, size: int) -> Any:
 
 @dataclass(frozen=True)
 class Primitive:
-    """LLVM instructions. `{0}` is the first argument, `{p}` the same as a pointer, `{last}` the previous result."""
+    """LLVM instructions. `{0}` is the first argument, `{p}` it as a pointer, `{last}` the latest result."""
 
     instructions: tuple[str, ...]
 

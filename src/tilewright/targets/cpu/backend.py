@@ -1,5 +1,6 @@
 """The cpu target's last step: from the low form to machine code."""
 
+from pathlib import Path
 from typing import Literal
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,7 +13,7 @@ from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.targets.cpu.description import Cpu, cpu_of, machine
 from tilewright.targets.cpu.llvm.program import initial_bytes, translate_program
 
-__all__ = ["build", "emit", "machine"]
+__all__ = ["build", "emit", "machine", "write_shared_library"]
 
 # The code arrives tiled, vectorized and unrolled, so LLVM only tidies it. Its code generator then
 # hoists what is invariant and reduces the strength of address arithmetic.
@@ -34,6 +35,12 @@ def emit(module: ModuleOp, options: Options, kind: str) -> str:
     cpu = cpu_of(options)
     text, _, _ = translate_program(module, signatures_of(module), cpu, options.threads)
     return _compile(text, cpu, "llvm" if kind == "llvm" else "asm").decode()
+
+
+def write_shared_library(module: ModuleOp, options: Options, path: Path) -> None:
+    from tilewright.targets.cpu.library.link import write_library
+
+    write_library(build(module, options), cpu_of(options).triple, path)
 
 
 def _compile(text: str, cpu: Cpu, kind: Literal["object", "asm", "llvm"]) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType, NoneAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
@@ -47,15 +48,19 @@ def allocation_bytes(function: Function, op: Operation) -> Value:
             last = function.intrinsic("usub.sat", I64, size, word(1))
             extent = function.add(extent, function.multiply(last, stride))
         factors = (extent,)
-    static = buffer.element.stored_bytes
-    for factor in factors:
-        static *= int(factor.name) if factor.is_constant else 1
     too_large = word(2 * LARGEST)
-    total = word(static) if 0 <= static <= LARGEST else too_large
-    for factor in factors:
-        if not factor.is_constant:
-            total = function.intrinsic("umul.fix.sat", I64, total, factor, "i32 0")
-    return total if total.is_constant else function.intrinsic("umin", I64, total, too_large)
+    static = buffer.element.stored_bytes * prod(int(size.name) for size in factors if size.is_constant)
+    total = bound = word(static) if 0 <= static <= LARGEST else too_large
+    for size in factors:
+        if not size.is_constant:
+            total = function.binary("mul", total, size)
+            # An empty dimension must not hide a negative or absurd one.
+            at_least_one = (function.intrinsic("umax", I64, each, word(1)) for each in (bound, size))
+            bound = function.intrinsic("umul.fix.sat", I64, *at_least_one, "i32 0")
+    if total.is_constant:
+        return total
+    total = function.intrinsic("umin", I64, total, too_large)
+    return function.select(function.compare("icmp slt", bound, word(0)), too_large, total)
 
 
 def allocate(function: Function, size: Value) -> Value:

@@ -1,0 +1,1 @@
+"""`--emit=shared`: a program as a C library and its header."""

@@ -1,0 +1,92 @@
+"""Links a program, its weights, the support code and the C wrappers into one shared library."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tilewright.errors import Error
+from tilewright.runtime.artifact import replacing
+from tilewright.runtime.cpu import host, llvm
+from tilewright.runtime.cpu.executable import CpuExecutable
+from tilewright.runtime.cpu.support import support_object
+from tilewright.runtime.native import from_c
+from tilewright.runtime.native.subset import LINE
+from tilewright.targets.cpu.library.data_object import write_data_object
+from tilewright.targets.cpu.library.interface import Interface
+from tilewright.targets.cpu.library.wrappers import wrappers
+
+
+def write_library(executable: CpuExecutable, triple: str, path: Path) -> None:
+    """The header goes beside the library: `libmodel.so` gets `model.h`."""
+    program = executable.program
+    if program.externals:
+        raise Error(f"a library cannot call @{next(iter(program.externals))}, which has no body")
+    driver = _linker_driver(program.architecture)
+    interface = Interface.of(path.name, executable.signatures.values())
+    try:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            addresses, preamble = _write_globals(executable, folder)
+            text = wrappers(interface, program, addresses, preamble)
+            (folder / "wrappers.o").write_bytes(llvm.translate(text, triple, (), ()))
+            (folder / "program.o").write_bytes(executable.code)
+            (folder / "support.o").write_bytes(support_object(triple, from_c))
+            (folder / "exports").write_text(f"{{ global: {'; '.join(interface.exported)}; local: *; }};")
+            _link(driver, folder, path.name)
+            with (
+                replacing(path) as library,
+                replacing(path.with_name(f"{interface.prefix}.h")) as header,
+                (folder / "linked").open("rb") as linked,
+            ):
+                shutil.copyfileobj(linked, library)
+                header.write(interface.header().encode())
+    except OSError as error:
+        raise Error(f"cannot build {path}: {error.strerror}") from error
+
+
+def _linker_driver(architecture: str) -> list[str]:
+    default = "cc" if architecture == host.architecture() else f"{architecture}-linux-gnu-gcc"
+    command = shlex.split(os.environ.get("CC", "")) or [default]
+    if (found := shutil.which(command[0])) is None:
+        raise Error(f"linking a shared library needs '{command[0]}': install it, or name another in CC")
+    return [os.path.abspath(found), *command[1:]]
+
+
+def _write_globals(executable: CpuExecutable, folder: Path) -> tuple[list[str], str]:
+    """The address of each global in LLVM's syntax, and the declarations that they need."""
+    globals, data = executable.program.globals, executable.data
+    zeros = [
+        index for index, each in enumerate(globals) if data[index].size < each.size and not data[index].any()
+    ]
+    addresses = {index: f"@zeros.{index}" for index in zeros}
+    lines = [
+        f"@zeros.{index} = private global [{globals[index].size} x i8] zeroinitializer, align {LINE}"
+        for index in zeros
+    ]
+    for symbol, mutable in (("tw_weights", False), ("tw_state", True)):
+        chosen = [
+            index for index, each in enumerate(globals) if each.mutable == mutable and index not in addresses
+        ]
+        pieces = [(data[index], globals[index].size) for index in chosen]
+        offsets = write_data_object(
+            folder / f"{symbol}.o", executable.program.architecture, symbol, pieces, mutable
+        )
+        lines.append(f"@{symbol} = external hidden global i8")
+        for index, offset in zip(chosen, offsets):
+            addresses[index] = f"getelementptr (i8, ptr @{symbol}, i64 {offset})"
+    return [addresses[index] for index in range(len(globals))], "\n".join(lines)
+
+
+def _link(driver: list[str], folder: Path, name: str) -> None:
+    objects = sorted(file.name for file in folder.glob("*.o"))
+    # `nodelete`, because the workers outlive a `dlclose`.
+    flags = ["-shared", "-pthread", "-static-libgcc", "-Wl,--version-script=exports,-z,nodelete,-z,defs"]
+    command = [*driver, *objects, *flags, "-Xlinker", f"-soname={name}", "-o", "linked"]
+    result = subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, errors="replace", check=False
+    )
+    if result.returncode:
+        raise Error(f"linking {name} failed:\n{result.stderr.strip()}")

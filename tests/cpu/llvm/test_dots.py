@@ -1,0 +1,128 @@
+"""`tw.dot`. Instructions that this machine lacks are replaced by definitions written from Intel's pseudocode."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+from cross import emulator
+from low_form import assembly, build, executable
+
+from tilewright import Module
+from tilewright.frontend.parse import parse
+from tilewright.frontend.signatures import signatures_of
+from tilewright.options import Options
+from tilewright.runtime.cpu import llvm
+from tilewright.runtime.cpu.executable import CpuExecutable
+from tilewright.targets.cpu.description import cpu_of
+from tilewright.targets.cpu.llvm.program import translate_program
+
+FACTORS = {
+    "bf16x2": (ml_dtypes.bfloat16, ml_dtypes.bfloat16),
+    "i16x2": (np.int16, np.int16),
+    "i8x4": (np.int8, np.int8),
+    "u8i8x4": (np.uint8, np.int8),
+}
+
+
+def program(kind: str, lanes: int) -> str:
+    total = "f32" if kind == "bf16x2" else "i32"
+    words, sums = f"{lanes}xi32", f"{lanes}x{total}"
+    return f"""
+    func.func @dot(%x: memref<{words}>, %y: memref<{words}>, %z: memref<{sums}>) {{
+      %c0 = arith.constant 0 : index
+      %a = vector.load %x[%c0] : memref<{words}>, vector<{words}>
+      %b = vector.load %y[%c0] : memref<{words}>, vector<{words}>
+      %c = vector.load %z[%c0] : memref<{sums}>, vector<{sums}>
+      %r = tw.dot "{kind}" %a, %b, %c : vector<{words}>, vector<{words}>, vector<{sums}> -> vector<{sums}>
+      vector.store %r, %z[%c0] : memref<{sums}>, vector<{sums}>
+      return
+    }}"""
+
+
+def check(module: Module, kind: str, lanes: int) -> None:
+    random = np.random.default_rng(0)
+    shape = lanes, int(kind[-1])
+    if kind == "bf16x2":
+        a, b = (random.integers(-100, 100, shape).astype(dtype) for dtype in FACTORS[kind])
+    else:
+        a, b = (
+            random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape, dtype)
+            for dtype in FACTORS[kind]
+        )
+        a[0], b[0] = (
+            np.iinfo(a.dtype).min or 255,
+            np.iinfo(b.dtype).min,
+        )  # where a saturating instruction differs
+    total = random.integers(-1000, 1000, lanes).astype(np.float32 if kind == "bf16x2" else np.int32)
+    expected = (a.astype(np.int64) * b.astype(np.int64)).sum(1) + total.astype(np.int64)
+    module.dot(a.view(np.int32).ravel(), b.view(np.int32).ravel(), total)
+    np.testing.assert_array_equal(total, expected.astype(total.dtype))
+
+
+@pytest.mark.parametrize("cpu", ["host", "x86-64"])
+@pytest.mark.parametrize("kind", FACTORS)
+def test_any_kind_works_on_any_cpu_and_length(cpu, kind):
+    check(build(program(kind, 31), cpu=cpu), kind, 31)
+
+
+def test_sdot(tmp_path):
+    if not emulator.is_available("neoverse-n1"):
+        pytest.skip("needs qemu-user and a cross compiler")
+    check(
+        Module(emulator.Emulated(executable(program("i8x4", 7), cpu="neoverse-n1"), "neoverse-n1", tmp_path)),
+        "i8x4",
+        7,
+    )
+
+
+@pytest.mark.parametrize(
+    ("cpu", "kind", "lanes", "pattern"),
+    [
+        ("znver4", "bf16x2", 16, r"vdpbf16ps.*zmm"),
+        ("sapphirerapids", "bf16x2", 8, r"vdpbf16ps.*ymm"),
+        ("cascadelake", "i16x2", 16, r"vpdpwssd.*zmm"),
+        ("alderlake", "i16x2", 8, r"\{vex\}\s+vpdpwssd.*ymm"),
+        ("haswell", "i16x2", 8, r"vpmaddwd.*ymm"),
+        ("neoverse-n1", "i8x4", 4, r"sdot\s+v\d+\.4s"),
+        # Only the signed operand may be in memory, and that must be the second argument, in %rdx.
+        ("cascadelake", "u8i8x4", 16, r"vpdpbusd\s+\(%rdx\), %zmm"),
+        ("alderlake", "u8i8x4", 8, r"\{vex\}\s+vpdpbusd\s+\(%rdx\), %ymm"),
+    ],
+)
+def test_the_instruction_is_selected(cpu, kind, lanes, pattern):
+    assert re.search(pattern, assembly(program(kind, lanes), cpu=cpu))
+
+
+def stand_in(kind: str) -> str:
+    """dst.dword[j] = src.dword[j] + the sum over k of extend(a[group * j + k]) * extend(b[group * j + k])"""
+    group = int(kind[-1])
+    narrow, wide, extensions, multiply, add = {
+        "bf16x2": ("bfloat", "float", ("fpext", "fpext"), "fmul", "fadd"),
+        "i16x2": ("i16", "i32", ("sext", "sext"), "mul", "add"),
+        "u8i8x4": ("i8", "i32", ("zext", "sext"), "mul", "add"),
+    }[kind]
+    source, long, result = f"<{16 * group} x {narrow}>", f"<{16 * group} x {wide}>", f"<16 x {wide}>"
+    lines = [
+        f"%wide.{name} = {extension} {source} %{name} to {long}" for name, extension in zip("ab", extensions)
+    ]
+    lines.append(f"%products = {multiply} {long} %wide.a, %wide.b")
+    for k in range(group):
+        mask = ", ".join(f"i32 {group * j + k}" for j in range(16))
+        lines.append(f"%part{k} = shufflevector {long} %products, {long} poison, <16 x i32> <{mask}>")
+        lines.append(f"%sum{k + 1} = {add} {result} %sum{k}, %part{k}")
+    return f"define {result} @stand_in({result} %sum0, {source} %a, {source} %b) #0 {{ {' '.join(lines)} ret {result} %sum{group} }}"
+
+
+@pytest.mark.parametrize("kind", ["bf16x2", "i16x2", "u8i8x4"])
+def test_operands_reach_the_intrinsic_in_its_order(kind):
+    module, here = parse(program(kind, 16)), cpu_of(Options())
+    signatures = signatures_of(module)
+    text, _, _ = translate_program(module, signatures, cpu_of(Options(cpu="znver4")), 1)
+    text, count = re.subn(r"@llvm\.x86\.avx512\S*dp\S*512", "@stand_in", text)
+    assert count == 1
+    _, description, _ = translate_program(module, signatures, here, 1)
+    code = llvm.translate(
+        text.replace("znver4", "generic") + stand_in(kind), here.triple, here.processor.features, ()
+    )
+    check(Module(CpuExecutable(description, code, [], signatures)), kind, 16)
