@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.nest import Nest
+from tilewright.ir.program import PANEL
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class Alignment:
     nests: list[Nest]
 
     def rows(self) -> list[int]:
-        """The axes that are parallel loops of every op, in the order of the last op."""
+        """The axes that are parallel loops of every op, in the last op's order. A panel may lack some."""
         parallel = [
             {axis for axis, reduces in zip(axes, nest.reductions) if not reduces}
             for axes, nest in zip(self.axes, self.nests)
+            if PANEL not in nest.attributes
         ]
         return [
             axis

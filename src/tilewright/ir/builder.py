@@ -32,6 +32,7 @@ from tilewright.dialects import op_class
 from tilewright.elements import Array
 from tilewright.ir.constants import array_attribute, splat
 from tilewright.ir.index import Atom, Index, IndexLike, Leaf, Product, Quotient, Remainder, affine_expression
+from tilewright.ir.structure import attribute_key
 from tilewright.ir.types import INDEX, SHAPED, dtype_of, is_float, static_shape, with_element
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -113,7 +114,7 @@ class Builder:
         properties: Mapping[str, Attribute] = {},
     ) -> SSAValue:
         """An op with one result and no effect. The result has the last operand's type unless told."""
-        key = (name, operands, type, *properties.values())
+        key = (name, operands, type, *map(attribute_key, properties.values()))
         if (value := self.known.get(key)) is None:
             value = self.known[key] = self.op(
                 name, operands, [type or operands[-1].type], properties

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
+from tilewright.ir.builder import Builder
 from tilewright.ir.effects import is_pure
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import reduced_term
@@ -21,6 +22,14 @@ class Factor:
     value: SSAValue
     steps: tuple[Operation, ...]
     """The ops of the body that lead from the element to `value`, in order; most often a cast, or none."""
+    element: SSAValue
+
+    def compute(self, builder: Builder, element: SSAValue) -> SSAValue:
+        """Repeats the steps in another body."""
+        values = {self.element: element}
+        for step in self.steps:
+            builder.insert(step.clone(values))
+        return values[self.value]
 
 
 @dataclass(frozen=True)
@@ -110,4 +119,6 @@ def _factor(nest: Nest, value: SSAValue) -> Factor | None:
     ]
     if len(sources) != 1 or sources[0] >= len(nest.inputs):
         return None
-    return Factor(sources[0], nest.inputs[sources[0]], value, tuple(reversed(steps)))
+    return Factor(
+        sources[0], nest.inputs[sources[0]], value, tuple(reversed(steps)), nest.body.args[sources[0]]
+    )

@@ -16,7 +16,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from xdsl.dialects.builtin import AffineMapAttr, IndexType
-from xdsl.ir import BlockArgument, OpResult, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineConstantExpr,
@@ -328,7 +328,13 @@ def _value_bounds(value: SSAValue) -> Bounds:
 
 # A longer chain stays opaque, which is always right, and keeps the recursion shallow.
 _TRACE_DEPTH = 40
-_TRACE_TERMS = 64
+
+
+def is_modest_product(left: Index, right: Index) -> bool:
+    """Whether multiplying out is safe: a chain of squarings would grow without bound."""
+    degree = sum(max((len(_factors(atom)) for atom in side.terms), default=0) for side in (left, right))
+    largest = max(abs(number) for side in (left, right) for number in (side.constant, *side.terms.values()))
+    return len(left.terms) * len(right.terms) <= 64 and degree <= 16 and largest < 1 << 64
 
 
 def _trace(value: SSAValue, known: dict[SSAValue, Index], depth: int) -> Index:
@@ -340,7 +346,7 @@ def _trace(value: SSAValue, known: dict[SSAValue, Index], depth: int) -> Index:
         op, result = value.op, Index.atom(value)
         if op.name in ("arith.addi", "arith.subi", "arith.muli"):
             left, right = (_trace(operand, known, depth - 1) for operand in op.operands)
-            if len(left.terms) * len(right.terms) <= _TRACE_TERMS:
+            if op.name != "arith.muli" or is_modest_product(left, right):
                 result = (
                     left * right
                     if op.name == "arith.muli"
@@ -348,15 +354,15 @@ def _trace(value: SSAValue, known: dict[SSAValue, Index], depth: int) -> Index:
                 )
         elif op.name == "affine.apply":
             try:
-                [result] = evaluate_map(_map_of(value), [_trace(v, known, depth - 1) for v in op.operands])
+                [result] = evaluate_map(map_of(value.op), [_trace(v, known, depth - 1) for v in op.operands])
             except NotAffine:
                 result = Index.atom(value)
         known[value] = result
     return known[value]
 
 
-def _map_of(value: OpResult) -> AffineMap:
-    attribute = value.op.properties["map"]
+def map_of(op: Operation) -> AffineMap:
+    attribute = op.properties["map"]
     assert isinstance(attribute, AffineMapAttr)
     return attribute.data
 
@@ -364,7 +370,7 @@ def _map_of(value: OpResult) -> AffineMap:
 def applied_map(value: OpResult) -> list[Index]:
     """The expressions of the `affine.apply`, `min` or `max` that defines `value`; itself if they have no form."""
     try:
-        return evaluate_map(_map_of(value), [Index.of(operand) for operand in value.op.operands])
+        return evaluate_map(map_of(value.op), [Index.of(operand) for operand in value.op.operands])
     except NotAffine:
         return [Index.atom(Variable("unknown")) - Index.atom(Variable("unbounded"))]
 

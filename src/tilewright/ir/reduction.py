@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xdsl.ir import Attribute, OpResult, SSAValue
 
 from tilewright.ir.nest import Nest
-from tilewright.ir.types import bit_width
+from tilewright.ir.types import bit_width, is_float
 
 # Each op that is associative and commutative, with its name in `vector.reduction`.
 _KINDS = {
@@ -58,3 +58,21 @@ def reduced_term(nest: Nest, output: int) -> tuple[Combiner, SSAValue] | None:
         return None
     left, right = result.op.operands
     return Combiner(result.op.name), right if left is running else left
+
+
+def combiner_of(nest: Nest, output: int) -> Combiner | None:
+    """As `reduced_term`, but also for a sum whose add has become part of a multiply-add or dot product."""
+    running, result = nest.body.args[len(nest.inputs) + output], nest.yielded[output]
+    if isinstance(result, OpResult) and result.op.name in ("math.fma", "tw.dot"):
+        is_sum = result.op.operands[2] is running and running.has_one_use() and result.has_one_use()
+        return Combiner("arith.addf" if is_float(result.type) else "arith.addi") if is_sum else None
+    reduced = reduced_term(nest, output)
+    return None if reduced is None else reduced[0]
+
+
+def is_reorderable(nest: Nest) -> bool:
+    """Whether the iterations of the reduction loops may run in any order."""
+    carried = [number for number, output in enumerate(nest.outputs) if len(output.loops()) < nest.rank]
+    # Narrow floats are computed in f32 and rounded at each step, which hides the combiner from the vectorizer.
+    narrow = any(is_float(type := nest.yielded[n].type) and bit_width(type) < 32 for n in carried)
+    return not narrow and all(combiner_of(nest, number) for number in carried)

@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from tilewright.dialects import flow, hal
 from tilewright.ir.builder import Builder, segments
 from tilewright.ir.index import Index, IndexLike
-from tilewright.ir.types import INDEX, element_type, memref_type, shape_of, static_layout, tensor_type
+from tilewright.ir.types import INDEX, Shape, element_type, memref_type, shape_of, static_layout, tensor_type
 
 
 def unmix(static: Attribute, dynamic: Sequence[SSAValue]) -> list[Index]:
@@ -55,6 +55,14 @@ class Slice:
     @staticmethod
     def whole(sizes: Sequence[Index]) -> "Slice":
         return Slice.box([Index(0)] * len(sizes), sizes)
+
+    def select(self, dimensions: Sequence[int]) -> "Slice":
+        return Slice(
+            *(
+                [part[dimension] for dimension in dimensions]
+                for part in (self.offsets, self.sizes, self.strides)
+            )
+        )
 
     def locate(self, indices: Sequence[Index]) -> list[Index]:
         """Where an element of the slice lies in the whole."""
@@ -248,4 +256,23 @@ def reinterpret(
     type = memref_type(static_sizes(sizes), memref.type.element_type, layout, memref.type.memory_space)
     return (
         Slice([offset], sizes, strides).op(builder, "memref.reinterpret_cast", [[memref]], [type]).results[0]
+    )
+
+
+def empty_like(builder: Builder, value: SSAValue, element: Attribute | None = None) -> SSAValue:
+    """A `tensor.empty` whose type has the same static sizes as `value`'s, and no more."""
+    type = tensor_type(shape_of(value.type), element or element_type(value.type))
+    return builder.op("tensor.empty", dynamic_sizes(builder, type, sizes_of(builder, value)), [type]).results[
+        0
+    ]
+
+
+def with_type(builder: Builder, memref: SSAValue, shape: Shape) -> SSAValue:
+    """A memref whose type states exactly the sizes that `shape` states."""
+    type = memref.type
+    assert isinstance(type, MemRefType)
+    if shape_of(type) == shape:
+        return memref
+    return builder.pure(
+        "memref.cast", memref, type=memref_type(shape, type.element_type, type.layout, type.memory_space)
     )

@@ -119,6 +119,16 @@ def _learn(condition: SSAValue, equal: _Equal) -> None:
             equal[dropped] = kept
 
 
+@dataclass(frozen=True)
+class RemoveUnused(Pass):
+    """The backward walk alone, for IR that a builder has already merged."""
+
+    name = "remove-unused"
+
+    def run(self, module: ModuleOp) -> None:
+        remove_unused(module)
+
+
 def remove_unused(root: Operation) -> None:
     for region in root.regions:
         for block in region.blocks:

@@ -1,0 +1,109 @@
+"""Give each tensor in a dispatch a buffer, computing results straight into their bindings.
+
+Before:  %a = flow.dispatch.tensor.load %in, offsets = [0], sizes = [8] ...
+         %e = tensor.empty() : tensor<8xf32>
+         %r = linalg.generic ins(%a) outs(%e)
+         flow.dispatch.tensor.store %r, %out, offsets = [4], sizes = [8] ...
+
+After:   %view = memref.subview %out[4] [8] [1]
+         linalg.generic ins(%in) outs(%view)
+
+Assumes what dispatch formation guarantees: a destination is a `tensor.empty` or a result with no
+other use, and a tensor is stored at most once. So nothing is ever copied.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import ModuleOp, StridedLayoutAttr
+from xdsl.ir import Block, OpResult, SSAValue
+
+from tilewright.dialects import flow, hal
+from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.index import Index
+from tilewright.ir.passes import Pass, ops_of
+from tilewright.ir.program import dispatch_functions
+from tilewright.ir.shaped import (
+    Slice,
+    allocate,
+    fill_shape,
+    kept_dimensions,
+    row_major_strides,
+    sizes_of,
+    static_sizes,
+    subview,
+)
+from tilewright.ir.simplify import remove_unused
+from tilewright.ir.types import element_type, memref_type, shape_of
+
+
+@dataclass(frozen=True)
+class Bufferize(Pass):
+    name = "bufferize-dispatches"
+
+    def run(self, module: ModuleOp) -> None:
+        for function in dispatch_functions(module):
+            _bufferize(function.body.block)
+            remove_unused(function)
+
+
+def _bufferize(block: Block) -> None:
+    buffers: dict[SSAValue, SSAValue] = {}
+    ops = list(block.ops)
+    generics = [op for op in ops if isinstance(op, GenericOp) and op.res]
+    if not generics:
+        return
+    builder = Builder.before(generics[0])
+    for op in ops:
+        if isinstance(op, hal.SubspanOp) and isinstance(op.result.type, flow.DispatchTensorType):
+            buffers[op.result] = _binding(op, op.result.type)
+        elif isinstance(op, flow.LoadOp):
+            buffers[op.result] = _view(builder, buffers[op.source], op, op.result)
+        elif isinstance(op, flow.StoreOp):
+            view = _view(builder, buffers[op.target], op, op.value)
+            value = op.value
+            while isinstance(value, OpResult) and isinstance(value.op, GenericOp):
+                buffers[value] = view
+                value = value.op.outputs[value.index]
+            erase(op)
+    for op in generics:
+        _rewrite(op, buffers)
+    for op in reversed(generics):
+        erase(op)
+
+
+def _binding(op: hal.SubspanOp, type: flow.DispatchTensorType) -> SSAValue:
+    layout = None
+    if op.byte_offset is not None and Index.of(op.byte_offset) != 0:
+        strides = row_major_strides(fill_shape(type.tensor, op.dynamic_sizes))
+        layout = StridedLayoutAttr(static_sizes(strides), None)
+    memref = memref_type(shape_of(type.tensor), type.tensor.element_type, layout)
+    return Builder.before(op).op(op.name, op.operands, [memref], op.properties).results[0]
+
+
+def _view(builder: Builder, binding: SSAValue, op: flow.LoadOp | flow.StoreOp, part: SSAValue) -> SSAValue:
+    slice, kept = Slice.of(op), kept_dimensions(op, part.type)
+    if len(kept) == len(slice.sizes) and slice.is_whole(sizes_of(builder, binding)):
+        return binding
+    return subview(builder, binding, slice, kept)
+
+
+def _rewrite(op: GenericOp, buffers: dict[SSAValue, SSAValue]) -> None:
+    builder = Builder.before(op)
+
+    def fresh(like: SSAValue) -> SSAValue:
+        return allocate(builder, sizes_of(builder, like), element_type(like.type))
+
+    # An input with no buffer is a `tensor.empty` that only lends its shape.
+    inputs = [buffers.get(value) or fresh(value) for value in op.inputs]
+    for result, destination in zip(op.res, op.outputs):
+        if result not in buffers:
+            buffers[result] = buffers.get(destination) or fresh(destination)
+    for extract in ops_of(op, tensor.ExtractOp):
+        source = buffers.get(extract.tensor) or fresh(extract.tensor)
+        load = Builder.before(extract).op("memref.load", [source, *extract.indices], extract.result_types)
+        replace(extract, load.results)
+    outputs = [buffers[result] for result in op.res]
+    new = builder.insert(GenericOp.of(inputs, outputs, op.maps, op.reductions, op.body.detach_block(0)))
+    new.attributes.update(op.attributes)

@@ -1,0 +1,91 @@
+"""How one `linalg.generic` is to be run. The strategy writes this into the IR and later passes obey it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, DictionaryAttr, IntegerAttr, StringAttr, i64
+from xdsl.ir import Attribute, Operation
+
+ATTRIBUTE = "tw.schedule"
+DYNAMIC = -1
+NO_LOOP = -1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Each tuple has one entry for each loop of the op."""
+
+    kind: str
+    """What the strategy took the op for; only people read it."""
+    extents: tuple[int, ...]
+    """Before any tiling, or DYNAMIC."""
+    order: tuple[int, ...]
+    """The loops, outermost first. Reductions run inside parallel loops whatever their place here."""
+    unroll: tuple[int, ...]
+    """The register tile: iterations handled at once, counted in vectors along the vector loop."""
+    vector: int = NO_LOOP
+    lanes: int = 1
+    axes: tuple[int, ...] = ()
+    """Loops of different ops on the same axis are tiled as one."""
+    tiles: tuple[tuple[int, ...], ...] = ()
+    """Tile sizes, 0 for a whole loop. Level 0 spreads the dispatch over threads; the others block for caches."""
+    stage: int = 0
+    """The ops of one stage share their cache-blocking loops."""
+    fused: int = 0
+    """1 on an op that starts or finishes a reduction's accumulators while they are in registers."""
+    prefetch: tuple[int, ...] = ()
+    """The operands to fetch ahead of their use."""
+
+    def step(self, loop: int) -> int:
+        """How many iterations of a loop one register tile covers."""
+        return self.unroll[loop] * (self.lanes if loop == self.vector else 1)
+
+    def tile(self, level: int) -> tuple[int, ...]:
+        return self.tiles[level] if level < len(self.tiles) else (0,) * len(self.extents)
+
+    def possible_extents(self, loop: int) -> set[int] | None:
+        """The extents a loop can have once it is tiled, or None when they are known only at run time."""
+        if self.extents[loop] == DYNAMIC:
+            return None
+        extents = {self.extents[loop]}
+        for size in (level[loop] for level in self.tiles if level[loop]):
+            extents = {part for extent in extents for part in (min(size, extent), extent % size) if part}
+        return extents
+
+    @staticmethod
+    def of(op: Operation) -> Schedule | None:
+        attribute = op.attributes.get(ATTRIBUTE)
+        if not isinstance(attribute, DictionaryAttr):
+            return None
+        return Schedule(**{name: _decode(value) for name, value in attribute.data.items()})
+
+    def attach(self, op: Operation) -> None:
+        stated = {
+            field.name: value
+            for field in fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        }
+        op.attributes[ATTRIBUTE] = DictionaryAttr({name: _encode(value) for name, value in stated.items()})
+
+
+def _encode(value: Any) -> Attribute:
+    if isinstance(value, str):
+        return StringAttr(value)
+    if isinstance(value, int):
+        return IntegerAttr(value, i64)
+    if value and isinstance(value[0], tuple):
+        return ArrayAttr(map(_encode, value))
+    return DenseArrayBase.from_list(i64, value)
+
+
+def _decode(attribute: Attribute) -> Any:
+    if isinstance(attribute, StringAttr):
+        return attribute.data
+    if isinstance(attribute, IntegerAttr):
+        return attribute.value.data
+    if isinstance(attribute, ArrayAttr):
+        return tuple(map(_decode, attribute.data))
+    assert isinstance(attribute, DenseArrayBase)
+    return tuple(attribute.get_values())

@@ -1,0 +1,100 @@
+"""Thread tiles for dispatches that are bound by memory: elementwise ops, reductions, and fused rows of them."""
+
+import math
+
+from xdsl.dialects import memref
+
+from tilewright.codegen.strategy.blocking import LAUNCH_CYCLES
+from tilewright.codegen.strategy.plan import CACHE, THREADS, Plan
+from tilewright.codegen.strategy.traits import assumed, body_cycles, footprint, stride, volume
+from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.reduction import is_reorderable
+from tilewright.ir.types import element_bytes
+
+_TASKS_PER_THREAD = 8
+_SHORTEST_TASK_CYCLES = 2000
+_DYNAMIC_TASK_CYCLES = 8000
+_CYCLES_PER_BYTE = 0.03
+_ROWS_IN_FLIGHT = 8
+"""A sum down columns walks this many rows side by side, few enough for the hardware to prefetch them all."""
+_TRANSPOSED_BYTES = 256
+
+
+def plan_reduction(plan: Plan, op: GenericOp) -> None:
+    """Blocks a sum down long columns; otherwise the accumulators stay in registers from start to finish."""
+    nest, schedule = plan.nests[op], plan.schedules[op]
+    inner, extents = schedule.order[-1], nest.static_extents()
+    widest = max(nest.accesses, key=footprint)
+    is_column = schedule.lanes > 1 and not nest.reductions[schedule.vector] and is_reorderable(nest)
+    far_apart = abs(stride(widest, inner)) > 2 * schedule.step(schedule.vector) if is_column else False
+    is_large = None in extents or footprint(widest) > plan.machine.l2_bytes // 2
+    if far_apart and is_large and assumed(extents[inner]) > 4 * _ROWS_IN_FLIGHT:
+        plan.tile([op], CACHE, {plan.axes[op][inner]: _ROWS_IN_FLIGHT})
+    if not any(plan.schedules[op].tile(CACHE)):
+        plan.fuse(op)
+
+
+def plan_rows(plan: Plan, buffer_bytes: int) -> None:
+    """Spreads the axes that all ops share over threads. Buffers between the ops take at most `buffer_bytes`."""
+    anchor = max(plan.ops, key=lambda op: _cycles(plan, op))
+    shared = set(plan.alignment.rows())
+    rows = [
+        axis
+        for loop in plan.schedules[anchor].order
+        if (axis := plan.axes[anchor][loop]) in shared and plan.granularity(axis)
+    ]
+    count = math.prod(assumed(plan.extents[axis]) for axis in rows)
+    cycles = sum(_cycles(plan, op) for op in plan.ops)
+    is_dynamic = None in plan.extents.values()
+    tasks = plan.machine.threads * (1 if any(plan.schedules[anchor].tile(CACHE)) else _TASKS_PER_THREAD)
+    wanted = max(_SHORTEST_TASK_CYCLES, cycles / tasks)
+    if is_dynamic and any(plan.extents[axis] is None for axis in rows):
+        wanted = _DYNAMIC_TASK_CYCLES
+    elif not is_dynamic and (cycles < 3 * LAUNCH_CYCLES or plan.machine.threads == 1):
+        wanted = cycles
+    budget = min(count * wanted / max(cycles, 1), count * buffer_bytes / max(_buffer_bytes(plan), 1))
+    sizes: dict[int, int] = {}
+    floors = {axis: _smallest_tile(plan, anchor, axis) for axis in rows}
+    # From the innermost axis out, each takes as much of the task as the outer ones can spare.
+    budget /= math.prod(floors.values())
+    for axis in reversed(rows):
+        extent, floor = plan.extents[axis], floors[axis]
+        steps = max(1, int(budget + 1e-6))
+        if extent is not None:
+            whole = math.ceil(extent / floor)
+            steps = math.ceil(whole / math.ceil(whole / steps))
+        if extent is None or steps * floor < extent:
+            sizes[axis] = steps * floor
+        budget /= min(steps, math.ceil(assumed(extent) / floor))
+    plan.tile(plan.ops, THREADS, sizes)
+
+
+def _smallest_tile(plan: Plan, anchor: GenericOp, axis: int) -> int:
+    """A whole number of every kernel's register tiles; and for a transpose, of cache lines on both sides."""
+    ops = [(op, loop) for op, loop in plan.loops_on(axis) if 8 * _cycles(plan, op) >= _cycles(plan, anchor)]
+    step = math.lcm(plan.granularity(axis) or 1, *(plan.schedules[op].step(loop) for op, loop in ops))
+    nest, loop = plan.nests[anchor], plan.axes[anchor].index(axis)
+    along = [
+        access for access in nest.accesses if stride(access, loop) == 1 and len(access.loops()) == nest.rank
+    ]
+    if along and not any(nest.reductions):
+        step *= math.ceil(_TRANSPOSED_BYTES / element_bytes(along[0].value.type) / step)
+    return step
+
+
+def _cycles(plan: Plan, op: GenericOp) -> float:
+    nest = plan.nests[op]
+    iterations = volume(nest.static_extents(), range(nest.rank))
+    compute = iterations * (0.5 + body_cycles(nest)) / plan.schedules[op].lanes
+    return compute + sum(map(footprint, nest.accesses)) * _CYCLES_PER_BYTE
+
+
+def _buffer_bytes(plan: Plan) -> int:
+    """Of the local buffers that are really written, were nothing tiled."""
+    return sum(
+        footprint(output)
+        for op, nest in plan.nests.items()
+        for output in nest.outputs
+        if isinstance(output.value.owner, memref.AllocOp) and not plan.schedules[op].fused
+        if not ((finish := plan.finish(op)) and any(nest.reductions) and plan.schedules[finish].fused)
+    )

@@ -1,0 +1,187 @@
+"""Cut generics into tiles, as their schedules say.
+
+Before:  %t = memref.alloc() : memref<100x64xf32>
+         linalg.generic ins(%x) outs(%t)     {tiles = [[8, 0]]}
+         linalg.generic ins(%t) outs(%y)     {tiles = [[8, 0]]}
+
+After:   scf.parallel (%i) = (0) to (13) step (1) {
+           %rows = affine.min (8, 100 - %i * 8)
+           %t = memref.alloc(%rows) : memref<?x64xf32>
+           linalg.generic ins(%x[%i * 8, 0] [%rows, 64]) outs(%t)
+           linalg.generic ins(%t) outs(%y[%i * 8, 0] [%rows, 64])
+         }
+
+Ops tiled together share the loops, and a buffer that only they use shrinks to one tile. Loops
+count tiles, not elements, so that `Index` sees each offset is a multiple of the tile size.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.dialects import memref
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region, SSAValue
+
+from tilewright.codegen.schedule import Schedule
+from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.builder import Builder, erase, segments
+from tilewright.ir.effects import users
+from tilewright.ir.index import Index, Quotient, Remainder, Variable
+from tilewright.ir.nest import Access, Nest
+from tilewright.ir.passes import Pass, ops_of
+from tilewright.ir.program import kernel_blocks
+from tilewright.ir.shaped import Slice, allocate, sizes_of, subview
+from tilewright.ir.types import INDEX
+
+Span = tuple[Index, Index]
+"""Where a tile starts along a loop, and its size."""
+
+
+@dataclass(frozen=True)
+class Tile(Pass):
+    name = "tile-dispatches"
+
+    def run(self, module: ModuleOp) -> None:
+        for ops in kernel_blocks(module):
+            levels = max(len(schedule.tiles) if (schedule := Schedule.of(op)) else 0 for op in ops)
+            loop = _tile_level(ops, 0)[0].parent_op()
+            assert loop is not None
+            for level in range(1, levels):
+                stages: dict[int, list[GenericOp]] = defaultdict(list)
+                for op in ops_of(loop, GenericOp):
+                    if (schedule := Schedule.of(op)) and any(schedule.tile(level)):
+                        stages[schedule.stage].append(op)
+                for stage in stages.values():
+                    _tile_level(stage, level)
+
+
+def _tile_level(ops: Sequence[GenericOp], level: int) -> list[GenericOp]:
+    schedules = [Schedule.of(op) for op in ops]
+    sizes = {
+        schedule.axes[loop]: size
+        for schedule in reversed(schedules)
+        if schedule is not None
+        for loop in schedule.order
+        if (size := schedule.tile(level)[loop])
+    }
+    axes = [schedule.axes if schedule else () for schedule in schedules]
+    return tile_together(ops, axes, sizes, parallel=level == 0)
+
+
+def tile_together(
+    ops: Sequence[GenericOp], axes: Sequence[Sequence[int]], sizes: Mapping[int, int], parallel: bool = False
+) -> list[GenericOp]:
+    """Replaces generics on memrefs by loops over their tiles, at the last one's place.
+
+    `axes` gives the axis of each loop of each op, and `sizes` the tile size of the axes to cut, outermost first.
+    """
+    builder = Builder.before(ops[-1])
+    nests = [Nest.of(op) for op in ops]
+    extents = [nest.extents(builder) for nest in nests]
+    lengths: dict[int, Index] = {}
+    for own, extent in zip(axes, extents):
+        for axis, length in zip(own, extent):
+            if axis not in lengths or length.static is not None:
+                lengths[axis] = length
+    counts = [lengths[axis].ceil_div(size) for axis, size in sizes.items()]
+    inner, counters = parallel_loop(builder, counts) if parallel else sequential_loops(builder, counts)
+    spans = {
+        axis: tile_span(inner, counter, size, lengths[axis])
+        for (axis, size), counter in zip(sizes.items(), counters)
+    }
+
+    private = {
+        value: value.owner
+        for op in ops
+        for value in op.operands
+        if isinstance(value.owner, memref.AllocOp) and all(user in ops for user in users(value))
+    }
+    shrunk: dict[SSAValue, SSAValue] = {}
+    tiled = []
+    for op, nest, own, extent in zip(ops, nests, axes, extents):
+        inner.location = op.location
+        cut = {loop: spans[axis] for loop, axis in enumerate(own) if axis in spans}
+        accesses = []
+        for access in nest.accesses:
+            slice = operand_slice(inner, access, cut, extent)
+            if access.value in private and access.value not in shrunk:
+                type = private[access.value].memref.type
+                shrunk[access.value] = allocate(
+                    inner, slice.sizes, type.element_type, type.layout, type.memory_space
+                )
+            view = shrunk.get(access.value) or (
+                subview(inner, access.value, slice) if access.loops() & set(cut) else access.value
+            )
+            accesses.append(Access(view, access.indices))
+        tiled.append(build_tile(inner, nest, accesses, cut))
+    for op in [*ops, *private.values()]:
+        erase(op)
+    return tiled
+
+
+def build_tile(builder: Builder, nest: Nest, accesses: list[Access], cut: Mapping[int, Span]) -> GenericOp:
+    """`nest` on slices of its operands, with `linalg.index` still counting from the start of the whole."""
+    count = len(nest.inputs)
+    loops = [Index.loop(loop) + (cut[loop][0] if loop in cut else 0) for loop in range(nest.rank)]
+    return replace(nest, inputs=accesses[:count], outputs=accesses[count:]).build(builder, loops)
+
+
+def tile_span(builder: Builder, counter: Index, size: int, length: Index) -> Span:
+    start = counter * size
+    return start, builder.minimum(Index(size), length - start)
+
+
+def operand_slice(
+    builder: Builder, access: Access, cut: Mapping[int, Span], extents: Sequence[Index]
+) -> Slice:
+    """The box of an operand that a tile touches. The tile's own indexing map, unchanged, addresses it."""
+    starts = [cut[loop][0] if loop in cut else Index(0) for loop in range(len(extents))]
+    lasts = [(cut[loop][1] if loop in cut else extent) - 1 for loop, extent in enumerate(extents)]
+    offsets, sizes = [], []
+    for index, whole in zip(access.indices, sizes_of(builder, access.value)):
+        is_cut = index.loops() & set(cut) and not isinstance(index.only_atom, Remainder)
+        offsets.append(index.at(starts) - index.constant if is_cut else Index(0))
+        sizes.append(index.at(lasts) + 1 if is_cut else whole)
+    return Slice.box(offsets, sizes)
+
+
+def granularity(nest: Nest, loop: int) -> int | None:
+    """What a loop's tile size must be a multiple of, or None when no slice of some operand fits its tiles."""
+    multiple = 1
+    for index in (index for access in nest.accesses for index in access.indices if loop in index.loops()):
+        atom = index.only_atom
+        if isinstance(atom, Quotient | Remainder) and atom.dividend.only_loop == loop:
+            multiple = math.lcm(multiple, atom.divisor)
+        elif not all(isinstance(term, Variable) and factor > 0 for term, factor in index.terms.items()):
+            return None
+    return multiple
+
+
+def parallel_loop(builder: Builder, counts: Sequence[Index]) -> tuple[Builder, list[Index]]:
+    """An empty `scf.parallel`: a builder inside it, and its counters. With no counts it runs once."""
+    uppers = [builder.index(count) for count in counts or [Index(1)]]
+    rank = len(uppers)
+    block = Block(arg_types=[INDEX] * rank)
+    operands = [*[builder.constant(0)] * rank, *uppers, *[builder.constant(1)] * rank]
+    builder.op("scf.parallel", operands, [], segments(rank, rank, rank, 0), [Region(block)])
+    inner = builder.inside(block)
+    inner.next_op = inner.op("scf.reduce")
+    return inner, [Index.atom(counter) for counter in block.args]
+
+
+def sequential_loops(builder: Builder, counts: Sequence[Index]) -> tuple[Builder, list[Index]]:
+    """An empty nest of `scf.for`s: a builder inside it, and its counters."""
+    counters = []
+    for count in counts:
+        block = Block(arg_types=[INDEX])
+        builder.op(
+            "scf.for",
+            [builder.constant(0), builder.index(count), builder.constant(1)],
+            regions=[Region(block)],
+        )
+        builder = builder.inside(block)
+        builder.next_op = builder.op("scf.yield")
+        counters.append(Index.atom(block.args[0]))
+    return builder, counters

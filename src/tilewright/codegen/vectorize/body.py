@@ -1,0 +1,167 @@
+"""Evaluates the body of a generic for one vector of iterations."""
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects import memref, scf
+from xdsl.dialects.builtin import i1
+from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilewright.codegen.vectorize.lanes import Lanes, Mask, Value, is_vector
+from tilewright.codegen.vectorize.memory import Buffer
+from tilewright.dialects.linalg import IndexOp
+from tilewright.ir.builder import Builder, replace
+from tilewright.ir.effects import captures
+from tilewright.ir.index import Index, NotAffine, evaluate_map, is_modest_product, map_of
+from tilewright.ir.passes import ops_of, walk
+from tilewright.ir.types import INDEX, element_type, vector_type
+
+_LANEWISE = ("arith.", "math.", "tw.dot")
+_UNDERSTOOD = frozenset(["linalg.index", "linalg.yield", "memref.load", "cf.assert", "scf.if", "scf.yield"])
+
+
+def can_widen(body: Block) -> bool:
+    """Whether every op of a body can run on several lanes at once."""
+    ops = [inner for op in body.ops for inner in walk(op)]
+    return not any(is_vector(result) for op in ops for result in op.results) and all(
+        op.name in _UNDERSTOOD or op.name.startswith(_LANEWISE) or _is_affine(op) for op in ops
+    )
+
+
+def _is_affine(op: Operation) -> bool:
+    if op.name not in ("affine.apply", "affine.min", "affine.max"):
+        return False
+    try:
+        evaluate_map(map_of(op), [Index.loop(position) for position in range(len(op.operands))])
+    except NotAffine:
+        return False
+    return True
+
+
+def horizontal(builder: Builder, kind: str, vector: SSAValue) -> SSAValue:
+    properties = {"kind": CombiningKindAttr(CombiningKindFlag(kind))}
+    return builder.pure("vector.reduction", vector, type=element_type(vector.type), properties=properties)
+
+
+class Body:
+    def __init__(self, lanes: Lanes, buffers: Mapping[SSAValue, Buffer], loops: Sequence[Index]):
+        self.lanes = lanes
+        self.buffers = buffers
+        self.loops = loops
+        self.values: dict[SSAValue, Value] = {}
+
+    def run(self, builder: Builder, block: Block, mask: Mask | None) -> list[SSAValue]:
+        """What the block yields, given `values` for its arguments."""
+        for op in block.ops:
+            if op is block.last_op:
+                return [self._value(builder, value) for value in op.operands]
+            self.values.update(zip(op.results, self._evaluate(builder, op, mask)))
+        return []
+
+    def _value(self, builder: Builder, value: SSAValue) -> SSAValue:
+        return self.lanes.value(builder, self.values.get(value, value))
+
+    def _index(self, value: SSAValue) -> Index:
+        return Index.of(self.values.get(value, value))
+
+    def _evaluate(self, builder: Builder, op: Operation, mask: Mask | None) -> Sequence[Value]:
+        if isinstance(op, IndexOp):
+            return [self.loops[op.dim.value.data]]
+        if isinstance(op, memref.LoadOp) and op.memref in self.buffers:
+            return [self.buffers[op.memref].load(builder, [self._index(index) for index in op.indices], mask)]
+        if isinstance(op, scf.IfOp):
+            return self._branch(builder, op, mask)
+        if op.name == "cf.assert":
+            self._check(builder, op, mask)
+            return []
+        if op.name == "arith.constant":
+            return [builder.pure(op.name, type=op.results[0].type, properties=op.properties)]
+        if op.name.startswith(_LANEWISE):
+            return self._index_arithmetic(op) or self._lanewise(builder, op)
+        if _is_affine(op):
+            return [self._affine(builder, op)]
+        return self._copy(builder, op)
+
+    def _index_arithmetic(self, op: Operation) -> list[Index]:
+        if op.name not in ("arith.addi", "arith.subi", "arith.muli") or op.results[0].type != INDEX:
+            return []
+        left, right = map(self._index, op.operands)
+        if op.name == "arith.muli":
+            return [left * right] if is_modest_product(left, right) else []
+        return [left + right if op.name == "arith.addi" else left - right]
+
+    def _affine(self, builder: Builder, op: Operation) -> Value:
+        result, *others = evaluate_map(map_of(op), [self._index(operand) for operand in op.operands])
+        for other in others:
+            pair = self._alike(builder, [result, other])
+            result = Index.atom(
+                builder.pure("arith.minsi" if op.name == "affine.min" else "arith.maxsi", *pair)
+            )
+        return result
+
+    def _alike(self, builder: Builder, values: Sequence[Value]) -> list[SSAValue]:
+        """All scalars or all vectors."""
+        known = [self.lanes.value(builder, value) for value in values]
+        return [self.lanes.vector(builder, value) for value in known] if any(map(is_vector, known)) else known
+
+    def _lanewise(self, builder: Builder, op: Operation) -> Sequence[SSAValue]:
+        operands = self._alike(builder, [self.values.get(value, value) for value in op.operands])
+        types = [
+            vector_type(self.lanes.count, type) if is_vector(operands[0]) else type
+            for type in op.result_types
+        ]
+        if len(types) == 1:
+            return [builder.pure(op.name, *operands, type=types[0], properties=op.properties)]
+        return builder.op(op.name, operands, types, op.properties).results
+
+    def _within(self, builder: Builder, condition: SSAValue, wanted: bool, mask: Mask | None) -> SSAValue:
+        """The lanes in use on which a condition is `wanted`."""
+        if not wanted:
+            condition = builder.pure("arith.xori", condition, builder.constant(1, condition.type))
+        return condition if mask is None else builder.pure("arith.andi", condition, mask.value)
+
+    def _check(self, builder: Builder, op: Operation, mask: Mask | None) -> None:
+        holds = self._value(builder, op.operands[0])
+        if is_vector(holds):
+            fails = horizontal(builder, "or", self._within(builder, holds, False, mask))
+            holds = builder.pure("arith.xori", fails, builder.constant(1, i1))
+        builder.op(op.name, [holds], [], op.properties).location = op.location
+
+    def _branch(self, builder: Builder, op: scf.IfOp, mask: Mask | None) -> Sequence[SSAValue]:
+        """Where lanes disagree, each side runs under a mask, and only if some lane takes it."""
+        condition = self._value(builder, op.cond)
+        types = [
+            vector_type(self.lanes.count, type) if self.lanes.count > 1 else type for type in op.result_types
+        ]
+
+        def side(inner: Builder, block: Block | None, active: Mask | None) -> list[SSAValue]:
+            values = [] if block is None else self.run(inner, block, active)
+            return [self.lanes.vector(inner, value) for value in values] if self.lanes.count > 1 else values
+
+        blocks = op.true_region.first_block, op.false_region.first_block
+        if not is_vector(condition):
+            return builder.branch(
+                condition, lambda b: side(b, blocks[0], mask), lambda b: side(b, blocks[1], mask)
+            )
+
+        def masked(block: Block | None, wanted: bool) -> Sequence[SSAValue]:
+            if block is None or len(block.ops) == 1:
+                return side(builder, block, mask)
+            active = Mask(self._within(builder, condition, wanted, mask))
+            taken = horizontal(builder, "or", active.value)
+            return builder.branch(
+                taken, lambda b: side(b, block, active), lambda b: [b.constant(0, t) for t in types]
+            )
+
+        return [
+            builder.select(condition, *pair)
+            for pair in zip(masked(blocks[0], True), masked(blocks[1], False))
+        ]
+
+    def _copy(self, builder: Builder, op: Operation) -> Sequence[SSAValue]:
+        """An op that `can_widen` refuses, which is met only in a scalar schedule."""
+        used = [value for value in (*op.operands, *captures(op)) if value in self.values]
+        copy = builder.insert(op.clone({value: self._value(builder, value) for value in used}))
+        for index in ops_of(copy, IndexOp):
+            replace(index, [Builder.before(index).arithmetic(self.loops[index.dim.value.data])])
+        return copy.results

@@ -1,0 +1,307 @@
+"""Walks a generic's iteration space a register tile at a time.
+
+Parallel loops are outside and reductions inside, with the accumulators carried in registers. A
+loop that does not divide into whole tiles ends in an edge: one smaller tile if its size is known,
+or else single steps. The last vector of an edge is masked.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from xdsl.dialects import memref
+from xdsl.ir import SSAValue
+
+from tilewright.codegen.descriptors import root_of
+from tilewright.codegen.schedule import Schedule
+from tilewright.codegen.vectorize.body import Body, horizontal
+from tilewright.codegen.vectorize.lanes import Lanes, Mask
+from tilewright.codegen.vectorize.memory import Buffer
+from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.builder import Builder
+from tilewright.ir.effects import users
+from tilewright.ir.index import Index, Remainder
+from tilewright.ir.nest import Access, Nest
+from tilewright.ir.passes import ops_of
+from tilewright.ir.reduction import Combiner, combiner_of
+from tilewright.ir.types import element_type, vector_type
+
+Values = Sequence[SSAValue]
+
+
+@dataclass(frozen=True)
+class Point:
+    """One vector of iterations; or, before all loops are entered, where it lies along some of them."""
+
+    loops: tuple[Index, ...]
+    mask: Mask | None = None
+    slot: int = 0
+    """Which of the tile's vectors along the vector loop it is."""
+
+    def along(self, loop: int, step: "Point") -> "Point":
+        loops = (*self.loops[:loop], step.loops[0], *self.loops[loop + 1 :])
+        return Point(loops, self.mask or step.mask, self.slot + step.slot)
+
+
+Visit = Callable[[Builder, list[Point], Values], Values]
+"""Emits the code for some points, and maps the accumulators to their next values."""
+
+
+class Kernel:
+    """A generic, with the ops that start its accumulators and the one that finishes them."""
+
+    def __init__(
+        self, op: GenericOp, schedule: Schedule, starts: Sequence[GenericOp], finish: GenericOp | None
+    ):
+        self.builder = Builder.before(finish or op)
+        self.nest, self.schedule, self.lanes = Nest.of(op), schedule, Lanes(schedule.lanes)
+        self.starts = {start.outputs[0]: Nest.of(start) for start in starts}
+        self.finish = finish and Nest.of(finish)
+        self.extents = self.nest.extents(self.builder)
+        ops = [*starts, op, *([finish] if finish else [])]
+        memrefs = [value for member in ops for value in member.operands]
+        memrefs += [load.memref for member in ops for load in ops_of(member, memref.LoadOp)]
+        self.buffers = {value: Buffer(self.builder, value, self.lanes) for value in dict.fromkeys(memrefs)}
+
+        reducing = {loop for loop, reduces in enumerate(self.nest.reductions) if reduces}
+        self.parallel = [loop for loop in schedule.order if loop not in reducing]
+        self.reducing = [loop for loop in schedule.order if loop in reducing]
+        # The other outputs are written in every iteration.
+        self.carried = [
+            n for n, output in enumerate(self.nest.outputs) if reducing and not output.loops() & reducing
+        ]
+        # With a reduction along the lanes, each lane holds a partial result, in as many vectors as are unrolled.
+        self.across_lanes = schedule.vector in reducing
+        self.slots = schedule.unroll[schedule.vector] if self.across_lanes else 1
+        self.unobserved = {
+            output.value
+            for output in self.nest.outputs
+            if finish
+            and isinstance(root_of(output.value).owner, memref.AllocOp)
+            and _only_used_by(output.value, ops)
+        }
+
+    def emit(self) -> None:
+        origin = Point((Index(0),) * self.nest.rank)
+        self._walk(self.builder, self.parallel, [origin], [], self._tile)
+
+    def _walk(
+        self, builder: Builder, loops: list[int], points: list[Point], carried: Values, visit: Visit
+    ) -> Values:
+        if not loops:
+            return visit(builder, points, carried)
+
+        def enter(inner: Builder, steps: list[Point], values: Values) -> Values:
+            within = [point.along(loops[0], step) for point, step in itertools.product(points, steps)]
+            return self._walk(inner, loops[1:], within, values, visit)
+
+        return self._loop(builder, loops[0], carried, enter)
+
+    def _loop(self, builder: Builder, loop: int, carried: Values, visit: Visit) -> Values:
+        extent, step = self.extents[loop], self.schedule.step(loop)
+        possible = self.schedule.possible_extents(loop) if extent.static is None else {extent.static}
+        whole = extent // step
+        if possible is None or max(possible, default=0) >= step:
+            carried = _repeat(
+                builder, whole, carried, lambda b, i, c: visit(b, self._steps(b, loop, i * step, step), c)
+            )
+        edges = None if possible is None else {size % step for size in possible} - {0}
+        start = whole * step
+        if step == 1 or edges == set():
+            return carried
+        if edges is not None and possible is not None and len(edges) == 1:
+            [edge] = edges
+
+            def finish(inner: Builder) -> Values:
+                return visit(inner, self._steps(inner, loop, start, edge), carried)
+
+            if all(size % step for size in possible):
+                return finish(builder)
+            has_edge = builder.compare("ne", builder.arithmetic(extent % step), builder.constant(0))
+            return builder.branch(has_edge, finish, lambda _: carried)
+        width = step // self.schedule.unroll[loop]
+
+        def single(inner: Builder, counter: Index, values: Values) -> Values:
+            first = start + counter * width
+            [point] = self._steps(inner, loop, first, width)
+            return visit(
+                inner,
+                [Point(point.loops, self.lanes.first(inner, extent - first) if width > 1 else None)],
+                values,
+            )
+
+        return _repeat(builder, (extent % step).ceil_div(width), carried, single)
+
+    def _steps(self, builder: Builder, loop: int, start: Index, size: int) -> list[Point]:
+        """The points that cover `size` iterations of one loop."""
+        if loop != self.schedule.vector:
+            return [Point((start + offset,)) for offset in range(size)]
+        count, lane = self.lanes.count, Index.atom(self.lanes.variable)
+        return [
+            Point(
+                (start + offset + lane,),
+                self.lanes.first(builder, Index(size - offset)) if size - offset < count else None,
+                offset // count if self.across_lanes else 0,
+            )
+            for offset in range(0, size, count)
+        ]
+
+    def _tile(self, builder: Builder, points: list[Point], _: Values) -> Values:
+        if not self.reducing:
+            self._compute(builder, self.nest, points)
+            return []
+        outputs = [self.nest.outputs[number] for number in self.carried]
+        initial = [self._initial(builder, output, point) for point in points for output in outputs]
+        if self.across_lanes:
+            types = [vector_type(self.lanes.count, element_type(output.value.type)) for output in outputs]
+            neutral = [
+                builder.constant(self._combiner(n).neutral(type), type)
+                for n, type in zip(self.carried, types)
+            ]
+            running = neutral * (len(points) * self.slots)
+        else:
+            running = [self._widened(builder, value) for value in initial]
+        final = self._walk(
+            builder, self.reducing, points, running, lambda b, p, c: self._accumulate(b, p, c, len(points))
+        )
+        if self.across_lanes:
+            final = self._combine_lanes(builder, final, initial)
+        width = len(outputs)
+        self._conclude(
+            builder, points, outputs, [final[n * width : (n + 1) * width] for n in range(len(points))]
+        )
+        return []
+
+    def _widened(self, builder: Builder, value: SSAValue) -> SSAValue:
+        return self.lanes.vector(builder, value) if self.lanes.count > 1 else value
+
+    def _combiner(self, output: int) -> Combiner:
+        combiner = combiner_of(self.nest, output)
+        assert combiner is not None, "the strategy puts only reorderable reductions along lanes"
+        return combiner
+
+    def _initial(self, builder: Builder, output: Access, point: Point) -> SSAValue:
+        start = self.starts.get(output.value)
+        if start is None:
+            return self._load(builder, output, point)
+        return self._evaluate(builder, start, _follow(point, output, start.outputs[0]), {})[0]
+
+    def _accumulate(self, builder: Builder, points: list[Point], running: Values, groups: int) -> Values:
+        """`points` holds, for each of the tile's `groups` parallel points, its unrolled reduction steps."""
+        running, steps, width = list(running), len(points) // groups, len(self.carried)
+        self._preload(builder, self.nest, points)
+        for step, group in itertools.product(range(steps), range(groups)):
+            point = points[group * steps + step]
+            first = (group * self.slots + point.slot) * width
+            given = {
+                len(self.nest.inputs) + output: running[first + n] for n, output in enumerate(self.carried)
+            }
+            for output, value in enumerate(self._evaluate(builder, self.nest, point, given)):
+                if output not in self.carried:
+                    self._store(builder, self.nest.outputs[output], point, value)
+                    continue
+                place, value = first + self.carried.index(output), self._widened(builder, value)
+                is_partial = self.across_lanes and point.mask
+                running[place] = (
+                    builder.select(point.mask.value, value, running[place]) if is_partial else value
+                )
+        return running
+
+    def _combine_lanes(self, builder: Builder, partial: Values, initial: Values) -> Values:
+        width, results = len(self.carried), []
+        for place, start in enumerate(initial):
+            group, number = divmod(place, width)
+            combiner = self._combiner(self.carried[number])
+            vectors = [partial[(group * self.slots + slot) * width + number] for slot in range(self.slots)]
+            total = reduce(lambda left, right, name=combiner.name: builder.pure(name, left, right), vectors)
+            results.append(builder.pure(combiner.name, start, horizontal(builder, combiner.kind, total)))
+        return results
+
+    def _conclude(
+        self, builder: Builder, points: list[Point], outputs: list[Access], final: list[Values]
+    ) -> None:
+        for point, values in zip(points, final):
+            for output, value in zip(outputs, values):
+                if output.value not in self.unobserved:
+                    self._store(builder, output, point, value)
+            if self.finish is not None:
+                results = {output.value: (output, value) for output, value in zip(outputs, values)}
+                read = {n: access for n, access in enumerate(self.finish.inputs) if access.value in results}
+                access = next(iter(read.values()))
+                place = _follow(point, results[access.value][0], access)
+                given = {n: results[access.value][1] for n, access in read.items()}
+                for output, value in zip(
+                    self.finish.outputs, self._evaluate(builder, self.finish, place, given)
+                ):
+                    self._store(builder, output, place, value)
+
+    def _compute(self, builder: Builder, nest: Nest, points: list[Point]) -> None:
+        self._preload(builder, nest, points)
+        for point in points:
+            for output, value in zip(nest.outputs, self._evaluate(builder, nest, point, {})):
+                self._store(builder, output, point, value)
+
+    def _preload(self, builder: Builder, nest: Nest, points: list[Point]) -> None:
+        for position, access in enumerate(nest.inputs):
+            if nest.is_read(position) and self.schedule.vector in access.loops():
+                wanted = [(access.at(point.loops).indices, point.mask) for point in points]
+                self.buffers[access.value].load_transposed(builder, wanted)
+
+    def _evaluate(
+        self, builder: Builder, nest: Nest, point: Point, given: dict[int, SSAValue]
+    ) -> list[SSAValue]:
+        body = Body(self.lanes, self.buffers, point.loops)
+        for position, (argument, access) in enumerate(zip(nest.body.args, nest.accesses)):
+            if nest.is_read(position):
+                body.values[argument] = given.get(position) or self._load(builder, access, point)
+        return body.run(builder, nest.body, point.mask)
+
+    def _load(self, builder: Builder, access: Access, point: Point) -> SSAValue:
+        indices = access.at(point.loops).indices
+        return self.buffers[access.value].load(builder, indices, self._mask(access, indices, point))
+
+    def _store(self, builder: Builder, access: Access, point: Point, value: SSAValue) -> None:
+        indices = access.at(point.loops).indices
+        is_scratch = isinstance(root_of(access.value).owner, memref.AllocOp)
+        mask = self._mask(access, indices, point) if is_scratch else point.mask
+        self.buffers[access.value].store(builder, indices, value, mask)
+
+    def _mask(self, access: Access, indices: Sequence[Index], point: Point) -> Mask | None:
+        """None for a panel, whose last one is padded to full width; a mask in the hot loop is not free."""
+        if point.mask is None or not indices or not isinstance(access.indices[-1].only_atom, Remainder):
+            return point.mask
+        width = self.buffers[access.value].descriptor.sizes[-1].static or 0
+        fits = indices[-1].bounds()[1] < width and not any(map(self.lanes.varies, indices[:-1]))
+        return None if fits else point.mask
+
+
+def _repeat(
+    builder: Builder, count: Index, carried: Values, body: Callable[[Builder, Index, Values], Values]
+) -> Values:
+    if count == 1:
+        return body(builder, Index(0), carried)
+    return builder.loop(
+        0, count, 1, carried, lambda inner, counter, values: body(inner, Index.atom(counter), values)
+    )
+
+
+def _follow(point: Point, ours: Access, theirs: Access) -> Point:
+    """The point of another op that touches the same element of a shared buffer."""
+    loops = dict(zip(theirs.plain_loops() or [], ours.at(point.loops).indices))
+    return Point(tuple(loops[loop] for loop in range(len(loops))), point.mask)
+
+
+def _only_used_by(value: SSAValue, ops: Sequence[GenericOp]) -> bool:
+    """Whether no other generic can see a local buffer, through this view of it or another."""
+    pending = [root_of(value)]
+    while pending:
+        for user in users(pending.pop()):
+            if isinstance(user, memref.SubviewOp):
+                pending.append(user.result)
+            elif user not in ops and user.name not in (
+                "memref.reinterpret_cast",
+                "memref.extract_strided_metadata",
+            ):
+                return False
+    return True

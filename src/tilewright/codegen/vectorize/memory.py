@@ -1,0 +1,168 @@
+"""Picks the cheapest way to move a vector between memory and registers.
+
+By the step between the addresses of neighbouring lanes: none is a scalar load, one a vector load,
+a small one a few loads and a shuffle, and anything else a gather, unless the register tile wants
+neighbouring columns too, in which case rows are loaded and transposed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects.builtin import i32
+from xdsl.ir import SSAValue
+
+from tilewright.codegen.descriptors import describe, flat_view
+from tilewright.codegen.vectorize.lanes import Lanes, Mask
+from tilewright.codegen.vectorize.shuffles import pick, transpose
+from tilewright.ir.builder import Builder
+from tilewright.ir.index import Index
+from tilewright.ir.types import bit_width, element_bytes, element_type, integer, is_float, vector_type
+
+SHUFFLED_STRIDES = (2, 3, 4)
+_FEWEST_TRANSPOSED_COLUMNS = 4
+
+
+class Buffer:
+    """One memref, as a kernel addresses it."""
+
+    def __init__(self, builder: Builder, memref: SSAValue, lanes: Lanes):
+        self.descriptor = describe(builder, memref)
+        self.flat = flat_view(builder, self.descriptor)
+        self.lanes = lanes
+        self.element = element_type(memref.type)
+        self.type = vector_type(lanes.count, self.element)
+
+    def address(self, indices: Sequence[Index]) -> Index:
+        return self.descriptor.address(indices).recombined()
+
+    def load(self, builder: Builder, indices: Sequence[Index], mask: Mask | None) -> SSAValue:
+        """A scalar when every lane reads the same element."""
+        address = self.address(indices)
+        shared, varying = self.lanes.split(address)
+        key = (self.flat, address, mask if varying != 0 else None)
+        if (value := builder.known.get(key)) is not None:
+            return value
+        stride = self.lanes.stride(varying)
+        if stride == 0:
+            value = builder.op(
+                "memref.load", [self.flat, builder.arithmetic(shared)], [self.element]
+            ).results[0]
+        elif stride == 1:
+            value = self._contiguous(builder, shared, mask)
+        elif stride is not None and self._fills_words(indices, stride):
+            value = self._from_words(builder, shared, indices[-1].constant, stride, mask)
+        elif stride is not None and stride in (-1, *SHUFFLED_STRIDES) and (mask is None or mask.count):
+            value = self._strided(builder, shared, stride, (mask and mask.count) or self.lanes.count)
+        else:
+            operands = [*self._scattered(builder, shared, varying, mask), builder.constant(0, self.type)]
+            value = builder.op("vector.gather", operands, [self.type]).results[0]
+        builder.known[key] = value
+        return value
+
+    def store(self, builder: Builder, indices: Sequence[Index], value: SSAValue, mask: Mask | None) -> None:
+        shared, varying = self.lanes.split(self.address(indices))
+        if not any(map(self.lanes.varies, indices)):
+            builder.op("memref.store", [value, self.flat, builder.arithmetic(shared)])
+            return
+        vector = self.lanes.vector(builder, value)
+        if self.lanes.stride(varying) != 1:
+            builder.op("vector.scatter", [*self._scattered(builder, shared, varying, mask), vector])
+        elif mask is None:
+            builder.op("vector.store", [vector, self.flat, builder.arithmetic(shared)])
+        else:
+            builder.op("vector.maskedstore", [self.flat, builder.arithmetic(shared), mask.value, vector])
+
+    def load_transposed(
+        self, builder: Builder, wanted: Iterable[tuple[Sequence[Index], Mask | None]]
+    ) -> None:
+        """Loads ahead those of a register tile's vectors that are neighbouring columns of a block."""
+        blocks: dict[tuple[Index, Mask | None], set[int]] = defaultdict(set)
+        for indices, mask in wanted:
+            address = self.address(indices)
+            stride = self.lanes.stride(self.lanes.split(address)[1])
+            if stride not in (-1, 0, 1, *SHUFFLED_STRIDES) and (mask is None or mask.count):
+                blocks[address - address.constant, mask].add(address.constant)
+        for (origin, mask), columns in blocks.items():
+            while columns:
+                start = min(columns)
+                width = next(
+                    n
+                    for n in range(self.lanes.count + 1)
+                    if n == self.lanes.count or start + n not in columns
+                )
+                columns -= set(range(start, start + width))
+                if width >= _FEWEST_TRANSPOSED_COLUMNS:
+                    self._transpose_block(builder, origin + start, width, mask)
+
+    def _transpose_block(self, builder: Builder, corner: Index, width: int, mask: Mask | None) -> None:
+        count = self.lanes.count
+        columns = self.lanes.first(builder, Index(width)) if width < count else None
+        starts = [
+            corner.substitute({self.lanes.variable: Index(lane)})
+            for lane in range((mask and mask.count) or count)
+        ]
+        rows = [self._contiguous(builder, start, columns) for start in starts]
+        rows += [builder.constant(0, self.type)] * (count - len(rows))
+        for offset, column in enumerate(transpose(builder, rows)[:width]):
+            builder.known[self.flat, corner + offset, mask] = column
+
+    def _contiguous(self, builder: Builder, start: Index, mask: Mask | None, count: int = 0) -> SSAValue:
+        place, type = (
+            [self.flat, builder.arithmetic(start)],
+            vector_type(count or self.lanes.count, self.element),
+        )
+        if mask is None:
+            return builder.op("vector.load", place, [type]).results[0]
+        return builder.op(
+            "vector.maskedload", [*place, mask.value, builder.constant(0, type)], [type]
+        ).results[0]
+
+    def _strided(self, builder: Builder, first: Index, stride: int, active: int) -> SSAValue:
+        """The last load is moved back to end on the last element wanted, so nothing past it is touched."""
+        count, span = self.lanes.count, abs(stride) * (active - 1) + 1
+        lowest = first + min(0, stride * (active - 1))
+        starts = [max(0, min(start, span - count)) for start in range(0, span, count)]
+        short = self.lanes.first(builder, Index(span)) if span < count else None
+        sources = [self._contiguous(builder, lowest + start, short) for start in starts]
+        offsets = [min(lane, active - 1) * stride + (span - 1 if stride < 0 else 0) for lane in range(count)]
+        return pick(
+            builder, sources, [(offset // count, offset - starts[offset // count]) for offset in offsets]
+        )
+
+    def _fills_words(self, indices: Sequence[Index], stride: int) -> bool:
+        """Whether each lane reads one part of its own 32-bit word, and the whole word is in the buffer."""
+        is_part = (
+            indices[-1].static is not None
+            and self.descriptor.sizes[-1] == stride
+            and self.descriptor.strides[-1] == 1
+        )
+        return (
+            is_part
+            and stride > 1
+            and stride * bit_width(self.element) == 32 == 8 * stride * element_bytes(self.element)
+        )
+
+    def _from_words(
+        self, builder: Builder, first: Index, part: int, parts: int, mask: Mask | None
+    ) -> SSAValue:
+        """Shifts instead of shuffles: when the body packs the parts together again, LLVM cancels them all."""
+        count, bits = self.lanes.count, 32 // parts
+        words = vector_type(count, i32)
+        if (key := (self.flat, first - part, mask, words)) not in builder.known:
+            spread = [(0, lane // parts) for lane in range(count * parts)]
+            active = mask and Mask(pick(builder, [mask.value], spread))
+            loaded = self._contiguous(builder, first - part, active, count * parts)
+            builder.known[key] = builder.pure("vector.bitcast", loaded, type=words)
+        shifted = builder.pure("arith.shrui", builder.known[key], builder.constant(part * bits, words))
+        narrow = builder.pure("arith.trunci", shifted, type=vector_type(count, integer(bits)))
+        return builder.pure("arith.bitcast", narrow, type=self.type) if is_float(self.element) else narrow
+
+    def _scattered(
+        self, builder: Builder, shared: Index, varying: Index, mask: Mask | None
+    ) -> list[SSAValue]:
+        """The operands that a gather and a scatter begin with."""
+        offsets = self.lanes.vector(builder, varying)
+        if max(map(abs, varying.bounds())) < 1 << 31:
+            offsets = builder.pure("arith.index_cast", offsets, type=vector_type(self.lanes.count, i32))
+        active = mask or self.lanes.first(builder, Index(self.lanes.count))
+        return [self.flat, builder.arithmetic(shared), offsets, active.value]

@@ -1,0 +1,77 @@
+"""Which generics are faster together than apart."""
+
+import math
+from collections.abc import Sequence
+
+from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.alignment import Alignment, align
+from tilewright.ir.contraction import Contraction, is_matrix_product
+from tilewright.ir.effects import users
+from tilewright.ir.generics import is_elementwise, is_regular
+from tilewright.ir.program import PANEL
+
+_MOST_OPS = 16
+_LONGEST_ROW = 1 << 17
+"""Elements. A longer row falls out of the cache between the ops, so fusing gains nothing."""
+
+
+def belong_together(ops: Sequence[GenericOp]) -> bool:
+    """`ops` are in program order; the last is the one that is asking to join the others."""
+    if len(ops) > _MOST_OPS:
+        return False
+    alignment = align(ops)
+    if not all(map(is_regular, alignment.nests)):
+        return False
+    products = [op for op in ops if is_matrix_product(op)]
+    if not products:
+        return _is_pointwise(alignment) or _shares_rows(alignment)
+    if len(products) == 1:
+        return _is_epilogue(products[0], ops, alignment)
+    return len(products) == 2 and _is_attention(products, ops, alignment)
+
+
+def _is_pointwise(alignment: Alignment) -> bool:
+    """Whether the last op handles each element of the others' results once, and needs nothing else of them."""
+    return is_elementwise(alignment.nests[-1]) and set(alignment.axes[-1]) <= set(alignment.rows())
+
+
+def _shares_rows(alignment: Alignment) -> bool:
+    """Whether all work along the same contiguous rows, as in softmax and layer norm."""
+    rows = set(alignment.rows())
+    for axes, nest in zip(alignment.axes, alignment.nests):
+        if PANEL in nest.attributes or set(axes) <= rows:
+            continue
+        widest = max(nest.accesses, key=lambda access: len(access.loops()))
+        along = widest.indices[-1].loops() if widest.indices else set()
+        length = math.prod(
+            extent or 1 for axis, extent in zip(axes, nest.static_extents()) if axis not in rows
+        )
+        is_product = any(nest.reductions) and len(widest.loops()) < nest.rank
+        if not is_product and (length > _LONGEST_ROW or any(axes[loop] in rows for loop in along)):
+            return False
+    return bool(rows)
+
+
+def _is_epilogue(product: GenericOp, ops: Sequence[GenericOp], alignment: Alignment) -> bool:
+    """The product with its own helpers, and the one op that uses its result."""
+    helpers = {value.owner for value in product.outputs} | {op for op in ops if PANEL in op.attributes}
+    others = [op for op in ops if op is not product and op not in helpers]
+    return others == users(product.res[0]) == [ops[-1]] and _is_pointwise(alignment)
+
+
+def _is_attention(products: list[GenericOp], ops: Sequence[GenericOp], alignment: Alignment) -> bool:
+    """A product, row reductions on it, and a second product: the wide matrix between them is never stored."""
+    between = ops[ops.index(products[0]) : -1]
+    if products[1] is not ops[-1] or sum(any(op.reductions) for op in between) < 2:
+        return False
+    if not all(user in ops for op in between for result in op.res for user in users(result)):
+        return False
+    rows = set(alignment.rows())
+    for product in products:
+        contraction, axes = Contraction.of(product), alignment.axes[ops.index(product)]
+        assert contraction is not None
+        if contraction.is_windowed or not rows >= {
+            axes[loop] for loop in (*contraction.batch, *contraction.m)
+        }:
+            return False
+    return _shares_rows(alignment)

@@ -1,0 +1,172 @@
+"""Decide which generics run together as one dispatch.
+
+Before:  %z = fill               After:  %b = ...
+         %p = matmul outs(%z)            %z = fill             {tw.dispatch = 1}
+         %b = ...                        %p = matmul outs(%z)  {tw.dispatch = 1}
+         %r = add %p, %b                 %r = add %p, %b       {tw.dispatch = 1}
+
+The members of a dispatch get its number and are moved next to the last of them. A generic
+always brings the ops that initialise its outputs and prepare its panels; `affinity` says what
+else is worth joining. An `insert_slice` ends the dispatch whose result it inserts.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilewright.dialects import flow
+from tilewright.dialects.linalg import GenericOp
+from tilewright.dispatch.affinity import belong_together
+from tilewright.dispatch.materialize import copied, inserted_result
+from tilewright.ir.builder import Builder
+from tilewright.ir.contraction import is_matrix_product
+from tilewright.ir.effects import captures, users
+from tilewright.ir.generics import is_empty, is_functional, unviewed
+from tilewright.ir.passes import Pass, walk
+from tilewright.ir.program import PANEL, host_functions
+
+DISPATCH = "tw.dispatch"
+
+
+@dataclass(frozen=True)
+class FormDispatches(Pass):
+    name = "form-dispatches"
+
+    def run(self, module: ModuleOp) -> None:
+        count = 0
+        for function in host_functions(module):
+            owners = [op for op in walk(function) if not isinstance(op, GenericOp)]
+            for block in (region.block for op in owners for region in op.regions if region.first_block):
+                for group in _Grouping(block).groups():
+                    for member in group.members:
+                        member.attributes[DISPATCH] = IntegerAttr(count, i64)
+                    count += 1
+
+
+@dataclass(eq=False)
+class _Group:
+    generics: list[GenericOp]
+    tail: list[Operation] = field(default_factory=list)
+    """The `insert_slice` that ends it, after any reshape that leads there."""
+
+    @property
+    def members(self) -> list[Operation]:
+        return [*self.generics, *self.tail]
+
+
+class _Grouping:
+    def __init__(self, block: Block):
+        self.block = block
+        _sink_views(block)
+        self.position: dict[Operation, float] = {op: number for number, op in enumerate(block.ops)}
+        self.group_of: dict[Operation, _Group] = {}
+
+    def groups(self) -> list[_Group]:
+        for op in list(self.block.ops):
+            if isinstance(op, GenericOp) and is_functional(op):
+                self.group_of[op] = _Group([op])
+                if not _serves_another(op):
+                    self._place(op)
+            elif isinstance(op, tensor.InsertSliceOp):
+                self._end_with(op)
+        groups = sorted(set(self.group_of.values()), key=lambda group: self.position[group.members[-1]])
+        for group in groups:
+            *earlier, last = group.members
+            for member in earlier:
+                member.detach()
+                self.block.insert_op_before(member, last)
+        return groups
+
+    def _place(self, op: GenericOp) -> None:
+        servants = [
+            owner
+            for value in op.operands
+            if isinstance(owner := value.owner, GenericOp) and _serves_another(owner)
+        ]
+        group = self._merge([self.group_of[member] for member in (*servants, op)])
+        for source in self._sources([group]):
+            # Attention is worth fusing only whole: the product before the softmax must come too.
+            options = (
+                [[source, earlier] for earlier in self._sources([source])]
+                if is_matrix_product(op)
+                else [[source]]
+            )
+            for joining in options:
+                parts = list(dict.fromkeys([*joining, group]))
+                if self._may_merge(parts, op) and belong_together(self._sorted(parts)):
+                    group = self._merge(parts)
+                    break
+
+    def _sources(self, groups: list[_Group]) -> list[_Group]:
+        """The groups whose results these read, latest first."""
+        owners = (value.owner for group in groups for op in group.generics for value in op.inputs)
+        found = {self.group_of[owner] for owner in owners if owner in self.group_of} - set(groups)
+        return sorted(
+            (group for group in found if not group.tail), key=lambda group: -self.position[group.generics[-1]]
+        )
+
+    def _may_merge(self, groups: list[_Group], last: Operation, joining: tuple[Operation, ...] = ()) -> bool:
+        """Whether all can wait for `last`: nothing else needs a result sooner, and members take theirs as operands."""
+        members = {op for group in groups for op in group.generics}.union(joining)
+        for user in (
+            user for group in groups for op in group.generics for result in op.res for user in users(result)
+        ):
+            outer = self.block.find_ancestor_op_in_block(user)
+            if user not in members and (outer is None or self.position[outer] <= self.position[last]):
+                return False
+        return True
+
+    def _sorted(self, groups: list[_Group]) -> list[GenericOp]:
+        return sorted({op for group in groups for op in group.generics}, key=self.position.__getitem__)
+
+    def _merge(self, groups: list[_Group]) -> _Group:
+        merged = _Group(self._sorted(groups))
+        self.group_of.update(dict.fromkeys(merged.generics, merged))
+        return merged
+
+    def _end_with(self, insert: tensor.InsertSliceOp) -> None:
+        result = inserted_result(insert)
+        assert result is not None and isinstance(result.owner, Operation)
+        group = self.group_of[result.owner]
+        tail = (insert,) if result is insert.source else (insert.source.owner, insert)
+        read = {unviewed(value) for op in group.generics for value in (*op.operands, *captures(op))}
+        made: set[SSAValue] = {value for op in group.generics for value in op.res}
+        # Writing in place to a tensor that the same dispatch reads would be a race.
+        conflicts = not is_empty(insert.dest) and unviewed(insert.dest) in read | made
+        if group.tail or conflicts or not self._may_merge([group], insert, tail):
+            insert.operands[0] = source = copied(Builder.before(insert), insert.source)
+            assert isinstance(source.owner, GenericOp)
+            self.position[source.owner] = self.position[insert] - 0.5
+            group, tail = _Group([source.owner]), (insert,)
+        group.tail = list(tail)
+        self.group_of.update(dict.fromkeys(group.members, group))
+
+
+def _serves_another(op: GenericOp) -> bool:
+    """Whether it only initialises another generic's output, or prepares a panel for it."""
+    use = op.res[0].get_unique_use() if len(op.res) == 1 and not any(op.reductions) else None
+    if use is None or not isinstance(user := use.operation, GenericOp) or user.parent is not op.parent:
+        return False
+    return (
+        is_functional(op)
+        and is_functional(user)
+        and (use.index >= len(user.inputs) or PANEL in op.attributes)
+    )
+
+
+def _sink_views(block: Block) -> None:
+    """Moves each reshape and slice down to its first user, so that it does not seem to need its source early."""
+    position: dict[Operation, float] = {op: number for number, op in enumerate(block.ops)}
+    for op in reversed(list(block.ops)):
+        if isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp):
+            outer = [
+                found for user in users(op.results[0]) if (found := block.find_ancestor_op_in_block(user))
+            ]
+            if outer:
+                first = min(outer, key=position.__getitem__)
+                op.detach()
+                block.insert_op_before(op, first)
+                position[op] = math.nextafter(position[first], -math.inf)

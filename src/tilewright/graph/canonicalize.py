@@ -1,0 +1,157 @@
+"""Put each generic in the one form that later passes expect.
+
+Before:  %r:2 = linalg.generic ins(%x, %x, %ones) outs(%y, %z)   // elementwise, reads %y, %r#1 unused
+After:   %r = linalg.generic ins(%x, %y) outs(tensor.empty)      // the body uses 1.0 directly
+
+- Every input is read, and read once; a uniform one is a scalar in the body. Every result is used.
+- An elementwise op writes a `tensor.empty`, and its loops are in the order of its first output.
+- Any other op starts from a copy that is its alone, into which fusion then pulls the fill or bias.
+- A plain copy, and an op with a loop that never runs, are gone.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.dialects.linalg import GenericOp
+from tilewright.graph.rewriting import shape_donors
+from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.effects import is_removable, is_unused
+from tilewright.ir.generics import (
+    covers,
+    is_elementwise,
+    is_empty,
+    is_uniform,
+    producer,
+    tensor_generics,
+    uniform_element,
+)
+from tilewright.ir.index import Index
+from tilewright.ir.nest import Access, Nest, copy, generic, loop_indices
+from tilewright.ir.passes import Pass, walk
+from tilewright.ir.program import PANEL
+from tilewright.ir.shaped import empty_like
+from tilewright.ir.simplify import remove_unused
+
+
+@dataclass(frozen=True)
+class CanonicalizeGenerics(Pass):
+    name = "canonicalize-generics"
+
+    def run(self, module: ModuleOp) -> None:
+        for op in tensor_generics(module):
+            if is_unused(op):
+                erase(op)
+            elif 0 in Nest.of(op).static_extents():
+                replace(op, op.outputs)
+            else:
+                _finish(_tidy(op))
+        remove_unused(module)
+
+
+def _live_outputs(op: GenericOp, nest: Nest) -> tuple[list[int], set[SSAValue]]:
+    """The outputs that are used or that feed one that is, and the values of the body they need."""
+    live = {number for number, result in enumerate(op.res) if result.first_use is not None}
+    while True:
+        needed = {nest.yielded[number] for number in live}
+        for inner in reversed(list(nest.body.ops)[:-1]):
+            if needed.intersection(inner.results) or not is_removable(inner):
+                needed.update(value for nested in walk(inner) for value in nested.operands)
+        feeding = {n for n in range(len(op.res)) if nest.body.args[len(nest.inputs) + n] in needed}
+        if feeding <= live:
+            return sorted(live), needed
+        live |= feeding
+
+
+def _tidy(op: GenericOp) -> GenericOp:
+    nest, builder = Nest.of(op), Builder.before(op)
+    live, needed = _live_outputs(op, nest)
+    kept = [nest.outputs[number] for number in live]
+    # What makes a loop a reduction is that iterations meet in one element, whatever the op says.
+    reductions = [any(loop not in output.loops() for output in kept) for loop in range(nest.rank)]
+    sources: dict[int, Access] = {}
+    for position, (argument, access) in enumerate(zip(nest.body.args, nest.accesses)):
+        if argument in needed and (position < len(nest.inputs) or covers(access, nest.rank)):
+            sources[position] = access
+    inputs = list(dict.fromkeys(access for access in sources.values() if not is_uniform(access.value)))
+    outputs = [
+        Access(empty_like(builder, output.value), output.indices)
+        if covers(output, nest.rank) and not is_empty(output.value)
+        else output
+        for output in kept
+    ]
+    order = (outputs[0].plain_loops() if covers(outputs[0], nest.rank) else None) or list(range(nest.rank))
+    if not any(reductions) and not all(covers(output, nest.rank) for output in outputs):
+        order = list(range(nest.rank))
+    donors = [
+        access
+        for position, access in enumerate(nest.inputs)
+        if position not in sources and is_empty(access.value)
+    ]
+    stated = {index.only_loop for access in inputs + outputs for index in access.indices}
+    is_tidy = (inputs + donors, outputs, reductions) == (nest.inputs, nest.outputs, nest.reductions)
+    if is_tidy and order == sorted(order) and all(donor.loops() - stated for donor in donors):
+        return op
+    if any(reductions):
+        order = list(range(nest.rank))
+    inputs += shape_donors(builder, inputs + outputs, nest.extents(builder))
+    loops = loop_indices([order.index(loop) for loop in range(nest.rank)])
+
+    def body(inner: Builder, elements: list[SSAValue]) -> list[SSAValue]:
+        arguments = list(nest.body.args)
+        for number, element in zip(live, elements[len(inputs) :]):
+            arguments[len(nest.inputs) + number] = element
+        for position, access in sources.items():
+            arguments[position] = (
+                elements[inputs.index(access)] if access in inputs else uniform_element(inner, access.value)
+            )
+        yielded = nest.inline(inner, arguments, loops)
+        return [yielded[number] for number in live]
+
+    moved = [[access.at(loops) for access in accesses] for accesses in (inputs, outputs)]
+    new = generic(builder, moved[0], moved[1], [reductions[loop] for loop in order], body)
+    new.attributes.update(nest.attributes)
+    remove_unused(new)
+    for number, result in zip(live, new.res):
+        op.res[number].replace_all_uses_with(result)
+    erase(op)
+    return new
+
+
+def _finish(op: GenericOp) -> None:
+    nest, builder = Nest.of(op), Builder.before(op)
+    if _is_plain_copy(op, nest):
+        replace(op, op.inputs)
+        return
+    for number, output in enumerate(nest.outputs):
+        if not covers(output, nest.rank) and not _is_own_start(output.value, op):
+            start = copy(builder, output.value, empty_like(builder, output.value))
+            op.operands[len(nest.inputs) + number] = start.res[0]
+            _tidy(start)
+
+
+def _is_own_start(value: SSAValue, user: Operation) -> bool:
+    start = producer(value)
+    is_own = start is not None and len(start.res) == 1 and value.has_one_use() and start.parent is user.parent
+    return is_own and start is not None and is_elementwise(Nest.of(start))
+
+
+def _is_plain_copy(op: GenericOp, nest: Nest) -> bool:
+    if (
+        len(op.operands) != 2
+        or not nest.inputs
+        or list(nest.yielded) != [nest.body.args[0]]
+        or PANEL in op.attributes
+    ):
+        return False
+    identity: tuple[Index, ...] = loop_indices(nest.rank)
+    is_start = any(
+        isinstance(use.operation, GenericOp) and use.index >= len(use.operation.inputs)
+        for use in op.res[0].uses
+    )
+    same = (
+        nest.inputs[0].indices == nest.outputs[0].indices == identity
+        and op.operands[0].type == op.res[0].type
+    )
+    return same and len(nest.body.ops) == 1 and not (is_start and op.res[0].has_one_use())

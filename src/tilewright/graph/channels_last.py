@@ -1,0 +1,179 @@
+"""Store the channels of feature maps last, from a convolution to wherever they are next reshaped.
+
+Before:  %c = conv : tensor<64x56x56xf32>        After:  %c = conv : tensor<56x56x64xf32>
+         %r = relu %c                                    %r = relu %c
+         %p = insert_slice %r into %zeros                %p = insert_slice %r into %zeros'
+                                                         %back = transpose %p
+
+With channels along the lanes no lane is wasted on a small image, a stride costs nothing, and the
+weights pack into panels. Each op whose input has been moved has its result moved too, through
+pooling, padding and residual adds. A transpose back follows every one; fusion then folds those
+into indexing maps, so none is run unless the old layout is really needed.
+"""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.codegen.strategy.traits import assumed, stride
+from tilewright.dialects import flow
+from tilewright.dialects.linalg import GenericOp
+from tilewright.graph.rewriting import transposed
+from tilewright.ir.builder import Builder, replace
+from tilewright.ir.constants import constant_attribute
+from tilewright.ir.contraction import Contraction
+from tilewright.ir.generics import is_empty, is_functional, is_regular
+from tilewright.ir.nest import Access, Nest
+from tilewright.ir.passes import Pass, walk
+from tilewright.ir.reshapes import refine, sides
+from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, reshape, sizes_of
+from tilewright.ir.types import element_bytes, element_type
+from tilewright.machine import Machine
+
+Order = list[int]
+"""The dimensions of the original tensor, in the order they are stored."""
+
+
+@dataclass(frozen=True)
+class ChannelsLast(Pass):
+    name = "channels-last"
+
+    machine: Machine
+
+    def run(self, module: ModuleOp) -> None:
+        mover = _Mover(self.machine)
+        for op in walk(module):
+            if isinstance(op, GenericOp) and is_functional(op):
+                mover.generic(op)
+            elif isinstance(op, tensor.InsertSliceOp | tensor.ExtractSliceOp):
+                mover.slice(op)
+            elif isinstance(op, flow.ReshapeOp):
+                mover.reshape(op)
+
+
+class _Mover:
+    def __init__(self, machine: Machine):
+        self.machine = machine
+        self.moved: dict[SSAValue, tuple[SSAValue, Order]] = {}
+        """For each transpose back, what it reads."""
+
+    def _stored(self, builder: Builder, value: SSAValue, order: Order) -> SSAValue:
+        if value in self.moved and self.moved[value][1] == order:
+            return self.moved[value][0]
+        if is_empty(value):
+            sizes = sizes_of(builder, value)
+            return empty(builder, [sizes[dimension] for dimension in order], element_type(value.type))
+        return transposed(builder, value, order)
+
+    def _replace(self, builder: Builder, op: Operation, stored: SSAValue, order: Order) -> None:
+        [old] = op.results
+        back = transposed(builder, stored, [order.index(dimension) for dimension in range(len(order))])
+        back = reshape(builder, back, sizes_of(builder, old), old.type)
+        self.moved[back] = stored, order
+        replace(op, [back])
+
+    def generic(self, op: GenericOp) -> None:
+        nest = Nest.of(op)
+        written = nest.outputs[0].plain_loops()
+        if len(nest.outputs) > 1 or written is None or not is_regular(nest):
+            return
+        last = self._channel_loops(op, nest, written)
+        order = sorted(
+            range(len(written)),
+            key=lambda place: last.index(written[place]) if written[place] in last else -1,
+        )
+        if order == sorted(order):
+            return
+        builder, output = Builder.before(op), nest.outputs[0]
+        nest.outputs = [
+            Access(
+                self._stored(builder, output.value, order), tuple(output.indices[place] for place in order)
+            )
+        ]
+        self._replace(builder, op, nest.build(builder).res[0], order)
+
+    def _channel_loops(self, op: GenericOp, nest: Nest, written: list[int]) -> list[int]:
+        """The loops of the output that should be stored last, in order."""
+        product = Contraction.of(op)
+        if product is not None and product.reuses_both:
+            return self._filter_loops(product)
+        for access in nest.inputs:
+            if access.value in self.moved and access.loops() >= set(written):
+                loops = [access.indices[dimension].only_loop for dimension in self.moved[access.value][1]]
+                # A window is no plain loop; the channels after it are.
+                tail = loops[len(loops) - loops[::-1].index(None) :] if None in loops else loops
+                return [loop for loop in tail if loop in written]
+        return []
+
+    def _filter_loops(self, product: Contraction) -> list[int]:
+        """For a convolution, or a product with constant weights that follows one, the loops over its filters."""
+        if (
+            product.rhs.access.plain_loops() is None
+            or constant_attribute(product.lhs.access.value) is not None
+        ):
+            product = product.swapped()
+        image, filters = product.lhs.access, product.rhs.access
+        extents, columns = product.nest.static_extents(), product.output.indices[-1].only_loop
+        is_constant = constant_attribute(filters.value) is not None
+        if columns not in product.m or filters.plain_loops() is None:
+            return []
+        if not (
+            product.is_windowed
+            or image.plain_loops() is None
+            or (is_constant and (image.value in self.moved or len(product.m) > 1))
+        ):
+            return []
+        lanes = self.machine.vector_bytes // element_bytes(product.output.value.type)
+
+        def used(loop: int) -> float:
+            return assumed(extents[loop]) / lanes / math.ceil(assumed(extents[loop]) / lanes)
+
+        # Staying as it is costs no transposes and no packing, which counts when the weights are not constant.
+        is_in_order = stride(image, columns) == 1 and image.value not in self.moved
+        staying = used(columns) * (0.4 if not is_in_order else 0.8 if is_constant else 1.2)
+        return (
+            [*product.batch, *product.n][-2 if product.batch else -1 :]
+            if used(product.n[-1]) > staying
+            else []
+        )
+
+    def slice(self, op: tensor.InsertSliceOp | tensor.ExtractSliceOp) -> None:
+        order = next((self.moved[value][1] for value in op.operands[:2] if value in self.moved), None)
+        if order is None:
+            return
+        builder, part = Builder.before(op), Slice.of(op).select(order)
+        source = self._stored(builder, op.source, order)
+        if isinstance(op, tensor.ExtractSliceOp):
+            self._replace(builder, op, extract_slice(builder, source, part), order)
+        else:
+            source = reshape(builder, source, part.sizes)
+            self._replace(
+                builder, op, insert_slice(builder, source, self._stored(builder, op.dest, order), part), order
+            )
+
+    def reshape(self, op: flow.ReshapeOp) -> None:
+        """Splitting channels into groups, or merging height and width, is the same in either layout."""
+        before, after = sides(op)
+        if op.source not in self.moved or (refinement := refine(before, after)) is None:
+            return
+        stored, order = self.moved[op.source]
+        owners = [
+            [dimension for dimension, parts in enumerate(side) for _ in parts]
+            for side in (refinement.source, refinement.result)
+        ]
+        pieces = sorted(range(len(owners[0])), key=lambda piece: order.index(owners[0][piece]))
+        result_order = list(dict.fromkeys(owners[1][piece] for piece in pieces))
+        stays_whole = pieces == sorted(
+            pieces, key=lambda piece: (result_order.index(owners[1][piece]), piece)
+        )
+        if stays_whole and len(result_order) == len(after) and result_order != sorted(result_order):
+            builder = Builder.before(op)
+            self._replace(
+                builder,
+                op,
+                reshape(builder, stored, [after[dimension] for dimension in result_order]),
+                result_order,
+            )

@@ -1,0 +1,157 @@
+"""Do at compile time the work whose inputs are all constants.
+
+Before:  %w = arith.constant dense<...>            After:  %s = arith.constant dense<...>
+         %s = linalg.generic ins(%w) { math.rsqrt }
+
+A result larger than its inputs, such as a broadcast, is left to fuse into its users; only if it
+is still there after fusion (`grow`) is it stored, up to a limit. Folding a transpose, reshape or
+slice makes a NumPy view, so a weight is copied once, when it is packed.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.ir import Operation, SSAValue
+
+from tilewright import reference
+from tilewright.dialects import flow
+from tilewright.dialects.linalg import GenericOp
+from tilewright.elements import Array
+from tilewright.errors import Error
+from tilewright.graph.rewriting import drop_if_spent
+from tilewright.ir.builder import Builder, replace
+from tilewright.ir.constants import constant_array, constant_attribute, is_splat
+from tilewright.ir.effects import captures
+from tilewright.ir.generics import is_empty, is_functional, is_uniform, is_view
+from tilewright.ir.nest import Nest
+from tilewright.ir.passes import Pass, decline, walk
+from tilewright.ir.program import PANEL
+from tilewright.ir.shaped import Slice
+from tilewright.ir.types import dtype_of, element_bytes, static_shape
+
+_SMALL_BYTES = 1 << 12
+_LARGEST_GROWN_BYTES = 1 << 21
+_MOST_ITERATIONS = 1 << 28
+
+
+@dataclass(frozen=True)
+class FoldConstants(Pass):
+    name = "fold-constants"
+
+    grow: bool = False
+
+    def run(self, module: ModuleOp) -> None:
+        for op in walk(module):
+            if op.results and all(
+                isinstance(type, TensorType) and static_shape(type) is not None for type in op.result_types
+            ):
+                arrays = self._evaluate(op)
+                if arrays is not None:
+                    _replace_by_arrays(op, arrays)
+
+    def _evaluate(self, op: Operation) -> list[Array] | None:
+        if isinstance(op, GenericOp):
+            return _run(op) if self._is_worth_folding(op) else None
+        if not isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp | tensor.InsertSliceOp):
+            return None
+        if (source := constant_array(op.operands[0])) is None:
+            return None
+        shape = static_shape(op.results[0].type) or ()
+        if isinstance(op, flow.ReshapeOp):
+            if source.size != math.prod(shape):
+                return None
+            return [np.broadcast_to(source.flat[0], shape) if is_splat(source) else source.reshape(shape)]
+        if (box := _box(Slice.of(op))) is None:
+            return None
+        if isinstance(op, tensor.ExtractSliceOp):
+            return [source[box]] if source[box].shape == shape else None
+        whole = _contents(op.dest)
+        if (
+            whole is None
+            or whole[box].shape != source.shape
+            or whole.nbytes > max(4 * source.nbytes, _LARGEST_GROWN_BYTES)
+        ):
+            return None
+        whole = whole.copy()
+        whole[box] = source
+        return [whole]
+
+    def _is_worth_folding(self, op: GenericOp) -> bool:
+        sources = [*op.operands, *captures(op)]
+        if not all(map(_is_known, sources)) or not is_functional(op):
+            return False
+        nest = Nest.of(op)
+        extents = [extent or 0 for extent in nest.static_extents()]
+        stored = [
+            array.nbytes
+            for value in sources
+            if (array := constant_array(value)) is not None and not is_splat(array)
+        ]
+        size = sum(math.prod(static_shape(type) or ()) * element_bytes(type) for type in op.result_types)
+        if math.prod(extents) > _MOST_ITERATIONS or (not stored and is_view(nest)):
+            return False
+        if size <= max(stored, default=0):
+            return True
+        if (
+            PANEL in op.attributes
+            or is_view(nest)
+            or size > (_LARGEST_GROWN_BYTES if self.grow else _SMALL_BYTES)
+        ):
+            decline(op, "its result is larger than the constants it is made from")
+            return False
+        return True
+
+
+def _replace_by_arrays(op: Operation, arrays: list[Array]) -> None:
+    builder, sources = Builder.before(op), list(op.operands)
+    replace(op, [builder.array(array, type) for array, type in zip(arrays, op.result_types)])
+    for source in sources:
+        drop_if_spent(source)
+
+
+def _is_static_empty(value: SSAValue) -> bool:
+    return is_empty(value) and static_shape(value.type) is not None
+
+
+def _is_known(value: SSAValue) -> bool:
+    """Fills count as constants, though they are never folded themselves."""
+    if isinstance(op := value.owner, GenericOp):
+        return not op.inputs and is_uniform(value) and all(map(_is_known, (*op.operands, *captures(op))))
+    return constant_attribute(value) is not None or _is_static_empty(value)
+
+
+def _contents(value: SSAValue) -> Array | None:
+    if _is_static_empty(value):
+        return np.broadcast_to(np.zeros((), dtype_of(value.type)), static_shape(value.type) or ())
+    if isinstance(op := value.owner, GenericOp) and _is_known(value):
+        arrays = _run(op)
+        return arrays[0] if arrays else None
+    return constant_array(value)
+
+
+def _run(op: GenericOp) -> list[Array] | None:
+    captured = {value: array for value in captures(op) if (array := _contents(value)) is not None}
+    try:
+        return reference.evaluate(
+            op, [array for value in op.operands if (array := _contents(value)) is not None], captured
+        )
+    except Error:
+        return None  # A check that fails is reported when the program runs, and only if it gets there.
+
+
+def _box(part: Slice) -> tuple[slice, ...] | None:
+    box = []
+    for offset, size, stride in zip(part.offsets, part.sizes, part.strides):
+        if (
+            offset.static is None
+            or size.static is None
+            or stride.static is None
+            or stride.static < 1
+            or offset.static < 0
+        ):
+            return None
+        box.append(slice(offset.static, offset.static + size.static * stride.static, stride.static))
+    return tuple(box)

@@ -1,0 +1,159 @@
+"""Compute an elementwise producer inside its consumer, so that its result is never stored.
+
+Before:  %t = linalg.generic ins(%x) { math.exp }        After:  %s = linalg.generic ins(%x) {
+         %s = linalg.generic ins(%t) { arith.addf }                math.exp, arith.addf }
+
+A fill, transpose or broadcast always fuses: it only changes an indexing map. A producer that
+computes fuses when its work is not repeated: the consumer is its only user and visits each element
+once. A cheap one is repeated in each user rather than stored.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+
+from tilewright.dialects.linalg import GenericOp
+from tilewright.graph.rewriting import shape_donors
+from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.contraction import Contraction
+from tilewright.ir.effects import is_unused, users
+from tilewright.ir.generics import covers, is_elementwise, is_view, producer, tensor_generics
+from tilewright.ir.index import Index, indexing_map
+from tilewright.ir.nest import Access, Nest
+from tilewright.ir.passes import Pass, decline
+from tilewright.ir.program import PANEL
+from tilewright.ir.types import element_type
+
+_LARGEST_BODY = 160
+_MOST_INPUTS = 24
+_CHEAP = frozenset(
+    f"arith.{name}" for name in ("addf", "subf", "mulf", "addi", "subi", "extf", "extsi", "extui", "constant")
+)
+
+
+@dataclass(frozen=True)
+class FuseElementwise(Pass):
+    name = "fuse-elementwise"
+
+    def run(self, module: ModuleOp) -> None:
+        # Consumers first: a value that one fused body uses twice then has a single user.
+        for op in reversed(tensor_generics(module)):
+            if is_unused(op):
+                erase(op)
+            else:
+                _Fusion(op).run()
+
+
+class _Fusion:
+    """Grows one consumer's body in place, so that a long chain costs no more than its length."""
+
+    def __init__(self, op: GenericOp):
+        self.op, self.nest = op, Nest.of(op)
+        self.inputs: dict[Access, SSAValue] = {}
+        self.absorbed = {op}
+        self.size = len(self.nest.body.ops)
+        self.is_contraction = Contraction.of(op) is not None
+
+    def run(self) -> None:
+        if not any(producer(access.value) for access in self.nest.inputs):
+            return
+        builder, body = Builder.before(self.op), self.nest.body
+        extents = self.nest.extents(builder)
+        for access, argument in zip(self.nest.inputs, body.args):
+            self._read(access, argument)
+        running = body.args[len(self.nest.inputs) :]
+        while (access := next(filter(self._should_fuse, self.inputs), None)) is not None:
+            self._absorb(access)
+        if len(self.absorbed) == 1:
+            return
+        inputs = list(self.inputs)
+        inputs += shape_donors(builder, inputs + self.nest.outputs, extents)
+        accesses = inputs + self.nest.outputs
+        block = Block(arg_types=[element_type(access.value.type) for access in accesses])
+        for old, new in [*zip(self.inputs.values(), block.args), *zip(running, block.args[len(inputs) :])]:
+            old.replace_all_uses_with(new)
+        block.add_ops([body.detach_op(inner) for inner in list(body.ops)])
+        maps = [indexing_map(self.nest.rank, access.indices) for access in accesses]
+        fused = GenericOp.of(
+            [access.value for access in inputs], self.op.outputs, maps, self.nest.reductions, block
+        )
+        builder.insert(fused).attributes.update(self.op.attributes)
+        replace(self.op, fused.res)
+
+    def _read(self, access: Access, argument: SSAValue) -> SSAValue:
+        first = self.inputs.setdefault(access, argument)
+        if first is not argument:
+            argument.replace_all_uses_with(first)
+        return first
+
+    def _should_fuse(self, access: Access) -> bool:
+        op = producer(access.value)
+        if op is None or PANEL in op.attributes or not is_elementwise(source := Nest.of(op)):
+            return False
+        if not self._keeps_shapes_valid(access, source):
+            return False
+        if is_view(source):
+            return True
+        if op.parent is not self.op.parent or len(op.res) > 1:
+            return False
+        if self.is_contraction or not covers(access, self.nest.rank):
+            decline(op, "its consumer reads each element more than once")
+            return False
+        if (
+            self.size + len(source.body.ops) > _LARGEST_BODY
+            or len(self.inputs) + len(source.inputs) > _MOST_INPUTS
+        ):
+            decline(op, "the fused body would be too large")
+            return False
+        readers = sum(other.value is access.value for other in self.inputs)
+        is_ours = (
+            readers == 1 and access.value not in self.op.outputs and self._only_absorbed_users(access.value)
+        )
+        return is_ours or _is_worth_repeating(source)
+
+    def _only_absorbed_users(self, value: SSAValue) -> bool:
+        """An absorbed op that others still use stays, and still needs its inputs."""
+        return all(
+            user is self.op or (user in self.absorbed and all(map(self._only_absorbed_users, user.results)))
+            for user in users(value)
+        )
+
+    def _keeps_shapes_valid(self, access: Access, source: Nest) -> bool:
+        """`i + j` at `j = 0` would be a plain dimension that is longer than its loop, which MLIR forbids."""
+        return all(index.only_loop is not None for index in access.indices) or all(
+            index.only_loop is not None or index.static is not None
+            for own in source.inputs
+            for index in own.indices
+        )
+
+    def _absorb(self, access: Access) -> None:
+        op = access.value.owner
+        assert isinstance(op, GenericOp)
+        source, body = Nest.of(op), self.nest.body
+        where = dict(zip(source.outputs[0].plain_loops() or [], access.indices))
+        loops: list[Index] = [where[loop] for loop in range(source.rank)]
+        argument = self.inputs.pop(access)
+        elements = [
+            self._read(own.at(loops), body.insert_arg(element_type(own.value.type), len(body.args)))
+            if source.is_read(position)
+            else argument
+            for position, own in enumerate(source.inputs)
+        ]
+        builder = Builder(body, body.first_op, op.location)
+        argument.replace_all_uses_with(source.inline(builder, elements, loops)[0])
+        self.absorbed.add(op)
+        self.size += len(source.body.ops) - 1
+
+
+def _is_worth_repeating(nest: Nest) -> bool:
+    """One cheap op on one large input, which is not itself waiting to take this op as its epilogue."""
+    large = [access.value for access in nest.inputs if len(access.loops()) == nest.rank]
+    if (
+        len(large) > 1
+        or len(nest.body.ops) > 2
+        or nest.body.first_op is None
+        or nest.body.first_op.name not in _CHEAP
+    ):
+        return False
+    return not any(producer(value) and value.has_one_use() for value in large)

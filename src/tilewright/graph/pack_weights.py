@@ -1,0 +1,130 @@
+"""Store constant operands in the order that their kernel reads them.
+
+Before:  %w = arith.constant : tensor<1000x768xf32>
+         linalg.generic ins(%x, %w)       // (m, n, k) -> (n, k)
+
+After:   %w = arith.constant : tensor<16x768x64xf32>
+         linalg.generic ins(%x, %w)       // (m, n, k) -> (n floordiv 64, k, n mod 64)
+
+The last panel is padded with zeros. For a depthwise filter, or any other constant that a kernel
+would have to gather, the vector loop's dimension simply moves last.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.codegen.strategy.register_tile import choose_register_tile, oriented, panel_layout
+from tilewright.codegen.strategy.traits import stride
+from tilewright.dialects.array import ArrayElementsAttr
+from tilewright.dialects.linalg import GenericOp
+from tilewright.elements import Array
+from tilewright.graph.rewriting import with_inputs
+from tilewright.ir.builder import Builder
+from tilewright.ir.constants import array_attribute, constant_array, constant_attribute
+from tilewright.ir.contraction import Contraction
+from tilewright.ir.generics import is_regular, tensor_generics
+from tilewright.ir.index import Index, Remainder, map_indices
+from tilewright.ir.nest import Access, Nest
+from tilewright.ir.passes import Pass
+from tilewright.ir.types import element_bytes, element_type, tensor_type
+from tilewright.machine import Machine
+
+_MATVEC_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class PackWeights(Pass):
+    name = "pack-weights"
+
+    machine: Machine
+
+    def run(self, module: ModuleOp) -> None:
+        # A weight that several ops share is packed once for all that want the same layout.
+        packed: dict[Hashable, ArrayElementsAttr] = {}
+        for op in tensor_generics(module):
+            wanted = self._layouts(op)
+            if wanted:
+                builder, inputs = Builder.before(op), Nest.of(op).inputs
+                with_inputs(
+                    op,
+                    {
+                        position: _stored(builder, inputs[position], layout, packed)
+                        for position, layout in wanted.items()
+                    },
+                )
+
+    def _layouts(self, op: GenericOp) -> dict[int, tuple[Index, ...]]:
+        """For the inputs to store differently, the new indices in terms of their own dimensions."""
+        nest = Nest.of(op)
+        constants = [
+            n
+            for n, access in enumerate(nest.inputs)
+            if constant_attribute(access.value) is not None and access.plain_loops()
+        ]
+        if not constants or not is_regular(nest) or not nest.outputs[0].indices:
+            return {}
+        if (product := oriented(op)) is not None:
+            width = choose_register_tile(product, self.machine).width
+        elif (product := _vector_times_matrix(op)) is not None:
+            width = _MATVEC_VECTORS * self.machine.vector_bytes // element_bytes(product.output.value.type)
+        else:
+            vector = nest.outputs[0].indices[-1].only_loop or 0
+            is_windowed = any(len(index.loops()) > 1 for access in nest.inputs for index in access.indices)
+            follows_output = is_windowed or not any(nest.reductions)
+            return {
+                n: _with_last(nest.inputs[n], vector)
+                for n in constants
+                if follows_output and stride(nest.inputs[n], vector) > 1
+            }
+        layout = panel_layout(product, width) if product.rhs.position in constants else None
+        return {} if layout is None else {product.rhs.position: map_indices(layout)}
+
+
+def _vector_times_matrix(op: GenericOp) -> Contraction | None:
+    """One whose matrix is wide enough for panels, turned so that the matrix is on the right."""
+    product = Contraction.of(op)
+    if product is None or product.reuses_both or product.is_windowed or not (product.m or product.n):
+        return None
+    product = product if product.n else product.swapped()
+    is_wide = (product.nest.static_extents()[product.n[-1]] or 0) >= 64
+    return product if is_wide and product.output.indices[-1].only_loop == product.n[-1] else None
+
+
+def _with_last(access: Access, loop: int) -> tuple[Index, ...]:
+    loops = access.plain_loops() or []
+    return tuple(
+        Index.loop(place) for place in sorted(range(len(loops)), key=lambda place: loops[place] == loop)
+    )
+
+
+def _stored(
+    builder: Builder, access: Access, layout: Sequence[Index], packed: dict[Hashable, ArrayElementsAttr]
+) -> Access:
+    array, key = constant_array(access.value), (access.value, tuple(layout))
+    assert array is not None
+    if key not in packed:
+        stored = laid_out(array, layout)
+        packed[key] = array_attribute(stored, tensor_type(stored.shape, element_type(access.value.type)))
+    attribute = packed[key]
+    value = builder.op("arith.constant", [], [attribute.get_type()], {"value": attribute}).results[0]
+    return Access(value, tuple(index.at(access.indices) for index in layout))
+
+
+def laid_out(array: Array, layout: Sequence[Index]) -> Array:
+    """`layout` permutes the dimensions, and may split one into a quotient and a last remainder."""
+    order = [min(index.loops()) for index in layout]
+    if not isinstance(atom := layout[-1].only_atom, Remainder):
+        return np.ascontiguousarray(array.transpose(order))
+    width, place = atom.divisor, order.index(order[-1])
+    source = array.transpose([*order[:place], *order[place + 1 :]])
+    shape = list(source.shape[:-1])
+    shape.insert(place, -(-source.shape[-1] // width))
+    result = np.zeros((*shape, width), array.dtype)
+    # A panel at a time, so that a transposed source is read from the cache.
+    for number, panel in enumerate(np.moveaxis(result, place, 0)):
+        columns = source[..., number * width : (number + 1) * width]
+        panel[..., : columns.shape[-1]] = columns
+    return result

@@ -1,0 +1,219 @@
+"""Take the casts out of a matrix product's inner loop, and use dot-product instructions where there are any.
+
+Before:  %r = linalg.generic ins(%a, %b : i8) { extsi, extsi, muli, addi }
+
+After:   %a4 = linalg.generic ins(%a) {tw.panel}    // four elements along k in each i32
+         %b4 = linalg.generic ins(%b) {tw.panel}
+         %r = linalg.generic ins(%a4, %b4 : i32) { tw.dot }
+
+With its operands as words, a dot product is one more lane-wise op, and nothing later treats it
+specially. Without one, each operand is converted once for each block rather than for each use.
+
+An unsigned-by-signed instruction takes a signed left operand as `a + 128`; `128 * sum(b)` is then
+subtracted from the result.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr, bf16, f32, i8, i16, i32
+from xdsl.ir import Attribute, SSAValue
+
+from tilewright.codegen.strategy.register_tile import oriented, summation_order
+from tilewright.codegen.strategy.traits import volume
+from tilewright.dialects.linalg import GenericOp
+from tilewright.graph.rewriting import shape_donors
+from tilewright.ir.builder import Builder, replace
+from tilewright.ir.contraction import Contraction, Factor
+from tilewright.ir.generics import tensor_generics
+from tilewright.ir.index import Index
+from tilewright.ir.nest import Access, elementwise, fill, generic, loop_indices
+from tilewright.ir.passes import Pass
+from tilewright.ir.program import PANEL
+from tilewright.ir.shaped import Slice, empty, empty_like, insert_slice, reshape, sizes_of
+from tilewright.ir.types import bit_width, element_type, integer, is_float
+from tilewright.machine import Dot, Machine
+
+_FEWEST_REUSES = 8
+"""An operand that fewer rows or columns meet is cheaper to convert in the kernel."""
+
+
+@dataclass(frozen=True)
+class PrepareOperands(Pass):
+    name = "prepare-operands"
+
+    machine: Machine
+
+    def run(self, module: ModuleOp) -> None:
+        for op in tensor_generics(module):
+            product = oriented(op)
+            if product is None or not (product.lhs.steps or product.rhs.steps):
+                continue
+            loop, dot = _grouped_loop(product), self._dot(product)
+            if loop is not None and dot is not None:
+                _use_dot(op, product, dot, loop)
+            else:
+                _convert_ahead(op, product)
+
+    def _dot(self, product: Contraction) -> Dot | None:
+        sides = [_extension(side) for side in (product.lhs, product.rhs)]
+        result = element_type(product.output.value.type)
+        signed_bytes = [side == ("arith.extsi", i8) for side in sides]
+        fits_i16 = all(
+            side in (("arith.extsi", i8), ("arith.extui", i8), ("arith.extsi", i16)) for side in sides
+        )
+        usable = {
+            Dot.BF16: result == f32 and sides == [("arith.extf", bf16)] * 2,
+            Dot.I8: result == i32 and all(signed_bytes),
+            Dot.U8_I8: result == i32
+            and fits_i16
+            and signed_bytes[1]
+            and sides[0] != ("arith.extsi", i16)
+            and set(product.rhs.access.plain_loops() or []) >= set(product.k),
+            Dot.I16: result == i32 and fits_i16,
+        }
+        return next((dot for dot, fits in usable.items() if fits and dot in self.machine.dots), None)
+
+
+def _extension(side: Factor) -> tuple[str, Attribute] | None:
+    return (side.steps[0].name, element_type(side.access.value.type)) if len(side.steps) == 1 else None
+
+
+def _grouped_loop(product: Contraction) -> int | None:
+    """The innermost `k` loop that is a dimension of its own in both operands."""
+    for loop in reversed(summation_order(product)):
+        uses = [
+            [index for index in side.access.indices if loop in index.loops()]
+            for side in (product.lhs, product.rhs)
+        ]
+        if uses == [[Index.loop(loop)]] * 2 and (product.nest.static_extents()[loop] or 2) > 1:
+            return loop
+    return None
+
+
+def _convert_ahead(op: GenericOp, product: Contraction) -> None:
+    builder, extents = Builder.before(op), product.nest.static_extents()
+    accesses: list[Access] = []
+    remaining: list[Factor | None] = []
+    for side, others in ((product.lhs, product.n), (product.rhs, product.m)):
+        if side.steps and volume(extents, others) >= _FEWEST_REUSES:
+            output = empty_like(builder, side.access.value, side.value.type)
+            converted = elementwise(
+                builder, [side.access.value], output, lambda b, x, s=side: s.compute(b, x[0])
+            )
+            accesses.append(_as_panel(converted, side.access))
+            remaining.append(None)
+        else:
+            accesses.append(side.access)
+            remaining.append(side)
+    letter = "f" if is_float(product.output.value.type) else "i"
+
+    def body(inner: Builder, elements: Sequence[SSAValue]) -> SSAValue:
+        factors = [
+            element if side is None else side.compute(inner, element)
+            for side, element in zip(remaining, elements)
+        ]
+        return inner.pure(f"arith.add{letter}", elements[-1], inner.pure(f"arith.mul{letter}", *factors))
+
+    replace(op, [_product(builder, product, accesses, product.nest.extents(builder), body)])
+
+
+def _product(
+    builder: Builder,
+    product: Contraction,
+    inputs: list[Access],
+    extents: list[Index],
+    body: Callable[[Builder, Sequence[SSAValue]], SSAValue],
+) -> SSAValue:
+    inputs = inputs + shape_donors(builder, [*inputs, product.output], extents)
+    return generic(builder, inputs, [product.output], product.nest.reductions, lambda b, x: [body(b, x)]).res[
+        0
+    ]
+
+
+def _as_panel(prepared: GenericOp, access: Access) -> Access:
+    """The windows of a convolution overlap, so its input is prepared once, whole, in a dispatch of its own."""
+    if access.plain_loops() is not None:
+        prepared.attributes[PANEL] = UnitAttr()
+    return Access(prepared.res[0], access.indices)
+
+
+def _use_dot(op: GenericOp, product: Contraction, dot: Dot, loop: int) -> None:
+    builder = Builder.before(op)
+    extents = product.nest.extents(builder)
+    extents[loop] = extents[loop].ceil_div(dot.group)
+    is_offset = dot == Dot.U8_I8 and product.lhs.steps[0].name == "arith.extsi"
+    words = [
+        _words(builder, side, loop, extents[loop], dot, is_offset and side is product.lhs)
+        for side in (product.lhs, product.rhs)
+    ]
+    kind = {"kind": StringAttr(dot.value)}
+    result = _product(
+        builder, product, words, extents, lambda b, x: b.pure("tw.dot", x[0], x[1], x[-1], properties=kind)
+    )
+    replace(op, [_without_offset(builder, product, result) if is_offset else result])
+
+
+def _words(builder: Builder, side: Factor, loop: int, count: Index, dot: Dot, is_offset: bool) -> Access:
+    value, dimension = side.access.value, side.access.indices.index(Index.loop(loop))
+    sizes, element, bits = sizes_of(builder, value), element_type(value.type), 32 // dot.group
+
+    def resized(*parts: Index) -> list[Index]:
+        return [*sizes[:dimension], *parts, *sizes[dimension + 1 :]]
+
+    if sizes[dimension] != count * dot.group:
+        zeros = fill(
+            builder, builder.constant(0, element), empty(builder, resized(count * dot.group), element)
+        )
+        value = insert_slice(builder, value, zeros.res[0], Slice.whole(sizes))
+    grouped = reshape(builder, value, resized(count, Index(dot.group)))
+    loops = loop_indices(len(sizes))
+    parts = [
+        Access(grouped, (*loops[: dimension + 1], Index(part), *loops[dimension + 1 :]))
+        for part in range(dot.group)
+    ]
+
+    def pack(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
+        word = elements[-1]
+        for part, narrow in enumerate(elements[:-1]):
+            if is_float(element) or bit_width(element) < bits:
+                narrow = inner.pure(
+                    "arith.bitcast" if is_float(element) else side.steps[0].name, narrow, type=integer(bits)
+                )
+            placed = inner.pure(
+                "arith.shli", inner.pure("arith.extui", narrow, type=i32), inner.constant(part * bits, i32)
+            )
+            word = placed if part == 0 else inner.pure("arith.ori", word, placed)
+        return [inner.pure("arith.xori", word, inner.constant(0x80808080, i32)) if is_offset else word]
+
+    output = Access(empty(builder, resized(count), i32), loops)
+    return _as_panel(generic(builder, parts, [output], [False] * len(loops), pack), side.access)
+
+
+def _without_offset(builder: Builder, product: Contraction, result: SSAValue) -> SSAValue:
+    right, nest = product.rhs.access, product.nest
+    loops, sizes = right.plain_loops() or [], sizes_of(builder, right.value)
+    kept = [dimension for dimension, loop in enumerate(loops) if not nest.reductions[loop]]
+    zeros = fill(
+        builder, builder.constant(0, i32), empty(builder, [sizes[dimension] for dimension in kept], i32)
+    )
+    sums = generic(
+        builder,
+        [Access(right.value, loop_indices(len(loops)))],
+        [Access(zeros.res[0], loop_indices(kept))],
+        [nest.reductions[loop] for loop in loops],
+        lambda b, x: [b.pure("arith.addi", x[1], b.pure("arith.extsi", x[0], type=i32))],
+    )
+    written = product.output.plain_loops() or []
+    identity = loop_indices(len(written))
+    inputs = [
+        Access(result, identity),
+        Access(sums.res[0], loop_indices([written.index(loops[place]) for place in kept])),
+    ]
+    return generic(
+        builder,
+        inputs,
+        [Access(empty_like(builder, result), identity)],
+        [False] * len(written),
+        lambda b, x: [b.pure("arith.subi", x[0], b.pure("arith.muli", x[1], b.constant(128, i32)))],
+    ).res[0]

@@ -1,0 +1,129 @@
+"""Steps that several graph passes take."""
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects import arith
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tilewright.dialects.linalg import GenericOp
+from tilewright.elements import Array
+from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.effects import is_unused
+from tilewright.ir.index import Index
+from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.shaped import Slice, empty, extract_slice, reshape, row_major_strides, sizes_of
+from tilewright.ir.types import element_type, integer, tensor_type
+
+
+def replace_results(builder: Builder, op: GenericOp, values: Sequence[SSAValue]) -> None:
+    """Replaces a generic by tensors with the same elements, reshaped to the types its users expect."""
+    pairs = zip(values, op.res)
+    replace(op, [reshape(builder, value, sizes_of(builder, old), old.type) for value, old in pairs])
+
+
+def split_loops(op: GenericOp, parts: Sequence[Sequence[Index]]) -> GenericOp:
+    """The op with each loop split into loops of the given extents; into none, to drop a loop that runs once.
+
+    Operands are reshaped to match. The new op is put before the old one, whose users are left to the caller.
+    """
+    nest, builder = Nest.of(op), Builder.before(op)
+    groups: list[list[Index]] = []
+    for extents in parts:
+        first = sum(map(len, groups))
+        groups.append(list(loop_indices(range(first, first + len(extents)))))
+    merged = [
+        sum((loop * stride for loop, stride in zip(group, row_major_strides(extents))), Index(0))
+        for group, extents in zip(groups, parts)
+    ]
+
+    extents = [extent for own in parts for extent in own]
+
+    def split(access: Access) -> Access:
+        indices: list[Index] = []
+        sizes: list[Index] = []
+        touched: list[Index] = []
+        for index, size in zip(access.indices, sizes_of(builder, access.value)):
+            if (loop := index.only_loop) is not None:
+                own = parts[loop] if len(parts[loop]) != 1 or parts[loop][0].static is not None else [size]
+                indices, sizes, touched = [*indices, *groups[loop]], [*sizes, *own], [*touched, *own]
+            elif size != 1:
+                # `h + kh` becomes plain when `kh` is dropped, and a plain dimension must be as long as its loop.
+                loop = index.at(merged).only_loop
+                indices, sizes = [*indices, index.at(merged)], [*sizes, size]
+                touched.append(size if loop is None else extents[loop])
+        value = reshape(builder, access.value, sizes)
+        return Access(
+            value if touched == sizes else extract_slice(builder, value, Slice.whole(touched)), tuple(indices)
+        )
+
+    inputs, outputs = list(map(split, nest.inputs)), list(map(split, nest.outputs))
+    inputs += shape_donors(builder, inputs + outputs, extents)
+    reductions = [reduces for reduces, own in zip(nest.reductions, parts) for _ in own]
+    count = len(nest.inputs)
+    new = generic(
+        builder,
+        inputs,
+        outputs,
+        reductions,
+        lambda b, x: nest.inline(b, [*x[:count], *x[len(inputs) :]], merged),
+    )
+    new.attributes.update(nest.attributes)
+    return new
+
+
+def shape_donors(builder: Builder, accesses: Sequence[Access], extents: Sequence[Index]) -> list[Access]:
+    """An input that is never read, if one is needed to state the extent of loops that no operand states."""
+    stated = {index.only_loop for access in accesses for index in access.indices}
+    missing = [loop for loop in range(len(extents)) if loop not in stated]
+    if not missing:
+        return []
+    return [Access(empty(builder, [extents[loop] for loop in missing], integer(8)), loop_indices(missing))]
+
+
+def transposed(builder: Builder, value: SSAValue, order: Sequence[int]) -> SSAValue:
+    """A copy whose dimension `i` is dimension `order[i]` of `value`."""
+    sizes = sizes_of(builder, value)
+    output = empty(builder, [sizes[dimension] for dimension in order], element_type(value.type))
+    source = Access(value, loop_indices([order.index(dimension) for dimension in range(len(order))]))
+    rank = len(order)
+    return generic(
+        builder, [source], [Access(output, loop_indices(rank))], [False] * rank, lambda _, x: x[:1]
+    ).res[0]
+
+
+def constant_like(builder: Builder, array: Array, element: Attribute) -> SSAValue:
+    return builder.array(array, tensor_type(array.shape, element))
+
+
+def replace_operand(op: Operation, position: int, value: SSAValue) -> None:
+    old = op.operands[position]
+    op.operands[position] = value
+    drop_if_spent(old)
+
+
+def drop_if_spent(value: SSAValue) -> None:
+    """Dropping a weight as soon as nothing needs it keeps the peak memory near one copy."""
+    if isinstance(op := value.owner, arith.ConstantOp) and op.parent is not None and is_unused(op):
+        erase(op)
+        op.properties.clear()  # Lists of ops that a pass is still walking would keep the array alive.
+
+
+def with_inputs(op: GenericOp, inputs: Mapping[int, Access]) -> GenericOp:
+    """Replaces a generic by one that reads some of its inputs elsewhere."""
+    nest, builder = Nest.of(op), Builder.before(op)
+    old = [op.operands[position] for position in inputs]
+    accesses = [inputs.get(position, access) for position, access in enumerate(nest.inputs)]
+    donors = shape_donors(builder, accesses + nest.outputs, nest.extents(builder))
+    count, loops = len(accesses), loop_indices(nest.rank)
+    new = generic(
+        builder,
+        accesses + donors,
+        nest.outputs,
+        nest.reductions,
+        lambda b, x: nest.inline(b, [*x[:count], *x[count + len(donors) :]], loops),
+    )
+    new.attributes.update(op.attributes)
+    replace(op, new.res)
+    for value in old:
+        drop_if_spent(value)
+    return new

@@ -1,0 +1,85 @@
+"""The kinds of generic that passes tell apart."""
+
+from xdsl.dialects import tensor
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from tilewright.dialects import flow
+from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.builder import Builder
+from tilewright.ir.constants import constant_array, constant_number, is_splat
+from tilewright.ir.effects import touches_memory
+from tilewright.ir.nest import Access, Nest
+from tilewright.ir.passes import ops_of
+from tilewright.ir.types import element_type, is_float
+
+
+def tensor_generics(root: Operation) -> list[GenericOp]:
+    """The generics under `root` that are functions of their tensors, and so may be rewritten and moved."""
+    return [op for op in ops_of(root, GenericOp) if is_functional(op)]
+
+
+def is_functional(op: GenericOp) -> bool:
+    return bool(op.res) and not touches_memory(op)
+
+
+def producer(value: SSAValue) -> GenericOp | None:
+    op = value.owner
+    return op if isinstance(op, GenericOp) and is_functional(op) else None
+
+
+def covers(access: Access, rank: int) -> bool:
+    """Whether the iterations and the operand's elements correspond one to one."""
+    return len(access.indices) == rank and access.plain_loops() is not None
+
+
+def is_elementwise(nest: Nest) -> bool:
+    return not any(nest.reductions) and all(covers(output, nest.rank) for output in nest.outputs)
+
+
+def is_regular(nest: Nest) -> bool:
+    """Whether no two values of the parallel loops write the same element, so that they can run in any order."""
+    parallel = {loop for loop, reduces in enumerate(nest.reductions) if not reduces}
+    written = [output.plain_loops() for output in nest.outputs]
+    return all(loops is not None and (set(loops) == parallel or len(loops) == nest.rank) for loops in written)
+
+
+def is_view(nest: Nest) -> bool:
+    """Whether it computes nothing: a fill, copy, transpose or broadcast."""
+    computes = any(op.name not in ("arith.constant", "linalg.yield") for op in nest.body.ops)
+    return not computes and len(nest.outputs) == 1 and is_elementwise(nest)
+
+
+def unviewed(value: SSAValue) -> SSAValue:
+    """The tensor that this one is a reshape or slice of."""
+    while isinstance(value.owner, flow.ReshapeOp | tensor.ExtractSliceOp):
+        value = value.owner.operands[0]
+    return value
+
+
+def is_empty(value: SSAValue) -> bool:
+    return isinstance(value.owner, tensor.EmptyOp)
+
+
+def is_uniform(value: SSAValue) -> bool:
+    """Whether a tensor is plainly one value repeated."""
+    source = unviewed(value)
+    if (array := constant_array(source)) is not None:
+        return is_splat(array)
+    if not isinstance(source, OpResult) or not isinstance(source.op, GenericOp):
+        return False
+    nest = Nest.of(source.op)
+    return is_view(nest) and not any(map(nest.is_read, range(len(nest.accesses))))
+
+
+def uniform_element(builder: Builder, value: SSAValue) -> SSAValue:
+    """The scalar that a tensor which `is_uniform` repeats."""
+    source, type = unviewed(value), element_type(value.type)
+    if (array := constant_array(source)) is not None:
+        return builder.constant(float(array.flat[0]) if is_float(type) else int(array.flat[0]), type)
+    assert isinstance(source.owner, GenericOp)
+    return Nest.of(source.owner).inline(builder, [], [])[0]
+
+
+def starts_at_zero(op: GenericOp) -> bool:
+    start = op.outputs[0]
+    return is_uniform(start) and constant_number(uniform_element(Builder.before(op), start)) == 0

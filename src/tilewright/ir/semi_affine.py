@@ -1,0 +1,39 @@
+"""Affine maps that may also divide by a symbol, which `Index` alone cannot express."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import SSAValue
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineExpr, AffineMap
+from xdsl.ir.affine import AffineBinaryOpKind as Kind
+
+from tilewright.ir.builder import Builder
+from tilewright.ir.index import Index, NotAffine, evaluate_map
+
+
+def evaluate(builder: Builder, map: AffineMap, operands: Sequence[SSAValue]) -> list[Index]:
+    """The results of `map`. A division by a run-time value is computed by `arith` ops, and is an atom."""
+    indices = [Index.of(operand) for operand in operands]
+
+    def value_of(expression: AffineExpr) -> Index:
+        try:
+            return evaluate_map(AffineMap(map.num_dims, map.num_symbols, (expression,)), indices)[0]
+        except NotAffine:
+            assert isinstance(expression, AffineBinaryOpExpr)
+        left, right = value_of(expression.lhs), value_of(expression.rhs)
+        if expression.kind in (Kind.Add, Kind.Mul):
+            return left + right if expression.kind == Kind.Add else left * right
+        if expression.kind == Kind.CeilDiv:
+            return -divide(builder, -left, right)[0]
+        return divide(builder, left, right)[expression.kind == Kind.Mod]
+
+    return [value_of(result) for result in map.results]
+
+
+def divide(builder: Builder, dividend: Index, divisor: Index) -> tuple[Index, Index]:
+    """The floor quotient and the remainder. Both are 0 for a divisor of 0."""
+    if divisor.static is not None and divisor.static > 0:
+        return dividend.divide(divisor.static)
+    value, zero = builder.arithmetic(divisor), builder.constant(0)
+    quotient = Index.of(builder.pure("arith.floordivsi", builder.arithmetic(dividend), value))
+    remainder = builder.arithmetic(dividend - quotient * divisor)
+    return quotient, Index.of(builder.select(builder.compare("eq", value, zero), zero, remainder))

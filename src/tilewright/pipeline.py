@@ -1,0 +1,176 @@
+"""Every stage and its passes, in the order a program flows. docs/stages.md shows the IR between them."""
+
+from importlib import import_module
+from typing import Protocol, cast
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.codegen import legalize
+from tilewright.codegen.bufferize import Bufferize
+from tilewright.codegen.coalesce import CoalesceLoops
+from tilewright.codegen.expand_copies import ExpandStridedCopies
+from tilewright.codegen.flatten_memrefs import FlattenMemrefs
+from tilewright.codegen.lower_affine import LowerAffine
+from tilewright.codegen.lower_vectors import LowerVectors
+from tilewright.codegen.merge_loops import MergeLoops
+from tilewright.codegen.microkernels import CallMicrokernels
+from tilewright.codegen.normalize_memrefs import NormalizeMemrefs
+from tilewright.codegen.outline import OutlineCompute
+from tilewright.codegen.pack_operands import PackOperands
+from tilewright.codegen.plain_layouts import PlainLayouts
+from tilewright.codegen.plan_scratch import PlanScratch
+from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
+from tilewright.codegen.serialize_loops import SerializeInnerLoops
+from tilewright.codegen.strategy import SelectStrategy
+from tilewright.codegen.tile import Tile
+from tilewright.codegen.to_loops import LinalgToLoops
+from tilewright.codegen.vectorize import Vectorize
+from tilewright.dialects import hal
+from tilewright.dispatch.bind import BindWorkspace
+from tilewright.dispatch.deduplicate import Deduplicate
+from tilewright.dispatch.form import FormDispatches
+from tilewright.dispatch.hoist_sizes import HoistSizes
+from tilewright.dispatch.host import BuildHostProgram
+from tilewright.dispatch.materialize import Materialize
+from tilewright.dispatch.plan_memory import PlanMemory
+from tilewright.errors import Error
+from tilewright.frontend import stage as frontend
+from tilewright.graph.canonicalize import CanonicalizeGenerics
+from tilewright.graph.channels_last import ChannelsLast
+from tilewright.graph.drop_unit_dims import DropUnitDims
+from tilewright.graph.fold_constants import FoldConstants
+from tilewright.graph.fold_scales import FoldScales
+from tilewright.graph.fuse_elementwise import FuseElementwise
+from tilewright.graph.pack_weights import PackWeights
+from tilewright.graph.prepare_operands import PrepareOperands
+from tilewright.graph.propagate_reshapes import PropagateReshapes
+from tilewright.graph.separate_bias import SeparateBias
+from tilewright.graph.widen_accumulators import WidenAccumulators
+from tilewright.ir.passes import Observer, Pass, run_passes
+from tilewright.ir.simplify import RemoveUnused, Simplify
+from tilewright.machine import Machine
+from tilewright.options import Options
+from tilewright.runtime.module import Executable
+
+STAGES = ("input", "graph", "dispatch", "codegen")
+
+
+def input_passes(options: Options) -> list[Pass]:
+    return [*frontend.passes(), LowerVectors(), PlainLayouts(), NormalizeMemrefs(required=True)]
+
+
+def graph_passes(options: Options) -> list[Pass]:
+    fuse = [
+        CanonicalizeGenerics(),
+        PropagateReshapes(),
+        Simplify(),
+        CanonicalizeGenerics(),
+        FuseElementwise(),
+        CanonicalizeGenerics(),
+    ]
+    passes = [
+        Simplify(),
+        DropUnitDims(),
+        Simplify(),
+        # Before fusion, which would mix what is constant with what is not.
+        FoldConstants(),
+        WidenAccumulators(),
+        SeparateBias(),
+        *fuse,
+        FoldConstants(grow=True),
+        FoldScales(),
+    ]
+    if (machine := _backend(options).machine(options)) is not None and not options.microkernels:
+        passes += [
+            # Leaves transposes for fusion to fold away.
+            ChannelsLast(machine),
+            *fuse,
+            PrepareOperands(machine),
+            FoldConstants(),
+            # Last, since the panels' width follows from each product's final shape and layout.
+            PackWeights(machine),
+        ]
+    return [*passes, CanonicalizeGenerics(), Simplify()]
+
+
+def dispatch_passes(options: Options) -> list[Pass]:
+    return [
+        HoistSizes(),
+        Materialize(),
+        FormDispatches(),
+        BuildHostProgram(),
+        Simplify(),
+        PlanMemory(),
+        # While every offset is still a push constant, so that dispatches which differ only there are equal.
+        Deduplicate(),
+        BindWorkspace(),
+        Simplify(),
+    ]
+
+
+def codegen_passes(options: Options) -> list[Pass]:
+    machine = _backend(options).machine(options)
+    if machine is None:
+        return _backend(options).passes(options)
+    return [
+        Bufferize(),
+        *([CallMicrokernels(provided=options.external_kernels)] if options.microkernels else []),
+        ExpandStridedCopies(),
+        MergeLoops(),
+        PackOperands(machine),
+        SelectStrategy(machine),
+        Tile(),
+        # After tiling: a buffer with a packed layout has no subviews, but can be made smaller.
+        NormalizeMemrefs(required=True),
+        PlanScratch(machine),
+        # Only the loops over thread tiles: recovering indices inside a hot loop would cost more than its work.
+        CoalesceLoops(parallel_only=True) if options.coalesce else SerializeInnerLoops(),
+        OutlineCompute(strategy=options.outline),
+        # While a body is still one scalar op for each op of the source, before unrolling multiplies it.
+        *legalize.passes(machine),
+        Vectorize(),
+        LinalgToLoops(),
+        ResolveBufferDescriptors(allow_unresolved=True),
+        FlattenMemrefs(),
+        LowerAffine(),
+        RemoveUnused(),
+    ]
+
+
+def lower(
+    module: ModuleOp, options: Options, until: str = "codegen", observer: Observer | None = None
+) -> None:
+    """Runs the stages up to and including `until`, in place. A module that has dispatches resumes after them."""
+    stages = dict(zip(STAGES, (input_passes, graph_passes, dispatch_passes, codegen_passes)))
+    has_dispatches = any(isinstance(op, hal.ExportOp) for op in module.ops)
+    for name in STAGES[STAGES.index("codegen") if has_dispatches else 0 : STAGES.index(until) + 1]:
+        run_passes(stages[name](options), module, observer)
+
+
+def build(module: ModuleOp, options: Options, observer: Observer | None = None) -> Executable:
+    lower(module, options, observer=observer)
+    return _backend(options).build(module, options)
+
+
+def emit(module: ModuleOp, options: Options, kind: str) -> str:
+    lower(module, options)
+    return _backend(options).emit(module, options, kind)
+
+
+class Backend(Protocol):
+    """What `targets/<name>/backend.py` provides."""
+
+    def machine(self, options: Options) -> Machine | None:
+        """The processor that the shared code generator should tune for; None for a target with its own `passes`."""
+
+    def passes(self, options: Options) -> list[Pass]: ...
+
+    def build(self, module: ModuleOp, options: Options) -> Executable: ...
+
+    def emit(self, module: ModuleOp, options: Options, kind: str) -> str: ...
+
+
+def _backend(options: Options) -> Backend:
+    if options.target == "reference":
+        raise Error("the reference target interprets a program as it is written, so it has no stages or code")
+    return cast(Backend, import_module(f"tilewright.targets.{options.target}.backend"))
