@@ -1,0 +1,1 @@
+"""The NPU target: contractions become array programs, and the rest stays on the CPU."""

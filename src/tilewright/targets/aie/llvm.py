@@ -1,0 +1,105 @@
+"""A core's code as LLVM IR for Peano, AMD's `aie2` back end.
+
+Arithmetic, loops and addresses are translated by the CPU's rules. What differs is here: buffers are
+external globals that a linker script places, vectors are aligned, and there are intrinsics.
+"""
+
+from xdsl.dialects import func, memref
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Operation
+
+from tilewright.codegen.aliasing import NOALIAS
+from tilewright.dialects.aie import IntrinsicOp
+from tilewright.ir.passes import ops_of
+from tilewright.ir.program import functions
+from tilewright.ir.types import element_name, shape_of
+from tilewright.runtime.aie.device import Device
+from tilewright.targets.cpu.description import Cpu
+from tilewright.targets.cpu.llvm import accesses, arithmetic, buffers, control, vectors
+from tilewright.targets.cpu.llvm.call_graph import callee_of
+from tilewright.targets.cpu.llvm.function import Function, Lowered, Rule
+from tilewright.targets.cpu.llvm.unit import Unit
+from tilewright.targets.cpu.llvm.values import POINTER, Buffer, Type, Value, listed
+from tilewright.targets.cpu.processors import Processor
+
+_HEADING = """\
+target datalayout = "e-m:e-p:20:32-i1:8:32-i8:8:32-i16:16:32-i32:32:32-f32:32:32-i64:32-f64:32-a:0:32-n32"
+target triple = "aie2"
+"""
+_CORE = Cpu("aie2", Processor("aie2", frozenset()))
+
+
+def core_llvm(code: ModuleOp, device: Device) -> str:
+    def vector_place(function: Function, op: Operation, first: int, type: Type) -> str:
+        pointer = accesses.address(
+            function, function.buffer(op.operands[first]), function.operands(op, first + 1)
+        )
+        return f"{pointer}, align {min(type.stored_bytes, device.access_bytes)}"
+
+    def load(function: Function, op: Operation) -> Value:
+        type = function.result_type(op)
+        return function.make(type, f"load {type}, {vector_place(function, op, 0, type)}")
+
+    def store(function: Function, op: Operation) -> None:
+        value = function.value(op.operands[0])
+        function.do(f"store {value}, {vector_place(function, op, 1, value.type)}")
+
+    shared = {
+        name: rule
+        for family in (arithmetic, vectors, accesses, buffers, control)
+        for name, rule in family.RULES.items()
+    }
+    unit = Unit(code, _CORE, {**shared, **_RULES, "vector.load": load, "vector.store": store})
+    definitions = [_define(unit, op) for op in functions(code)]
+    globals = [
+        f"@{op.sym_name.data} = external global [{shape_of(op.type)[0]} x i8], align {device.access_bytes}"
+        for op in ops_of(code, memref.GlobalOp)
+    ]
+    return "\n".join([_HEADING, *globals, "", *unit.declarations.values(), "", *definitions])
+
+
+def _define(unit: Unit, op: func.FuncOp) -> str:
+    function, parameters = Function(unit, op.sym_name.data, is_kernel=True), []
+    for position, argument in enumerate(op.body.block.args):
+        pointer = Value(POINTER, function.fresh())
+        [function.values[argument]] = function.assemble([argument.type], [pointer])
+        is_alone = op.arg_attrs is not None and NOALIAS in op.arg_attrs.data[position].data
+        parameters.append(f"ptr {'noalias ' * is_alone}{pointer.name}")
+    function.translate(op.body.block)
+    function.do("ret void")
+    linkage = "" if op.sym_visibility is None else "internal "
+    inlining = " noinline" * ("no_inline" in op.attributes)
+    return function.definition(f"{linkage}void @{op.sym_name.data}({listed(parameters)}){inlining}")
+
+
+def _call(function: Function, op: Operation) -> None:
+    function.do(f"call void @{callee_of(op)}({listed(function.parts(op.operands))})")
+
+
+def _get_global(function: Function, op: Operation) -> Buffer:
+    assert isinstance(op, memref.GetGlobalOp)
+    return buffers.shaped(function, Value(POINTER, f"@{op.name_.string_value()}"), op.memref.type, ())
+
+
+def _intrinsic(function: Function, op: Operation) -> list[Lowered]:
+    """Elsewhere a bf16 is held as an i16, but the intrinsics' signatures say `bfloat`."""
+    assert isinstance(op, IntrinsicOp)
+
+    def declared(type: Attribute) -> Type:
+        held = function.unit.type(type)
+        return Type("bfloat", held.bits, held.lanes) if element_name(type) == "bf16" else held
+
+    arguments = [
+        function.cast("bitcast", function.value(value), declared(value.type)) for value in op.operands
+    ]
+    results = [declared(type) for type in op.result_types]
+    callee = f"{results[0] if results else 'void'} @llvm.aie2.{op.intrinsic.data}"
+    function.unit.declarations[callee] = f"declare {callee}({listed(value.type for value in arguments)})"
+    call = f"call {callee}({listed(arguments)})"
+    if not results:
+        function.do(call)
+        return []
+    return [function.cast("bitcast", function.make(results[0], call), function.result_type(op))]
+
+
+_RULES: dict[str, Rule] = {"func.call": _call, "memref.get_global": _get_global, IntrinsicOp.name: _intrinsic}

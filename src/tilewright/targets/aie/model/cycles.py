@@ -1,0 +1,184 @@
+"""How many cycles a core's code takes, and how many bytes of program memory.
+
+Instructions go into the earliest bundle that has their slot free and their operands ready. An
+innermost loop without calls is pipelined: its iterations overlap as far as slots, carried values
+and possible aliasing let them, and it has no branch. Every other loop pays for a branch, and
+nothing moves across it. Accesses to one buffer in different iterations count as possibly aliasing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, cast
+
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from tilewright.dialects.aie import IntrinsicOp
+from tilewright.ir.constants import constant_integer
+from tilewright.ir.passes import ops_of, walk
+from tilewright.ir.types import element_name
+from tilewright.runtime.aie.program import Step
+from tilewright.targets.aie.model import costs
+from tilewright.targets.aie.model.costs import Slot
+from tilewright.targets.aie.model.trace import LOADS, STORES, Instruction, Trace, trip_count
+
+UNROLL_AT_O2, UNROLL_AT_O3 = 150, 300
+"""LLVM unrolls a loop fully if that leaves at most so many instructions."""
+
+_SAMPLED_ITERATIONS = 4
+
+
+@dataclass(frozen=True)
+class Timing:
+    steps: tuple[Step, ...]
+    code_bytes: int
+
+    @property
+    def cycles(self) -> int:
+        """The cycles of work, were no lock ever to block."""
+        return _cycles(self.steps)
+
+
+def _cycles(steps: Iterable[Step]) -> int:
+    return sum(
+        step.amount * (_cycles(step.body) if step.action == "repeat" else step.action == "work")
+        for step in steps
+    )
+
+
+def _joined(parts: Iterable[Timing]) -> Timing:
+    steps: list[Step] = []
+    size = 0
+    for part in parts:
+        size += part.code_bytes
+        for step in part.steps:
+            if step.action == "work" and steps and steps[-1].action == "work":
+                step = Step("work", steps.pop().amount + step.amount)
+            steps.append(step)
+    return Timing(tuple(steps), size)
+
+
+def _work(cycles: int, code_bytes: int) -> Timing:
+    return Timing((Step("work", cycles),) if cycles else (), code_bytes)
+
+
+_BRANCH = _work(costs.BRANCH_CYCLES, costs.INSTRUCTION_BYTES + costs.BRANCH_CYCLES * costs.EMPTY_BUNDLE_BYTES)
+
+
+class CoreModel:
+    def __init__(self, unroll_limit: int = UNROLL_AT_O2):
+        self._unroll_limit = unroll_limit
+        self._functions: dict[str, func.FuncOp] = {}
+        self._callees: dict[str, Timing] = {}
+
+    def program(self, module: ModuleOp, entry: str) -> Timing:
+        """A core that starts at `entry`. Its size includes the functions and library routines that it calls."""
+        self._functions = {function.sym_name.data: function for function in ops_of(module, func.FuncOp)}
+        self._callees = {}
+        main = self.block(self._functions[entry].body.block)
+        routines = {
+            (op.name, element_name(op.operands[0].type)) for op in walk(module) if costs.is_library_call(op)
+        }
+        callees = sum(callee.code_bytes for callee in self._callees.values())
+        return Timing(main.steps, main.code_bytes + callees + len(routines) * costs.LIBRARY_BYTES)
+
+    def block(self, block: Block) -> Timing:
+        parts: list[Timing] = []
+        for is_straight, ops in groupby(block.ops, lambda op: self._unrolled_size(op) is not None):
+            parts += [_straight_line(ops)] if is_straight else map(self._barrier, ops)
+        return _joined(parts)
+
+    def _unrolled_size(self, op: Operation) -> int | None:
+        """How many instructions an op is as straight-line code, or None if it stays a loop, a call or a lock."""
+        if isinstance(op, func.CallOp) or (isinstance(op, IntrinsicOp) and not op.results):
+            return None
+        if not op.regions:
+            # An access counts twice: once for its address.
+            if op.name in LOADS or op.name in STORES:
+                return 2
+            return int(isinstance(op, IntrinsicOp) or (op.name.startswith("arith.") and bool(op.operands)))
+        sizes = [
+            self._unrolled_size(inner) for region in op.regions for b in region.blocks for inner in b.ops
+        ]
+        if None in sizes:
+            return None
+        if not isinstance(op, scf.ForOp):
+            return sum(filter(None, sizes))
+        size = sum(filter(None, sizes)) * trip_count(op)
+        return size if size <= self._unroll_limit or trip_count(op) == 1 else None
+
+    def _barrier(self, op: Operation) -> Timing:
+        if isinstance(op, func.CallOp):
+            name = op.callee.string_value()
+            if name not in self._callees:
+                self._callees[name] = _joined([self.block(self._functions[name].body.block), _BRANCH])
+            return _joined([_BRANCH, Timing(self._callees[name].steps, 0)])
+        if isinstance(op, IntrinsicOp):
+            cost = _work(costs.LOCK_CYCLES, 3 * costs.INSTRUCTION_BYTES)
+            if op.intrinsic.data not in ("acquire", "release"):
+                return cost
+            lock, value = (cast(int, constant_integer(operand)) for operand in op.operands)
+            action = cast(Literal["acquire", "release"], op.intrinsic.data)
+            return _joined([cost, Timing((Step(action, value, lock),), 0)])
+        if not isinstance(op, scf.ForOp):
+            return _joined(
+                [_BRANCH, *(self.block(block) for region in op.regions for block in region.blocks)]
+            )
+        if all(self._unrolled_size(inner) is not None for inner in op.body.block.ops):
+            return _pipelined(op)
+        body = _joined([self.block(op.body.block), _BRANCH])
+        if len(body.steps) == 1:
+            return _work(trip_count(op) * body.cycles, body.code_bytes)
+        return Timing((Step("repeat", trip_count(op), body=body.steps),), body.code_bytes)
+
+
+def _straight_line(ops: Iterable[Operation]) -> Timing:
+    trace = Trace()
+    trace.add(ops)
+    cycles = max(_finishing_times(trace.instructions), default=0)
+    return _work(cycles, _bytes(trace.instructions, cycles))
+
+
+def _pipelined(loop: scf.ForOp) -> Timing:
+    """The first iteration in full, and each further one at the interval that a few of them settle to."""
+    trace, ends = Trace(), []
+    for iteration in range(_SAMPLED_ITERATIONS):
+        trace.add_iterations(loop, [trace.unknown()], resume=iteration > 0)
+        ends.append(len(trace.instructions))
+    times = _finishing_times(trace.instructions)
+    first, second, *_, last = (max(times[:end], default=0) for end in ends)
+    interval = max(1, (last - second) / (_SAMPLED_ITERATIONS - 2))
+    cycles = costs.LOOP_SETUP_CYCLES + first + round((trip_count(loop) - 1) * interval)
+    # Each iteration in flight has a copy of the body, between the prologue, the loop and the epilogue.
+    stages = max(1, round(first / interval))
+    return _work(cycles, stages * _bytes(trace.instructions[: ends[0]], round(interval)))
+
+
+def _finishing_times(instructions: Sequence[Instruction]) -> list[int]:
+    taken: dict[Slot, set[int]] = defaultdict(set)
+    first_free: dict[Slot, int] = defaultdict(int)
+    issued: dict[Instruction, int] = {}
+    times = []
+    for instruction in instructions:
+        cost = instruction.cost
+        cycle = max((issued[earlier] + delay for earlier, delay in instruction.after), default=0)
+        for _ in range(0 if instruction.is_dead else cost.cycles):
+            cycle = max(cycle, min(first_free[slot] for slot in cost.slots))
+            while (slot := next((slot for slot in cost.slots if cycle not in taken[slot]), None)) is None:
+                cycle += 1
+            taken[slot].add(cycle)
+            while first_free[slot] in taken[slot]:
+                first_free[slot] += 1
+        issued[instruction] = cycle
+        times.append(cycle + cost.latency)
+    return times
+
+
+def _bytes(instructions: Sequence[Instruction], cycles: int) -> int:
+    live = [instruction.cost for instruction in instructions if not instruction.is_dead]
+    count = sum(cost.instructions for cost in live)
+    empty = max(0, cycles - sum(cost.cycles for cost in live))
+    return count * costs.INSTRUCTION_BYTES + empty * costs.EMPTY_BUNDLE_BYTES

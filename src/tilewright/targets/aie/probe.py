@@ -1,0 +1,68 @@
+"""Asks the cycle model about tile sizes, by compiling small tiles of the real kernel."""
+
+from functools import cache
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, UnitAttr
+from xdsl.ir import Block, Region
+
+from tilewright.codegen.aliasing import NOALIAS
+from tilewright.ir import nest
+from tilewright.ir.builder import Builder
+from tilewright.ir.nest import Access
+from tilewright.ir.passes import run_passes
+from tilewright.ir.types import element_type, memref_type
+from tilewright.targets.aie.lower_cores import vectorizing_passes
+from tilewright.targets.aie.model import costs
+from tilewright.targets.aie.model.cycles import CoreModel
+from tilewright.targets.aie.multipliers import multiplier_of
+from tilewright.targets.aie.plan import KernelCycles
+from tilewright.targets.aie.product import Product
+from tilewright.targets.aie.work import Loops
+
+_SHALLOW, _DEEP = 8, 16
+"""The depths, in blocks, at which a register tile is modelled. Its cycles are linear in the depth."""
+
+
+def kernel_cycles(product: Product) -> KernelCycles:
+    multiplier = multiplier_of(product.contraction)
+
+    @cache
+    def line(down: int, across: int) -> tuple[float, float]:
+        shallow, deep = (_modelled(product, down, depth, across) for depth in (_SHALLOW, _DEEP))
+        slope = (deep - shallow) / (_DEEP - _SHALLOW)
+        return shallow - slope * _SHALLOW + costs.BRANCH_CYCLES, slope
+
+    @cache
+    def cycles(m: int, k: int, n: int) -> float:
+        rows, columns = m // multiplier.rows, n // multiplier.columns
+        down, across = multiplier.register_tile(rows, columns)
+        fixed, slope = line(down, across)
+        return rows // down * (columns // across) * (fixed + slope * k / multiplier.depth)
+
+    return cycles
+
+
+def _modelled(product: Product, rows: int, depth: int, columns: int) -> int:
+    """The cycles for a tile of so many blocks."""
+    multiplier, loops = multiplier_of(product.contraction), Loops.at_end_of(4, 6)
+    extents = [rows, columns, multiplier.rows, multiplier.columns, depth, multiplier.depth]
+    operands = [
+        (product.contraction.lhs.access, [loops.row_block, loops.depth_block, loops.row, loops.depth]),
+        (product.contraction.rhs.access, [loops.column_block, loops.depth_block, loops.depth, loops.column]),
+        (product.contraction.output, [loops.row_block, loops.column_block, loops.row, loops.column]),
+    ]
+    types = [memref_type([extents[loop] for loop in own], element_type(a.value.type)) for a, own in operands]
+    builder = Builder(Block(arg_types=types))
+    lhs, rhs, sums = (
+        Access(value, nest.loop_indices(own)) for value, (_, own) in zip(builder.block.args, operands)
+    )
+    reductions = [loop >= loops.depth_block for loop in range(len(loops))]
+    nest.generic(
+        builder, [lhs, rhs], [sums], reductions, lambda b, elements: [product.multiply_add(b, *elements)]
+    )
+    builder.op("func.return")
+    function = func.FuncOp("probe", FunctionType.from_lists(types, []), Region(builder.block))
+    function.arg_attrs = ArrayAttr([DictionaryAttr({NOALIAS: UnitAttr()})] * len(types))
+    run_passes(vectorizing_passes(), ModuleOp([function]))
+    return CoreModel().block(builder.block).cycles
