@@ -20,6 +20,7 @@ from tilewright.reference import (  # noqa: F401  (each adds its ops to the inte
     memrefs,
     tensors,
     tm_tensor,
+    vector_memory,
     vectors,
 )
 from tilewright.reference.interpreter import Frame, Program

@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from tilewright.elements import Array
-from tilewright.reference import control, expressions, vectors
+from tilewright.reference import control, expressions, vector_memory
 from tilewright.reference.buffers import Buffer
 from tilewright.reference.combiners import KINDS, combine, neutral
 from tilewright.reference.interpreter import Frame, Value, attribute, groups, implements, integers, mixed
@@ -42,12 +42,12 @@ def _store(frame: Frame, op: Operation, value: Array, buffer: Buffer, *operands:
 
 @implements("affine.vector_load")
 def _load_vector(frame: Frame, op: Operation, buffer: Buffer, *operands: Value) -> Value:
-    return vectors.load(frame, op, buffer, *_apply(op, "map", operands))
+    return vector_memory.load(frame, op, buffer, *_apply(op, "map", operands))
 
 
 @implements("affine.vector_store")
 def _store_vector(frame: Frame, op: Operation, value: Array, buffer: Buffer, *operands: Value) -> None:
-    vectors.store(frame, op, value, buffer, *_apply(op, "map", operands))
+    vector_memory.store(frame, op, value, buffer, *_apply(op, "map", operands))
 
 
 @implements("affine.for")

@@ -78,12 +78,10 @@ for _reading, _table in ((signed, _SIGNED), (unsigned, _UNSIGNED)):
         on_integers(f"arith.{_name}", _reading, _function)
 
 
-@implements("arith.addui_extended", "arith.subui_extended")
+@implements("arith.addui_extended")
 def _with_carry(frame: Frame, op: Operation, a: Array, b: Array) -> list[Value]:
     type = op.results[0].type
     a, b = (unsigned(operand, bit_width(type)) for operand in (a, b))
-    if op.name == "arith.subui_extended":
-        return [wrap(a - b, type), a < b]
     total = wrap(a + b, type)
     return [total, unsigned(total, bit_width(type)) < a]
 

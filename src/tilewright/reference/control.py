@@ -30,7 +30,7 @@ from tilewright.reference.tensors import insert_slice
 Jump = tuple[Block, Sequence[Value]]
 
 
-@implements("func.call", "util.call")
+@implements("func.call")
 def _call(frame: Frame, op: Operation, *arguments: Value) -> list[Value]:
     return frame.call(frame.program.lookup(attribute(op, "callee")), arguments)
 

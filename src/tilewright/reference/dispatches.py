@@ -11,6 +11,7 @@ from tilewright.errors import Error
 from tilewright.reference import tensors
 from tilewright.reference.buffers import Buffer, row_major
 from tilewright.reference.interpreter import Frame, Value, attribute, groups, implements
+from tilewright.reference.numbers import storage
 
 
 @implements("tw.workspace")
@@ -21,6 +22,11 @@ def _workspace(frame: Frame, op: Operation, size: Value) -> Buffer:
 @implements("hal.dispatch")
 def _dispatch(frame: Frame, op: Operation, *operands: Value) -> None:
     frame.program.dispatch(op, *groups(op, operands))
+
+
+@implements("util.sizeof")
+def _size_of(frame: Frame, op: Operation) -> Value:
+    return np.int64(storage(attribute(op, "sizedType")).itemsize)
 
 
 @implements("hal.interface.constant.load")

@@ -93,10 +93,11 @@ class Program:
             raise Error(f"@{name} is not defined")
         return self.symbols[name]
 
-    def dispatch(self, op: Operation, bindings: Sequence[Value], constants: Sequence[Value]) -> None:
+    def dispatch(self, op: Operation, bindings: Sequence[Value], constants: Sequence[Value]) -> Frame:
         frame = Frame(self)
         frame.bindings, frame.constants = bindings, constants
         frame.run(self.lookup(attribute(op, "function")).regions[0], [])
+        return frame
 
 
 class Frame(dict[SSAValue, Value]):

@@ -71,7 +71,7 @@ class _Tiling:
             raise Error(f"{spelled(packed.shape)} is not {spelled(plain.shape)} in tiles of {spelled(sizes)}")
 
 
-@implements("linalg.pack", "tensor.pack")
+@implements("linalg.pack")
 def _pack(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     (source,), (output,), padding, dynamic = groups(op, operands)
     plain, packed = elements(source), elements(output)
@@ -84,7 +84,7 @@ def _pack(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     return deliver([tiles.transpose(np.argsort(tiling.order))], [output])
 
 
-@implements("linalg.unpack", "tensor.unpack")
+@implements("linalg.unpack")
 def _unpack(frame: Frame, op: Operation, source: Value, output: Value, *dynamic: Value) -> list[Value]:
     tiling = _Tiling(op, elements(output), elements(source), dynamic)
     return deliver([elements(source).transpose(tiling.order).reshape(tiling.padded)[tiling.inside]], [output])

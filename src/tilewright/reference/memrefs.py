@@ -50,6 +50,20 @@ def _free(frame: Frame, op: Operation, buffer: Buffer) -> None:
     buffer.allocation.is_freed = True
 
 
+@implements("memref.realloc")
+def _reallocate(frame: Frame, op: Operation, old: Buffer, *dynamic: Value) -> Buffer:
+    new = Buffer.allocate(op.results[0].type, sizes_from(op.results[0].type, dynamic))
+    kept = min(*old.sizes, *new.sizes)
+    new.array[:kept] = old.array[:kept]
+    _free(frame, op, old)
+    return new
+
+
+@implements("bufferization.dealloc_tensor")
+def _free_tensor(frame: Frame, op: Operation, tensor: Array) -> None:
+    """A tensor lives as long as something refers to it."""
+
+
 @implements("memref.load")
 def _load(frame: Frame, op: Operation, buffer: Buffer, *indices: Value) -> Value:
     return tensors.extract(frame, op, buffer.array, *indices)
@@ -84,7 +98,7 @@ def _to_tensor(frame: Frame, op: Operation, buffer: Buffer) -> Array:
     return buffer.array.copy()
 
 
-@implements("bufferization.to_buffer", "bufferization.to_memref", "bufferization.clone")
+@implements("bufferization.to_buffer", "bufferization.clone")
 def _to_buffer(frame: Frame, op: Operation, source: Value) -> Buffer:
     return Buffer.holding(elements(source), op.results[0].type)
 

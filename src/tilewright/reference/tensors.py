@@ -105,7 +105,7 @@ def _insert_slice(frame: Frame, op: Operation, *operands: Value) -> Array:
     return result
 
 
-@implements("tensor.empty", "flow.tensor.empty", "flow.tensor.alloca")
+@implements("tensor.empty", "flow.tensor.empty", "ub.poison")
 def _empty(frame: Frame, op: Operation, *dynamic: Value) -> Array:
     return _splat(frame, op, np.zeros((), storage(op.results[0].type)), *dynamic)
 

@@ -43,7 +43,7 @@ def _scan(frame: Frame, op: Operation, source: Value, output: Value, initial: Va
         (result[step],) = frame.run(
             op.regions[0], [result[step - 1], rows[step if is_inclusive else step - 1]]
         )
-        total = result[step]
+    total = result[-1] if len(rows) else total
     return deliver([*_restored(op, [result]), total], [output, initial])
 
 

@@ -1,28 +1,27 @@
-"""The `vector` dialect."""
+"""The `vector` ops on values."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
-from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute, Operation
 
 from tilewright.elements import Array
-from tilewright.ir.types import is_float
-from tilewright.reference import combiners
-from tilewright.reference.buffers import Buffer, elements
-from tilewright.reference.interpreter import Frame, Value, attribute, groups, implements, integers, mixed
-from tilewright.reference.numbers import storage
+from tilewright.ir.types import bit_width, is_float
+from tilewright.reference import combiners, space
+from tilewright.reference.interpreter import Frame, Value, attribute, implements, integers, mixed
+from tilewright.reference.numbers import round_to, signed, storage, wrap
 from tilewright.reference.tensors import sizes_from
 
 
-def _shape(op: Operation) -> list[int]:
+def result_shape(op: Operation) -> list[int]:
     return sizes_from(op.results[0].type, [])
 
 
-@implements("vector.broadcast", "vector.splat")
+@implements("vector.broadcast")
 def _broadcast(frame: Frame, op: Operation, source: Array) -> Array:
-    return np.broadcast_to(source, _shape(op))
+    return np.broadcast_to(source, result_shape(op))
 
 
 @implements("vector.shape_cast", "vector.bitcast")
@@ -32,20 +31,20 @@ def _reinterpret(frame: Frame, op: Operation, source: Array) -> Array:
     if (source.dtype == np.bool_) != (storage(type) == np.bool_):
         packs = np.packbits if source.dtype == np.bool_ else np.unpackbits
         stored = packs(stored.view(np.uint8), bitorder="little")
-    return stored.view(storage(type)).reshape(_shape(op))
+    return stored.view(storage(type)).reshape(result_shape(op))
 
 
 @implements("vector.step")
 def _step(frame: Frame, op: Operation) -> Array:
-    return np.arange(_shape(op)[0], dtype=storage(op.results[0].type))
+    return np.arange(result_shape(op)[0], dtype=storage(op.results[0].type))
 
 
 @implements("vector.create_mask", "vector.constant_mask")
 def _mask(frame: Frame, op: Operation, *dynamic: Value) -> Array:
     counts = dynamic or integers(attribute(op, "mask_dim_sizes"))
-    mask = np.zeros(_shape(op) or [1], np.bool_)
+    mask = np.zeros(result_shape(op) or [1], np.bool_)
     mask[tuple(slice(max(int(count), 0)) for count in counts)] = True
-    return mask.reshape(_shape(op))
+    return mask.reshape(result_shape(op))
 
 
 @implements("vector.extract")
@@ -63,7 +62,7 @@ def _insert(frame: Frame, op: Operation, value: Array, target: Array, *dynamic: 
 @implements("vector.extract_strided_slice")
 def _extract_slice(frame: Frame, op: Operation, source: Array) -> Array:
     offsets = integers(attribute(op, "offsets"))
-    return source[tuple(slice(offset, offset + size) for offset, size in zip(offsets, _shape(op)))]
+    return source[tuple(slice(offset, offset + size) for offset, size in zip(offsets, result_shape(op)))]
 
 
 @implements("vector.insert_strided_slice")
@@ -82,7 +81,7 @@ def _shuffle(frame: Frame, op: Operation, first: Array, second: Array) -> Array:
 
 @implements("vector.interleave")
 def _interleave(frame: Frame, op: Operation, first: Array, second: Array) -> Array:
-    return np.stack([first, second], -1).reshape(_shape(op))
+    return np.stack([first, second], -1).reshape(result_shape(op))
 
 
 @implements("vector.deinterleave")
@@ -95,119 +94,95 @@ def _transpose(frame: Frame, op: Operation, source: Array) -> Array:
     return source.transpose(integers(attribute(op, "permutation")))
 
 
+@implements("vector.extractelement")
+def _extract_element(frame: Frame, op: Operation, source: Array, *position: Value) -> Value:
+    return source[frame.position(position, source.shape)]
+
+
+@implements("vector.insertelement")
+def _insert_element(frame: Frame, op: Operation, value: Array, target: Array, *position: Value) -> Array:
+    result = np.array(target)
+    result[frame.position(position, target.shape)] = value
+    return result
+
+
+@implements("vector.to_elements")
+def _to_elements(frame: Frame, op: Operation, source: Array) -> list[Value]:
+    return list(source.reshape(-1))
+
+
+@implements("vector.mask")
+def _masked(frame: Frame, op: Operation, mask: Array, *others: Array) -> list[Value]:
+    results = frame.run(op.regions[0], [])
+    return [np.where(mask, results[0], others[0])] if others else results
+
+
+def masks_around(frame: Frame, op: Operation) -> list[Array]:
+    """The mask of the `vector.mask` that holds an op, if one does."""
+    parent = op.parent_op()
+    return [frame[parent.operands[0]]] if parent is not None and parent.name == "vector.mask" else []
+
+
 def _kind(op: Operation, type: Attribute) -> str:
     stated = attribute(op, "kind")
     name = "add" if stated is None else str(stated.data.value)
     return name + ("f" if is_float(type) else "i") if name in ("add", "mul", "and", "or", "xor") else name
 
 
+def _fold(frame: Frame, op: Operation, terms: Array, axes: Sequence[int], initial: Sequence[Array]) -> Array:
+    """Reduces some axes of the terms that are not masked off."""
+    type = op.results[0].type
+    kind = _kind(op, type)
+    for mask in masks_around(frame, op):
+        terms = np.where(mask, terms, combiners.neutral(kind, type))
+    total = combiners.fold(kind, combiners.opened(kind, type, terms), axes)
+    for value in initial:
+        total = combiners.join(kind, total, combiners.opened(kind, type, value).reshape(total.shape))
+    return combiners.closed(kind, type, total).squeeze(tuple(axes))
+
+
 @implements("vector.reduction", "vector.multi_reduction")
 def _reduce(frame: Frame, op: Operation, source: Array, *initial: Array) -> Array:
-    type, stated = op.results[0].type, attribute(op, "reduction_dims")
-    kind, axes = _kind(op, type), range(source.ndim) if stated is None else integers(stated)
-    partial = combiners.fold(kind, combiners.opened(kind, type, source), axes).reshape(_shape(op))
-    for value in initial:
-        partial = combiners.join(kind, partial, combiners.opened(kind, type, value))
-    return combiners.closed(kind, type, partial)
+    stated = attribute(op, "reduction_dims")
+    return _fold(frame, op, source, range(source.ndim) if stated is None else integers(stated), initial)
+
+
+def _multiply(type: Attribute, left: Array, right: Array) -> Array:
+    return combiners.combine("mulf" if is_float(type) else "muli", type, left, right)
+
+
+@implements("vector.contract")
+def _contract(frame: Frame, op: Operation, *operands: Array) -> Array:
+    """The factors are first extended to the result's type."""
+    type, maps = op.results[0].type, [map.data for map in attribute(op, "indexing_maps")]
+    extents = space.loop_extents(maps[0].num_dims, maps, operands)
+    left, right, initial = (
+        space.Access(np.asarray(operand), map, extents, position).read(space.whole(extents))
+        for position, (operand, map) in enumerate(zip(operands, maps))
+    )
+    left, right = (
+        round_to(factor, storage(type))
+        if is_float(type)
+        else wrap(signed(factor, bit_width(value.type)), type)
+        for factor, value in zip((left, right), op.operands)
+    )
+    kept = [result.position for result in maps[2].results]
+    axes = [loop for loop in range(len(extents)) if loop not in kept]
+    total = _fold(frame, op, np.broadcast_to(_multiply(type, left, right), extents), axes, [initial])
+    return total.transpose([sorted(kept).index(loop) for loop in kept])
 
 
 @implements("vector.outerproduct")
 def _outer_product(frame: Frame, op: Operation, left: Array, right: Array, *initial: Array) -> Array:
-    type = op.results[0].type
-    multiply = "mulf" if is_float(type) else "muli"
-    product = combiners.combine(multiply, type, left[:, None] if right.ndim else left, right)
-    return combiners.combine(_kind(op, type), type, initial[0], product) if initial else product
+    product = _multiply(op.results[0].type, left[:, None] if right.ndim else left, right)
+    return _fold(frame, op, product, [], initial)
 
 
-def _positions(frame: Frame, array: Array, indices: Sequence[Value], mask: Any) -> tuple[Array, ...]:
-    """The checked indices of the lanes in a mask."""
-    return frame.position([np.broadcast_to(index, mask.shape)[mask] for index in indices], array.shape)
-
-
-def _read(frame: Frame, array: Array, indices: Sequence[Value], mask: Array, others: Array) -> Array:
-    result = np.array(np.broadcast_to(others, mask.shape))
-    if mask.any():
-        result[mask] = array[_positions(frame, array, indices, mask)]
-    return result
-
-
-def _write(frame: Frame, array: Array, indices: Sequence[Value], mask: Array, value: Array) -> None:
-    if mask.any():
-        array[_positions(frame, array, indices, mask)] = np.asarray(value)[mask] if indices else value
-
-
-def _block(start: Sequence[Value], shape: Sequence[int]) -> list[Value]:
-    """The indices of a vector that lies along the last dimensions."""
-    lanes = [0] * len(start) + list(np.indices(shape, sparse=True))
-    return [index + lane for index, lane in zip(start, lanes[len(shape) :])]
-
-
-@implements("vector.load")
-def load(frame: Frame, op: Operation, buffer: Buffer, *indices: Value) -> Value:
-    shape = [] if buffer.base.ndim > 1 else _shape(op)
-    return np.array(buffer.array[frame.position(_block(indices, shape), buffer.sizes)]).reshape(_shape(op))
-
-
-@implements("vector.store")
-def store(frame: Frame, op: Operation, value: Array, buffer: Buffer, *indices: Value) -> None:
-    shape = () if buffer.base.ndim > 1 else value.shape
-    buffer.writable[frame.position(_block(indices, shape), buffer.sizes)] = value
-
-
-@implements("vector.maskedload")
-def _load_masked(frame: Frame, op: Operation, buffer: Buffer, *rest: Value) -> Array:
-    *indices, mask, others = rest
-    return _read(frame, buffer.array, _block(indices, mask.shape), mask, others)
-
-
-@implements("vector.maskedstore")
-def _store_masked(frame: Frame, op: Operation, buffer: Buffer, *rest: Value) -> None:
-    *indices, mask, value = rest
-    _write(frame, buffer.writable, _block(indices, mask.shape), mask, value)
-
-
-@implements("vector.gather")
-def _gather(frame: Frame, op: Operation, source: Value, *rest: Value) -> Array:
-    *outer, last, offsets, mask, others = rest
-    return _read(frame, elements(source), [*outer, last + offsets.astype(np.int64)], mask, others)
-
-
-@implements("vector.scatter")
-def _scatter(frame: Frame, op: Operation, buffer: Buffer, *rest: Value) -> None:
-    *outer, last, offsets, mask, value = rest
-    _write(frame, buffer.writable, [*outer, last + offsets.astype(np.int64)], mask, value)
-
-
-def _transfer(
-    op: Operation, type: Attribute, array: Array, start: Sequence[Value], masks: Sequence[Array]
-) -> tuple[list[Value], Array]:
-    """The indices of each lane of a transfer, and which lanes take part."""
-    assert isinstance(type, VectorType)
-    shape, indices = type.get_shape(), list(start)
-    mask = np.ones(shape, np.bool_)
-    in_bounds = integers(attribute(op, "in_bounds"))
-    lanes: dict[int, Value] = {}
-    for axis, result in enumerate(attribute(op, "permutation_map").data.results):
-        for dimension in result.used_dims():
-            lanes[dimension] = np.indices(shape, sparse=True)[axis]
-            indices[dimension] = start[dimension] + lanes[dimension]
-            if not in_bounds[axis]:
-                mask &= indices[dimension] < array.shape[dimension]
-    for given in masks:  # A mask has the source's order of dimensions, and none that is broadcast.
-        mask &= given[tuple(lanes[dimension] for dimension in sorted(lanes))]
-    return indices, mask
-
-
-@implements("vector.transfer_read")
-def _transfer_read(frame: Frame, op: Operation, *operands: Value) -> Array:
-    (source,), start, (padding,), masks = groups(op, operands)
-    array = elements(source)
-    return _read(frame, array, *_transfer(op, op.results[0].type, array, start, masks), padding)
-
-
-@implements("vector.transfer_write")
-def _transfer_write(frame: Frame, op: Operation, *operands: Value) -> Array | None:
-    (value,), (target,), start, masks = groups(op, operands)
-    array = target.writable if isinstance(target, Buffer) else np.array(target)
-    _write(frame, array, *_transfer(op, op.operands[0].type, array, start, masks), value)
-    return array if op.results else None
+@implements("vector.scan")
+def _scan(frame: Frame, op: Operation, source: Array, initial: Array) -> list[Value]:
+    """Only an exclusive scan starts from the initial value."""
+    type, axis = op.results[0].type, attribute(op, "reduction_dim").value.data
+    rows = list(np.moveaxis(source, axis, 0))
+    terms = rows if attribute(op, "inclusive").value.data else [initial, *rows[:-1]]
+    totals = list(accumulate(terms, partial(combiners.combine, _kind(op, type), type)))
+    return [np.stack(totals, axis), totals[-1]]

@@ -1,0 +1,197 @@
+"""The options and files that several commands share."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tilewright import api
+from tilewright.elements import Array
+from tilewright.errors import Error
+from tilewright.options import Options
+from tilewright.runtime.artifact import replacing
+from tilewright.runtime.module import Module
+from tilewright.runtime.signature import Signature
+from tilewright.tools import random_inputs, values
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+Command = Callable[..., None]
+
+_DEFAULTS = Options()
+
+
+def _array_size(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, int]:
+    size = re.fullmatch(r"([0-9]{1,4})x([0-9]{1,4})", text)
+    if size is None:
+        raise click.BadParameter(f"'{text}' is not rows x columns, such as 4x4")
+    return int(size[1]), int(size[2])
+
+
+_COMPILER_OPTIONS = (
+    click.option(
+        "--target",
+        type=click.Choice(api.TARGETS),
+        default=_DEFAULTS.target,
+        show_default=True,
+        help="What to compile for.",
+    ),
+    click.option(
+        "--cpu", default=_DEFAULTS.cpu, show_default=True, help="An LLVM CPU name, such as haswell."
+    ),
+    click.option("--triple", help="An LLVM target triple, to cross-compile."),
+    click.option("--threads", type=click.IntRange(1), help="Threads to use.  [default: all it may run on]"),
+    click.option(
+        "--aie-array",
+        metavar="RxC",
+        default="x".join(map(str, _DEFAULTS.aie_array)),
+        show_default=True,
+        callback=_array_size,
+        help="Rows and columns of NPU cores.",
+    ),
+    click.option(
+        "--coalesce/--no-coalesce",
+        default=_DEFAULTS.coalesce,
+        help="Spread all the loops over tiles across threads (the default), or only the outermost.",
+    ),
+    click.option(
+        "--outline",
+        type=click.Choice(["none", "all", "balanced"]),
+        default=_DEFAULTS.outline,
+        show_default=True,
+        help="Which compute blocks become functions.",
+    ),
+    click.option(
+        "--winograd/--no-winograd",
+        default=_DEFAULTS.winograd,
+        help="Allow Winograd's form of 3x3 convolutions (the default).",
+    ),
+    click.option("--microkernels", is_flag=True, help="Turn contractions into calls to micro-kernels."),
+    click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of compiled modules."),
+)
+
+
+def compiler_options(command: Command) -> Command:
+    """Adds the compiler's flags to a command, which gets them as `options: Options` and `cache: bool`."""
+
+    @wraps(command)
+    def gather(no_cache: bool, **flags: Any) -> None:
+        chosen = {field.name: flags.pop(field.name) for field in fields(Options) if field.name in flags}
+        options = Options(**chosen)
+        api.check_options(options)
+        command(options=options, cache=not no_cache, **flags)
+
+    decorated: Command = gather
+    for option in reversed(_COMPILER_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def call_options(command: Command) -> Command:
+    """Adds the flags that say what to call, as `function: str | None`, `inputs: Sequence[str]` and `seed: int`."""
+    for option in (
+        click.option("--seed", type=click.IntRange(0), default=0, help="The seed of random inputs."),
+        click.option(
+            "--input",
+            "inputs",
+            multiple=True,
+            metavar="VALUE",
+            help="An argument: 2x2xf32=1 2 3 4, @x.npy, 2x2xf32=@x.bin or 3.5. Random without any.",
+        ),
+        click.option("--function", help="The function to call.  [default: main, or the only one]"),
+    ):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class Source:
+    """The FILE of a command: MLIR in a file or on standard input, or an artifact."""
+
+    content: str | Path
+    name: str
+
+    @staticmethod
+    def of(file: str) -> "Source":
+        if file == "-":
+            return Source(sys.stdin.buffer.read().decode("utf-8-sig", "replace"), "<stdin>")
+        if Path(file).is_fifo():  # It can be read only once.
+            return Source(Path(file).read_text("utf-8-sig", "replace"), file)
+        return Source(Path(file), file)
+
+    @property
+    def is_artifact(self) -> bool:
+        return isinstance(self.content, Path) and self.content.suffix == ".twm"
+
+    def load(self, options: Options, cache: bool) -> Module:
+        if self.is_artifact:
+            return api.load(self.content)
+        return api.compile_with(self.content, options, cache, name=self.name)
+
+    def parse(self) -> "ModuleOp":
+        if self.is_artifact:
+            raise Error(f"{self.name} is compiled already, and this needs the MLIR it came from")
+        from tilewright.frontend.parse import parse
+
+        return parse(self.content, name=self.name)
+
+    def first_line(self) -> str:
+        if isinstance(self.content, str):
+            return self.content.partition("\n")[0]
+        with self.content.open(encoding="utf-8-sig", errors="replace") as file:
+            return "" if self.is_artifact else file.readline(1 << 16)
+
+    def quoted(self, error: Error) -> Error:
+        """An error with the line of this source that it points at."""
+        if error.location is None or error.source_line is not None or self.is_artifact:
+            return error
+        from tilewright.frontend.parse import with_source_line
+
+        return with_source_line(error, self.content)
+
+    @contextmanager
+    def quoted_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            raise self.quoted(error) from None
+
+
+def choose_function(signatures: Mapping[str, Signature], name: str | None) -> Signature:
+    if name is None and len(signatures) == 1:
+        return next(iter(signatures.values()))
+    if (wanted := "main" if name is None else name.removeprefix("@")) in signatures:
+        return signatures[wanted]
+    if not signatures:
+        raise Error("the module has no public function")
+    problem = "choose a function with --function" if name is None else f"there is no function @{wanted}"
+    raise Error(f"{problem}; the module has {', '.join(signatures)}")
+
+
+def arguments_for(signature: Signature, inputs: Sequence[str], seed: int, source: Source) -> list[Array]:
+    """The arrays that `--input` gives, or random ones, with a note that says so."""
+    if inputs or not signature.arguments:
+        return values.parse_arguments(inputs, signature)
+    arguments = random_inputs.random_arguments(signature, seed, source.first_line())
+    shapes = " ".join(
+        values.spell_type(a.shape, type.element) for a, type in zip(arguments, signature.arguments)
+    )
+    click.echo(f"note: no --input, so using random inputs (seed {seed}): {shapes}", err=True)
+    return arguments
+
+
+def print_notes(module: Module) -> None:
+    for line in getattr(module._executable, "notes", ()):
+        click.echo(line, err=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())

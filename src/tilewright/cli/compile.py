@@ -1,0 +1,81 @@
+"""`tilewright compile`."""
+
+from pathlib import Path
+
+import click
+
+from tilewright.cli import common
+from tilewright.errors import Error
+from tilewright.options import Options
+
+
+@click.command("compile")
+@click.argument("file")
+@click.option(
+    "-o", "--output", metavar="FILE", help="Where to write. Text goes to standard output without it."
+)
+@click.option(
+    "--compile-to",
+    "stage",
+    type=click.Choice(["input", "graph", "dispatch", "codegen"]),
+    help="Print the IR after a stage.",
+)
+@click.option(
+    "--emit",
+    "kind",
+    type=click.Choice(["llvm", "asm", "shared", "mlir-aie", "bytecode"]),
+    help="Write LLVM IR, assembly, a C library with its header, MLIR-AIE (aie) or a listing (vmvx).",
+)
+@common.compiler_options
+def command(
+    file: str, output: str | None, stage: str | None, kind: str | None, options: Options, cache: bool
+) -> None:
+    """Compile FILE (or - for standard input) to a .twm artifact."""
+    if stage and kind:
+        raise click.UsageError("give --compile-to or --emit, not both")
+    source = common.Source.of(file)
+    path = None if output in (None, "-") else Path(str(output))
+    if source.is_artifact:
+        raise Error(f"{file} is compiled already")
+    if path is not None and isinstance(source.content, Path) and path.resolve() == source.content.resolve():
+        raise Error(f"{path} is the input, so it cannot be the output")
+    with source.quoted_in_errors():
+        if stage or kind not in (None, "shared"):
+            _write(_text(source, options, stage, kind), path)
+        elif path is None:
+            raise click.UsageError(f"name the output, as in -o {'libmodel.so' if kind else 'model.twm'}")
+        elif kind:
+            _write_library(source, options, path)
+        else:
+            module = source.load(options, cache)
+            common.print_notes(module)
+            module.save(path)
+
+
+def _text(source: common.Source, options: Options, stage: str | None, kind: str | None) -> str:
+    from tilewright import pipeline
+    from tilewright.ir.printer import to_text
+
+    module = source.parse()
+    if stage is None:
+        return pipeline.emit(module, options, str(kind))
+    pipeline.lower(module, options, until=stage)
+    return to_text(module)
+
+
+def _write(text: str, path: Path | None) -> None:
+    if path is None:
+        click.echo(text.removesuffix("\n"))
+    else:
+        common.write_text(path, text)
+
+
+def _write_library(source: common.Source, options: Options, path: Path) -> None:
+    from tilewright import pipeline
+    from tilewright.targets.cpu.backend import write_shared_library
+
+    if options.target != "cpu":
+        raise Error(f"--emit=shared is for the cpu target, not {options.target}")
+    module = source.parse()
+    pipeline.lower(module, options)
+    write_shared_library(module, options, path)

@@ -1,0 +1,1 @@
+"""Random programs, run on a target and on the reference interpreter. See docs/testing.md."""
