@@ -27,7 +27,7 @@ def _run(arguments: list[str], cache: str) -> tuple[float, int]:
     """The seconds that a command takes, and its peak memory sampled every 10 ms."""
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(arguments, stderr=errors, env=os.environ | {"XDG_CACHE_HOME": cache})
+        process = subprocess.Popen(arguments, stderr=errors, env=os.environ | {"TILEWRIGHT_CACHE_DIR": cache})
         ended = os.pidfd_open(process.pid)
         while not select.select([ended], [], [], 0.01)[0]:
             peak = max(peak, _anonymous_bytes(process.pid))

@@ -72,15 +72,16 @@ class Process:
 def race(case: Case, processes: Sequence[Process], rounds: int, seconds: float) -> dict[str, dict[str, Any]]:
     """For each side, the median over the rounds of its best way, and whatever went wrong."""
     case.prepare()
-    faults: dict[Process, list[str]] = {}
+    results: dict[str, dict[str, Any]] = {}
     times: dict[tuple[Process, str], list[float]] = {}
     for process in processes:
         process.ask("prepare", case, process.side.options)
     for process in processes:
         try:
-            ways, faults[process] = process.answer()
+            ways, is_right, faults = process.answer()
         except ChildProcessError as error:
-            ways, faults[process] = [], [str(error)]
+            ways, is_right, faults = [], False, [str(error)]
+        results[process.side.name] = {"is_peer": process.side.is_peer, "is_right": is_right, "faults": faults}
         times.update({(process, way): [] for way in ways})
 
     running = list(times)
@@ -88,15 +89,16 @@ def race(case: Case, processes: Sequence[Process], rounds: int, seconds: float) 
         for process, way in running:
             process.ask("time", way, seconds)
             times[process, way].append(process.answer())
-        running = [entry for entry in running if _has_a_chance(entry, times)]
+        right = {
+            entry: samples for entry, samples in times.items() if results[entry[0].side.name]["is_right"]
+        }
+        running = [entry for entry in running if entry not in right or _has_a_chance(entry, right)]
 
-    results: dict[str, dict[str, Any]] = {}
     for process in processes:
-        result = results[process.side.name] = {"is_peer": process.side.is_peer, "faults": faults[process]}
         own = {way: samples for (owner, way), samples in times.items() if owner is process}
         if own:
             way = min(own, key=lambda way: (-len(own[way]), statistics.median(own[way])))
-            result.update(seconds=statistics.median(own[way]), way=way, rounds=own[way])
+            results[process.side.name].update(seconds=statistics.median(own[way]), way=way, rounds=own[way])
     return results
 
 

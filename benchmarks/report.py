@@ -13,14 +13,19 @@ Row = dict[str, Any]
 
 
 def _fastest_peer(row: Row) -> str | None:
-    peers = [name for name, side in row["sides"].items() if side["is_peer"] and "seconds" in side]
-    return min(peers, key=lambda name: row["sides"][name]["seconds"], default=None)
+    """A peer with a wrong result counts only if no peer is right."""
+    peers = {name: side for name, side in row["sides"].items() if side["is_peer"] and "seconds" in side}
+    return min(peers, key=lambda name: (_is_wrong(peers[name]), peers[name]["seconds"]), default=None)
+
+
+def _is_wrong(side: dict[str, Any]) -> bool:
+    return not side.get("is_right", True)
 
 
 def ratio(row: Row) -> float | None:
     """The time of the fastest peer, or of the machine's limit, over ours."""
     ours, other = (row["sides"].get(name, {}).get("seconds") for name in (OURS, _fastest_peer(row) or LIMIT))
-    return other / ours if ours and other else None
+    return other / ours if ours and other and not _is_wrong(row["sides"][OURS]) else None
 
 
 def _time(seconds: float) -> str:
@@ -31,6 +36,8 @@ def _time(seconds: float) -> str:
 def _cell(side: dict[str, Any]) -> str:
     if "seconds" not in side:
         return "failed" if side["faults"] else "n/a"
+    if _is_wrong(side):
+        return f"{_time(side['seconds'])} (wrong)"
     return _time(side["seconds"]) + (f", {side['peak_bytes'] / 1e6:.0f} MB" if "peak_bytes" in side else "")
 
 

@@ -70,7 +70,7 @@ def _resized(operation: str, sizes: dict[str, object], shapes: Sequence[Sequence
         text = text.replace(old, f"${position}$")
     for position, new in enumerate(sizes.values()):
         text = text.replace(f"${position}$", str(new))
-    name = f"{operation}_f32_{'x'.join(map(str, shapes[0]))}"
+    name = f"{operation}_f32_{'_by_'.join('x'.join(map(str, shape)) for shape in shapes[:2])}"
     return _case(name, operation, text, shapes)
 
 

@@ -20,19 +20,24 @@ class Worker:
         self.side = import_module(f"sides.{module}")
         self.ways: dict[str, Way] = {}
 
-    def prepare(self, case: Case, options: dict[str, object]) -> tuple[list[str], list[str]]:
-        """The names of the ways that give the right result, and what is wrong with the others."""
-        self.ways, faults = {}, []
+    def prepare(self, case: Case, options: dict[str, object]) -> tuple[list[str], bool, list[str]]:
+        """The ways to time, whether they give the right result, and what went wrong.
+
+        A wrong way is timed only if none is right.
+        """
+        self.ways, wrong, faults = {}, {}, []
         self.inputs = case.arrays("input")
         try:
             for way in self.side.ways(case, self.inputs, **options):
                 if fault := case.fault(way.to_numpy(way.function(*way.arguments))):
                     faults.append(f"{way.name}: {fault}")
+                    wrong[way.name] = way
                 else:
                     self.ways[way.name] = way
         except Exception as error:  # One side's failure is a result of the race, which goes on.
             faults.append(f"{type(error).__name__}: {str(error).strip()[:300]}")
-        return list(self.ways), faults
+        is_right, self.ways = bool(self.ways), self.ways or wrong
+        return list(self.ways), is_right, faults
 
     def time(self, name: str, seconds: float) -> float:
         """The median time of a call, after a warm-up. A call longer than ten rounds is its own warm-up."""
@@ -45,6 +50,20 @@ class Worker:
             return statistics.median(_samples(way, int(SHORTEST_SAMPLE / min(warm_up)) + 1, seconds))
         finally:
             gc.enable()
+
+
+class LimitWorker:
+    """Answers with the time that the case's arithmetic would take at the rate of a loop that stays in L1."""
+
+    def prepare(self, case: Case, options: dict[str, object]) -> tuple[list[str], bool, list[str]]:
+        from tilewright.options import Options
+        from tilewright.tools.roofline import peak_operations
+
+        self.measure = lambda: case.operations / peak_operations(Options(**options), case.element)
+        return ["peak loop"], True, []
+
+    def time(self, name: str, seconds: float) -> float:
+        return self.measure()
 
 
 def _samples(way: Way, batch: int, seconds: float) -> list[float]:
@@ -61,7 +80,7 @@ def main() -> None:
     # Libraries print, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    worker = Worker(sys.argv[1])
+    worker = LimitWorker() if sys.argv[1] == "limit" else Worker(sys.argv[1])
     while sys.stdin.buffer.peek(1):
         method, arguments = pickle.load(sys.stdin.buffer)
         pickle.dump(getattr(worker, method)(*arguments), answers)

@@ -15,12 +15,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from xdsl.dialects.builtin import ArrayAttr, MemRefType, ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, MemRefType, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tilewright.codegen.kernel_arguments import Strided, by_loop, is_strided
+from tilewright.dialects import op_class
 from tilewright.dialects.linalg import GenericOp
+from tilewright.errors import Error
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.index import Index
@@ -55,7 +56,7 @@ class CallMicrokernels(Pass):
         taken = {
             name.data for op in module.ops if isinstance(name := op.get_attr_or_prop("sym_name"), StringAttr)
         }
-        functions: dict[str, FuncOp] = {}
+        functions: dict[str, Operation] = {}
         for op in ops_of(module, GenericOp):
             if (contraction := Contraction.of(op)) is None:
                 continue
@@ -79,18 +80,25 @@ class CallMicrokernels(Pass):
             if name not in functions:
                 functions[name] = self._function(name, kernel, elements, types, op)
             erase(op)
+        if unused := [name for name in self.provided if name not in functions]:
+            called = ", ".join(functions) or "none"
+            raise Error(f"nothing calls the micro-kernel {unused[0]}; the program calls {called}")
         module.body.block.add_ops(functions.values())
 
     def _function(
         self, name: str, kernel: str, elements: list[Attribute], types: Sequence[Attribute], origin: GenericOp
-    ) -> FuncOp:
+    ) -> Operation:
         body = Region()
         if not self.portable and name not in self.provided:
             body.add_block(Block(arg_types=types))
             _define(Builder(body.block, None, origin.location), kernel, body.block.args)
-        function = FuncOp(name, (types, []), body, "private")
-        function.attributes.update({KERNEL: StringAttr(kernel), ELEMENTS: ArrayAttr(elements)})
-        return function
+        properties = {
+            "sym_name": StringAttr(name),
+            "sym_visibility": StringAttr("private"),
+            "function_type": FunctionType.from_lists(types, []),
+        }
+        attributes = {ELEMENTS: ArrayAttr(elements), KERNEL: StringAttr(kernel)}
+        return op_class("func.func").create(properties=properties, attributes=attributes, regions=[body])
 
 
 def _obstacle(contraction: Contraction) -> str | None:

@@ -13,6 +13,8 @@ from tilewright.runtime.vm.numbers import Value
 
 LANES = 1 << 16
 """How many iterations a body runs at once: enough to hide the interpreter, few enough to stay in cache."""
+SHORT_REDUCTION = 1024
+"""Up to this many terms go into a single total in their own order, which is then the quickest way too."""
 
 Body: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
 """From an element of every operand, and then the index of every loop, to an element of every output."""
@@ -97,12 +99,18 @@ def reduce(operands: Sequence[Array], combiners: Sequence[Operation | None], bod
                 output[block] = value
                 continue
             target = output[(*block, ...)]
-            value = np.broadcast_to(value, target.shape)
-            for axis, stride in enumerate(target.strides):
-                if stride == 0:
-                    value = _fold(combine, value, axis)
-            target = _distinct(target)
-            target[...] = combine(target, value)
+            _accumulate(combine, target, np.broadcast_to(value, target.shape))
+
+
+def _accumulate(combine: Operation, target: Array, terms: Array) -> None:
+    totals = _distinct(target)
+    if totals.size == 1 and terms.size <= SHORT_REDUCTION and isinstance(combine, np.ufunc):
+        totals[...] = combine.accumulate(np.append(totals, terms), dtype=totals.dtype)[-1]
+        return
+    for axis, stride in enumerate(target.strides):
+        if stride == 0:
+            terms = _fold(combine, terms, axis)
+    totals[...] = combine(totals, terms)
 
 
 def _fold(combine: Operation, values: Array, axis: int) -> Array:

@@ -60,6 +60,9 @@ class SelectKernels(Pass):
         # Innermost first, since a body is copied into its kernel.
         for op in reversed(ops_of(module, GenericOp)):
             builder, nest = Builder.before(op), Nest.of(op)
+            for constant in [inner for inner in nest.body.ops if inner.name == "arith.constant"]:
+                constant.detach()
+                builder.insert(constant)
             lowering = _Lowering(builder, nest, nest.extents(builder))
             if not lowering.move():
                 lowering.compute()

@@ -1,0 +1,5 @@
+"""The backend behind `torch.compile(model, backend="tilewright")`."""
+
+from tilewright.pytorch.dynamo import backend
+
+__all__ = ["backend"]

@@ -1,0 +1,45 @@
+"""PyTorch tensors as NumPy arrays and back, sharing their memory."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tilewright.elements import Array
+
+_BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+
+
+class _Borrowed:
+    """Lends a tensor's memory for reading, and keeps it alive.
+
+    `Tensor.numpy` and DLPack ask for writable memory, which ends a copy-on-write sharing; the first also
+    forbids resizing the tensor ever after.
+    """
+
+    def __init__(self, tensor: torch.Tensor):
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.const_data_ptr(), True),
+            "shape": tensor.shape,
+            "typestr": _BITS[tensor.itemsize].str,
+        }
+
+
+def to_array(tensor: torch.Tensor, dtype: np.dtype[Any] | None = None) -> Array:
+    """A read-only view, or a copy if the tensor is not contiguous. Without a `dtype`, the elements' bits."""
+    if not tensor.is_contiguous() or tensor.is_neg():
+        tensor = tensor.detach().resolve_neg().contiguous()
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype or _BITS[tensor.itemsize])
+    bits = np.asarray(_Borrowed(tensor))
+    return bits if dtype is None else bits.view(dtype)
+
+
+def to_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
+    if not array.size:
+        return torch.empty(array.shape, dtype=dtype)
+    # PyTorch does not know the types of ml_dtypes, and MLIR's integers have no sign.
+    tensor = torch.from_numpy(array if array.dtype.isbuiltin == 1 else array.view(_BITS[array.itemsize]))
+    return tensor if tensor.dtype is dtype else tensor.view(dtype)

@@ -1,0 +1,143 @@
+"""Small models through torch.compile, against PyTorch's eager mode."""
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import tilewright
+
+
+def compiled(model, **settings):
+    return torch.compile(model, backend="tilewright", fullgraph=True, **settings)
+
+
+def check(model, *inputs, **settings):
+    assert_close(
+        compiled(model, **settings)(*inputs), model(*inputs), rtol=1e-4, atol=1e-4, check_stride=True
+    )
+
+
+def convolutions():
+    norm = nn.BatchNorm2d(8)
+    norm.running_mean.normal_()
+    norm.running_var.uniform_(0.5, 2)
+    return nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), norm, nn.ReLU(), nn.MaxPool2d(2)).eval()
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.projection = nn.Embedding(50, 16), nn.Linear(16, 48)
+        self.register_buffer("positions", torch.randn(64, 16), persistent=False)
+
+    def forward(self, tokens):
+        batch, length = tokens.shape
+        x = self.embedding(tokens) + self.positions[:length]
+        query, key, value = self.projection(x).view(batch, length, 3, 2, 8).permute(2, 0, 3, 1, 4)
+        y = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return y.transpose(1, 2).reshape(batch, length, 16)
+
+
+def test_perceptron():
+    check(nn.Sequential(nn.Linear(20, 33), nn.GELU(), nn.Linear(33, 5), nn.Softmax(-1)), torch.randn(7, 20))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_convolutions_keep_the_memory_format(layout):
+    check(convolutions().to(memory_format=layout), torch.randn(2, 3, 10, 10).contiguous(memory_format=layout))
+
+
+def test_batch_and_length_vary_without_recompiling(compilations):
+    model = Attention()
+    function = compiled(model, dynamic=True)
+    for shape in [(3, 5), (2, 17), (9, 4), (6, 6)]:
+        tokens = torch.randint(50, shape)
+        assert_close(function(tokens), model(tokens), rtol=1e-4, atol=1e-4)
+    assert compilations() == [(4, 4)]
+
+
+def test_token_out_of_range_is_an_error():
+    with pytest.raises(tilewright.Error):
+        compiled(nn.Embedding(5, 4))(torch.tensor([1, 5]))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64, torch.uint8, torch.int64])
+def test_element_types(dtype):
+    x = torch.arange(120, 132).to(dtype)
+    check(lambda x: (x + x, x > 125), x)
+
+
+def test_views_constants_and_empty_tensors():
+    x = torch.randn(6, 8)
+    check(
+        lambda a, b, c, empty: (a + 1, b * c, a[1:], None, 3, empty + 1),
+        x.T,
+        x[:, ::2],
+        x[:1, :4].expand(6, 4),
+        x[:0],
+    )
+
+
+def test_integer_arguments_and_results():
+    function = compiled(lambda x, n: (x * n, x.shape[0] + n), dynamic=True)
+    for size, n in [(3, 7), (5, 11)]:
+        assert_close(function(torch.ones(size), n), (torch.full([size], float(n)), size + n))
+
+
+def test_a_model_may_update_its_buffers():
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            return self.total.add_(x) * 2
+
+    model = Total()
+    function = compiled(model)
+    assert [function(torch.ones(3))[0].item() for _ in range(3)] == [2, 4, 6]
+    assert model.total.tolist() == [3, 3, 3]
+
+
+def test_inputs_are_left_as_they_were():
+    x = torch.ones(4)
+    first = compiled(lambda x: x + 1)(x)
+    assert x.resize_(100)[:4].tolist() == [1] * 4
+    assert first.tolist() == [2] * 4
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: torch.linalg.cholesky_ex(x)[0], "aten.linalg_cholesky_ex"),
+        (lambda x: torch.digamma(x), "aten.digamma"),
+        (lambda x: x + torch.rand_like(x), "aten.rand"),
+        (lambda x: torch.fft.fft(x).real, "aten._fft_r2c"),
+    ],
+)
+def test_unsupported_op_is_named(function, name):
+    with pytest.raises(Exception, match=f"tilewright cannot compile {name}"):
+        compiled(function)(torch.eye(4))
+
+
+def test_unknown_option_is_named():
+    with pytest.raises(Exception, match="unknown option 'thread'"):
+        compiled(lambda x: x + 1, options={"thread": 1})(torch.ones(2))
+
+
+def test_with_gradients_enabled_forward_works_and_backward_says_why_not():
+    class Model(nn.Linear):
+        def forward(self, x):
+            with torch.no_grad():
+                x = x.exp()
+            return super().forward(x), x
+
+    model, x = Model(4, 3), torch.randn(2, 4)
+    with torch.enable_grad():
+        result, untracked = compiled(model)(x)
+        assert torch.is_grad_enabled()
+        assert_close(result, model(x)[0])
+        assert not untracked.requires_grad
+        with pytest.raises(tilewright.Error, match="inference only"):
+            result.add_(1).sum().backward()
