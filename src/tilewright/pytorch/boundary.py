@@ -31,7 +31,7 @@ class Output:
 
 
 def simplify_inputs(graph: Graph) -> list[Input]:
-    """Drops the unused arguments, reads sizes from the tensors that have them, and passes tensors as stored."""
+    """Drops unused arguments, reads sizes from the tensors that have them, and passes tensors as stored."""
     placeholders = graph.find_nodes(op="placeholder")
     sources = {
         size.node.expr: (node, dimension)

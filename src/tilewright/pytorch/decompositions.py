@@ -1,4 +1,4 @@
-"""How PyTorch should rewrite the ops that torch-mlir does not lower, or lowers to more work than they need."""
+"""How PyTorch rewrites the ops that torch-mlir does not lower, or lowers to more work than they need."""
 
 import math
 from collections.abc import Callable

@@ -1,7 +1,7 @@
 """Takes a graph from TorchDynamo, and has AOTAutograd trace it for inference into pure ATen ops."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -27,7 +27,7 @@ def backend(
     """`options` are those of `tilewright.compile`. Every `mode` gives the same code."""
     if unknown := sorted(set(options or {}) - set(_OPTIONS)):
         raise Error(f"unknown option {unknown[0]!r}; the options are {', '.join(_OPTIONS)}")
-    settings = Options(**(options or {}))
+    settings = replace(Options(threads=torch.get_num_threads()), **(options or {}))
     check_options(settings)
 
     def compiler(aten_graph: torch.fx.GraphModule, _: Sequence[Any]) -> CompiledGraph:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from xdsl.dialects.builtin import FunctionType
 from xdsl.dialects.func import FuncOp
 
 from tilewright import pipeline
@@ -123,4 +124,4 @@ def _bind(function: FuncOp, inputs: Sequence[Input], constants: Mapping[int, tor
             array = _argument(constants[input.position], input, dtype_of(argument.type))
             argument.replace_all_uses_with(builder.array(array, argument.type))
             block.erase_arg(argument)
-    function.update_function_type()
+    function.function_type = FunctionType.from_lists(block.arg_types, function.function_type.outputs.data)

@@ -6,13 +6,13 @@ from fractions import Fraction
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.elements import FLOATS
 from tilewright.runtime.vm.numbers import (
     WHOLE_WIDTHS,
     Value,
+    limits,
     round_to,
     saturate,
     signed,
@@ -221,7 +221,7 @@ def _conversion(name: str, source: str, result: str) -> Operation | None:
         case "bitcast" if storage(source).itemsize == storage(result).itemsize:
             return lambda x: x.view(storage(result))
         case "isnormal" if not bits and result_bits == 1:
-            least = float(ml_dtypes.finfo(FLOATS[source]).smallest_normal)
+            least = float(limits(source).smallest_normal)
             return lambda x: np.isfinite(widen(x)) & (np.abs(widen(x)) >= least)
     if (mode := name.removeprefix("truncf.")) in ROUNDING_MODES and not bits and not result_bits:
         return partial(_round_directed, mode, result)

@@ -84,11 +84,11 @@ class Interpreter:
         immediates = instruction.immediates
         match instruction.opcode:
             case "if":
-                return partial(control.branch, *blocks)
+                return partial(control.branch, blocks[0], blocks[1])
             case "for":
                 return partial(control.count, blocks[0], width(types[0]) or 0)
             case "while":
-                return partial(control.repeat, *blocks)
+                return partial(control.repeat, blocks[0], blocks[1])
             case "call":
                 return lambda f, *arguments: self.call(immediates[0], arguments, f.bindings, f.push_constants)
             case "dispatch":

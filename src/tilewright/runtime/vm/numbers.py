@@ -42,6 +42,10 @@ def storage(element: str) -> np.dtype[Any]:
     return np.dtype(np.bool_) if bits == 1 else _container("i" if bits in WHOLE_WIDTHS else "u", bits)
 
 
+def limits(element: str) -> Any:
+    return ml_dtypes.finfo(FLOATS[element])  # type: ignore[no-untyped-call]
+
+
 def unsigned(x: Value, bits: int) -> Value:
     return x.view(_container("u", bits))
 
@@ -96,7 +100,7 @@ def from_bits(bits: int, element: str) -> Value:
 
 def regroup(source: str, result: str, lanes: Value) -> Value:
     """The bits of some lanes, first lane lowest, as lanes of another type."""
-    before, after = (width(type) or ml_dtypes.finfo(FLOATS[type]).bits for type in (source, result))
+    before, after = (width(type) or limits(type).bits for type in (source, result))
     bits = np.unpackbits(lanes.reshape(-1, 1).copy().view(np.uint8), 1, before, "little")
     whole = np.pad(bits.reshape(-1, after), [(0, 0), (0, 8 * storage(result).itemsize - after)])
     return np.packbits(whole, bitorder="little").view(storage(result))

@@ -84,7 +84,7 @@ class _Assembler(Writer):
                 return [self.constant(op, types[0])]
             case "cf.assert":
                 place = location_of(op)
-                where = [] if place is None else [place.file, place.line, place.column]
+                where: list[Immediate] = [] if place is None else [place.file, place.line, place.column]
                 return self.emit("assert", [], operands, [_property(op, "msg").data, *where])
             case "func.call":
                 return self.call(op, operands, types)
@@ -188,7 +188,8 @@ class _Assembler(Writer):
         self, memref: SSAValue, buffer: int, dynamic: Sequence[int], offset: int | None = None
     ) -> int:
         """A memref over a buffer. The strides that its type leaves open are those of adjacent rows."""
-        sizes, strides = self.sizes(memref, dynamic), []
+        sizes = self.sizes(memref, dynamic)
+        strides: list[int] = []
         for dimension, stated in reversed(list(enumerate(layout_of(memref)[0]))):
             if stated is None and strides:
                 strides.insert(0, self.value("muli", "index", strides[0], sizes[dimension + 1]))

@@ -7,6 +7,7 @@ from xdsl.ir import Operation
 
 from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tilewright.runtime.vm.arithmetic import ROUNDING_MODES, operation
+from tilewright.runtime.vm.bytecode import REF, Block
 from tilewright.targets.vmvx.writer import Writer, register_type
 
 
@@ -16,8 +17,8 @@ def arithmetic(writer: Writer, op: Operation) -> Sequence[int] | None:
     name, operands = op.name.partition(".")[2], writer.of(op.operands)
     type, source = register_type(op.results[0].type), writer.types[operands[0]]
     match name:
-        case "select" if type == "ref":
-            sides = [writer.block((), lambda side=side: [side]) for side in operands[1:]]
+        case "select" if type == REF:
+            sides = [Block((), (), [side]) for side in operands[1:]]
             return writer.emit("if", [type], operands[:1], blocks=sides)
         case "sincos":
             return [writer.value(part, type, *operands) for part in ("sin", "cos")]

@@ -6,7 +6,7 @@ A vector is a register with lanes, so its loads, stores and masks are those of a
 from collections.abc import Sequence
 from typing import cast
 
-from xdsl.dialects.builtin import DenseArrayBase
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.ir.types import shape_of
@@ -63,7 +63,7 @@ def _lanes(value: SSAValue) -> int:
 
 
 def _numbers(op: Operation, name: str) -> list[int]:
-    return [*map(int, cast(DenseArrayBase, op.properties[name]).get_values())]
+    return list(cast(DenseArrayBase[IntegerType], op.properties[name]).get_values())
 
 
 def _indices(writer: Writer, numbers: Sequence[int]) -> int:
