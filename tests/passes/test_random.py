@@ -14,7 +14,7 @@ from tilewright.codegen.promote_subviews import PromoteSubviews
 from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
 from tilewright.codegen.tile_linalg import TileLinalg
 
-COMPILED_SEEDS = 0
+COMPILED_SEEDS = 3
 """The first few seeds of each kind are compiled too, which takes far longer than interpreting them."""
 
 LOW_FORM = [ResolveBufferDescriptors(allow_unresolved=True), FlattenMemrefs(), LowerAffine()]

@@ -4,7 +4,15 @@ import re
 
 import numpy as np
 import pytest
-from passes.harness import after, assert_preserved, assert_valid_upstream, interpreted, small_integers
+from passes.harness import (
+    after,
+    assert_preserved,
+    assert_same,
+    assert_valid_upstream,
+    compiled,
+    interpreted,
+    small_integers,
+)
 
 from tilewright import Error
 from tilewright.codegen.lower_vectors import LowerVectors
@@ -103,6 +111,36 @@ def program(body: str) -> str:
 def test_lowering(name):
     lowered = assert_preserved(program(BODIES[name]), [LowerVectors()], ARGUMENTS)
     assert not re.search(r"vector<(\d+x\d|[a-z])", lowered)
+
+
+@pytest.mark.parametrize("name", sorted(set(BODIES) - {"shuffle", "interleave", "scan", "gather"}))
+def test_lowering_to_tensors(name):
+    assert "vector" not in assert_preserved(
+        program(BODIES[name]), [LowerVectors(most_lanes=4)], ARGUMENTS
+    ).replace('"vector.', "")
+
+
+@pytest.mark.parametrize("name", ["contract", "masked read", "transposed write", "gather"])
+def test_compiled(name):
+    source = program(BODIES[name])
+    assert_same(compiled(source, ARGUMENTS), interpreted(source, ARGUMENTS), source)
+
+
+def test_a_large_contraction_is_not_unrolled():
+    source = """
+    !V = vector<200x200xf32>
+    func.func @main(%a: memref<?x?xf32>) {
+      %c0 = arith.constant 0 : index
+      %pad = arith.constant 0.0 : f32
+      %v = vector.transfer_read %a[%c0, %c0], %pad : memref<?x?xf32>, !V
+      %r = vector.contract {indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>, affine_map<(m, n, k) -> (m, n)>],
+        iterator_types = ["parallel", "parallel", "reduction"]} %v, %v, %v : !V, !V into !V
+      vector.transfer_write %r, %a[%c0, %c0] : !V, memref<?x?xf32>
+      return
+    }"""
+    a = small_integers(0, (190, 190), np.float32)
+    assert after(source, LowerVectors()).count("\n") < 200
+    assert_same(compiled(source, [a]), [a @ a.T + a], source)
 
 
 def test_mlir_accepts_the_lowered_programs():

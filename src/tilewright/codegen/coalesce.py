@@ -12,6 +12,7 @@ where the inner counts are powers of two. Otherwise an `scf.for` carries a count
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
@@ -110,8 +111,7 @@ class CoalesceLoops(Pass):
         outermost, innermost = loops[0], loops[-1].body.block
         builder = Builder.before(outermost)
         for op in [op for loop in loops[:-1] for op in list(loop.body.block.ops)[:-2]]:
-            op.detach()
-            builder.insert(op)
+            builder.insert(cast(Block, op.parent).detach_op(op))
         counts = [range.count(builder) for range in ranges]
         shifts = all(count.static is not None and count.static.bit_count() <= 1 for count in counts[1:])
         counters = [] if shifts else [builder.constant(0)] * len(loops)
@@ -156,13 +156,12 @@ def _parallel_ranges(loop: scf.ParallelOp) -> list[_Range]:
 
 def _for_range(loop: scf.ForOp) -> _Range:
     is_unsigned = "unsignedCmp" in loop.properties or "unsignedCmp" in loop.attributes
-    return _Range(loop.body.block.args[0], *loop.operands[:3], is_unsigned)
+    return _Range(loop.body.block.args[0], loop.lb, loop.ub, loop.operands[2], is_unsigned)
 
 
 def move_ops(source: Block, destination: Block) -> None:
     for op in list(source.ops):
-        op.detach()
-        destination.add_op(op)
+        destination.add_op(source.detach_op(op))
 
 
 def _perfect_nest(outermost: scf.ForOp) -> list[scf.ForOp]:

@@ -3,8 +3,8 @@
     %tile = memref.subview %a[%i, 8] [4, 4] [2, 1] : memref<64x32xf32> to ...
 
 has the base of `%a`, the offset `32 * i + 8`, the sizes 4, 4 and the strides 64, 1. `describe` follows views
-down to a root: a memref that is no view of another, such as an argument, an allocation, a global, a binding or
-the result of a call. Only the root is asked anything at run time, and what is static folds away.
+down to a root: a memref that is no view of another, such as an argument, an allocation, a global, a binding
+or the result of a call. Only the root is asked anything at run time, and what is static folds away.
 """
 
 from collections.abc import Callable, Sequence
@@ -117,7 +117,7 @@ def describe_root(builder: Builder, root: SSAValue) -> Descriptor:
 
 
 def stated_descriptor(builder: Builder, root: SSAValue, base: SSAValue, asked: Sequence[Index]) -> Descriptor:
-    """A root's descriptor from its type and its op. What they leave open comes from `asked`: offset, sizes, strides."""
+    """What a root's type and op state. The rest comes from `asked`: the offset, sizes and strides."""
     strides, offset = layout_of(root)
     shape, op = shape_of(root.type), root.op if isinstance(root, OpResult) else None
     if op is not None and op.name in STATE_THEIR_SIZES:

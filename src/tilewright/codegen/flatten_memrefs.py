@@ -74,7 +74,9 @@ def _flatten_access(builder: Builder, op: Operation, position: int) -> list[SSAV
     end = position + 1 + len(shape_of(memref.type))
     indices = operands[position + 1 : end]
     descriptor = describe(builder, memref)
-    operands[position:end] = [flat_view(builder, descriptor), builder.index(descriptor.address(indices))]
+    is_direct = descriptor.offset == 0 and descriptor.strides == [1]
+    address = indices[0] if is_direct else builder.index(descriptor.address(indices))
+    operands[position:end] = [flat_view(builder, descriptor), address]
     op.operands = operands
     return indices
 

@@ -58,7 +58,7 @@ class _Layout:
         return memref_type(shape, self.logical.element_type, None, self.logical.memory_space)
 
     def knows_size(self, value: SSAValue, dimension: int) -> bool:
-        """A dynamic size is lost once it is rounded up to whole tiles, except to the function that allocates."""
+        """Once a dynamic size is rounded up to whole tiles, only the allocation still knows it."""
         return (
             shape_of(self.logical)[dimension] is not None
             or Index.loop(dimension) in self.indices
@@ -73,8 +73,8 @@ class NormalizeMemrefs(Pass):
     normalizable_ops: tuple[str, ...] = ()
     """Ops of other dialects that work the same on a normalized memref."""
     required: bool = False
-    """The pipeline's mode. Strided layouts stay, since descriptors express them, and every other one goes: where
-    it cannot be normalized, or a caller outside the module sees it, the memref becomes plain row-major."""
+    """The pipeline's mode. Strided layouts stay, since descriptors express them, and all others go. Where one
+    cannot be normalized, or is seen from outside the module, the memref becomes plain row-major."""
 
     def run(self, module: ModuleOp) -> None:
         if self.required:
@@ -140,7 +140,7 @@ def _functions_used_as_values(module: ModuleOp) -> set[Operation]:
     """The value repeats the signature in its own type, and may be called from anywhere."""
     ops = walk(module)
     names = {
-        attribute.string_value()
+        attribute.root_reference.data
         for op in ops
         if any(isinstance(type, FunctionType) for type in op.result_types)
         for attribute in (*op.properties.values(), *op.attributes.values())

@@ -7,11 +7,11 @@ Before:  linalg.matmul ins(%a, %b) outs(%c)        After:  func.func private @ma
 
 Two ops are equal when their bodies, types and attributes are, apart from the offsets of their operands.
 Constants go with the op; other values that its body uses become arguments. An argument is `llvm.noalias` when
-at every call it is known to share no memory with the others. Ops that a schedule fuses, such as a fill, a matmul
-and its epilogue, go into one function, so that the accumulators stay in registers.
+at every call it is known to share no memory with the others. Ops that a schedule fuses, such as a fill, a
+matmul and its epilogue, go into one function, so that the accumulators stay in registers.
 
-A call costs time, so `balanced` outlines only what saves code, an op that occurs more than once, and only when
-one run of it is long enough to hide the call.
+A call costs time, so `balanced` outlines only what saves code, an op that occurs more than once, and only
+when one run of it is long enough to hide the call.
 """
 
 import math
@@ -105,7 +105,7 @@ class OutlineCompute(Pass):
 
     strategy: Literal["none", "all", "balanced"] = "balanced"
     minimum_work: int = 1 << 16
-    """For `balanced`, the iterations that an op inside a loop must run. One outside loops needs 1/256 of it."""
+    """For `balanced`, the iterations that an op in a loop must run. Outside loops 1/256 of it is enough."""
 
     def run(self, module: ModuleOp) -> None:
         for scope in ops_of(module, ModuleOp) if self.strategy != "none" else ():
@@ -146,7 +146,7 @@ class OutlineCompute(Pass):
 
 
 def _compute_blocks(function: func.FuncOp) -> list[list[StructuredOp]]:
-    """Each linalg op alone, except that a reduction keeps the ops that its schedule runs on its accumulators."""
+    """Each linalg op alone, except that a reduction keeps the ops that run on its accumulators."""
     ops = [
         op
         for op in ops_of(function, StructuredOp)
@@ -181,7 +181,7 @@ def _ancestors(op: Operation, stop: Operation | None) -> list[Operation]:
 
 
 def _work(op: StructuredOp, is_repeated: bool) -> float:
-    """The iterations of a full tile. An extent without a bound counts as 1 inside a loop, and as large outside."""
+    """The iterations of a full tile. An unbounded extent counts as 1 inside a loop, and as large outside."""
     scratch, extents = Builder(Block()), dict.fromkeys(range(len(op.reductions)), math.inf)
     for operand, map in zip(op.operands, op.maps):
         for dimension, index in enumerate(map_indices(map)):

@@ -33,6 +33,7 @@ from xdsl.rewriter import Rewriter
 
 from tilewright.codegen.descriptors import VIEWS, spanning
 from tilewright.codegen.layouts import is_identity, strided_layout, type_of
+from tilewright.codegen.scopes import retype
 from tilewright.ir.builder import Builder, replace, segments
 from tilewright.ir.index import Index, evaluate_map
 from tilewright.ir.passes import Pass, ops_of, walk
@@ -51,7 +52,9 @@ class PlainLayouts(Pass):
             if op.name in ("memref.alloc", "memref.alloca") and _has_strides(op.results[0].type):
                 _flatten_allocation(op)
         for op in walk(module):
-            _respell(op)
+            retype(op, _respelled)
+            if op.name == "memref.global":
+                op.properties["type"] = _respelled(op.properties["type"])
         for function in ops_of(module, func.FuncOp):
             signature = function.function_type
             is_public = function.sym_visibility is None or function.sym_visibility.data == "public"
@@ -81,29 +84,20 @@ def _respelled(type: Attribute) -> Attribute:
     return memref_type(shape_of(type), type.element_type, StridedLayoutAttr(*layout), type.memory_space)
 
 
-def _respell(op: Operation) -> None:
-    arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
-    for value in (*op.results, *arguments):
-        if (type := _respelled(value.type)) is not value.type:
-            Rewriter.replace_value_with_new_type(value, type)
-    if isinstance(op, func.FuncOp):
-        sides = op.function_type.inputs, op.function_type.outputs
-        op.function_type = FunctionType.from_lists(*([_respelled(type) for type in side] for side in sides))
-    elif op.name == "memref.global":
-        op.properties["type"] = _respelled(op.properties["type"])
-
-
 def _flatten_allocation(op: Operation) -> None:
     type = type_of(op.results[0])
     sizes = fill_shape(type, op.operands)
     symbols = [Index.of(symbol) for symbol in op.operands[shape_of(type).count(None) :]]
-    map = cast(AffineMapAttr, type.layout).get_affine_map()
-
-    def address(dimension: int | None) -> Index:
-        return evaluate_map(map, [*(Index(int(i == dimension)) for i in range(len(sizes))), *symbols])[0]
-
-    strides = [address(dimension) - address(None) for dimension in range(len(sizes))]
-    _, view = _strided_buffer(Builder.before(op), op.name, type, address(None), sizes, strides)
+    if isinstance(layout := type.layout, StridedLayoutAttr):
+        values = iter(symbols)  # The offset's comes first.
+        stated = (layout.get_offset(), *layout.get_strides())
+        offset, *strides = (next(values) if number is None else Index(number) for number in stated)
+    else:
+        map, axes = cast(AffineMapAttr, layout).data, range(len(sizes))
+        corners = ([Index(int(axis == stepped)) for axis in axes] for stepped in (None, *axes))
+        offset, *steps = (evaluate_map(map, corner + symbols)[0] for corner in corners)
+        strides = [step - offset for step in steps]
+    _, view = _strided_buffer(Builder.before(op), op.name, type, offset, sizes, strides)
     replace(op, [view])
 
 
@@ -131,7 +125,9 @@ def _cast(builder: Builder, memref: SSAValue, type: Attribute) -> SSAValue:
 
 def _adapt_signature(module: ModuleOp, function: func.FuncOp) -> None:
     calls = [
-        call for call in ops_of(module, func.CallOp) if call.callee.string_value() == function.sym_name.data
+        call
+        for call in ops_of(module, func.CallOp)
+        if call.callee.root_reference.data == function.sym_name.data
     ]
     if calls:
         # Calls from inside the module keep the declared layouts, and go to a private copy.
@@ -141,7 +137,7 @@ def _adapt_signature(module: ModuleOp, function: func.FuncOp) -> None:
         twin.attributes.pop("tw.signature", None)
         Builder.after(function).insert(twin)
         for call in calls + ops_of(twin, func.CallOp):
-            if call.callee.string_value() == function.sym_name.data:
+            if call.callee.root_reference.data == function.sym_name.data:
                 call.properties["callee"] = SymbolRefAttr(name)
     block = function.body.block
     terminator = cast(Operation, block.last_op)

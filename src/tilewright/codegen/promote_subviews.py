@@ -11,8 +11,8 @@ After:   %bytes = memref.alloc() : memref<32xi8>      // and 48 and 24
          linalg.copy ins(%part_of_c) outs(%c)
          memref.dealloc %bytes
 
-Only a sum of products works on the padded tiles, since zeros add nothing to it. Any other op works on the parts
-that hold data, and its buffers are not padded.
+Only a sum of products works on the padded tiles, since zeros add nothing to it. Any other op works on the
+parts that hold data, and its buffers are not padded.
 """
 
 import math
@@ -132,7 +132,7 @@ def _bound(size: Index) -> Index:
 
 
 def _may_pad(op: StructuredOp, buffers: dict[int, _Buffer]) -> bool:
-    """Whether `op` is `c += a * b` on promoted tiles, whose full sizes agree, and both factors span each sum."""
+    """Whether `op` is `c += a * b` on promoted tiles whose full sizes agree, and both span each sum."""
     if len(buffers) != 3 or len(op.operands) != 3 or op.input_count != 2 or not _adds_product(op.body.block):
         return False
     loops = [Access(value, map_indices(map)).plain_loops() for value, map in zip(op.operands, op.maps)]
@@ -169,7 +169,7 @@ def _before_casts(value: SSAValue) -> SSAValue:
 def _has_zeros(type: Attribute) -> bool:
     """Whether `arith.constant` can make a zero of this element, and for a float a negative one."""
     if isinstance(element := element_type(type), IntegerType):
-        return element.signedness.data == Signedness.SIGNLESS
+        return element.signedness.data is Signedness.SIGNLESS
     return element_name(type) in ("index", "f16", "bf16", "f32", "f64")
 
 

@@ -21,7 +21,6 @@ from tilewright.codegen.descriptors import (
     METADATA,
     STATE_THEIR_SIZES,
     Descriptor,
-    base_type,
     binding_offset,
     describe,
     describe_root,
@@ -34,7 +33,7 @@ from tilewright.codegen.descriptors import (
 from tilewright.codegen.layouts import strided_layout, type_of
 from tilewright.codegen.scopes import erase_unused, scoped_ops
 from tilewright.dialects.hal import SubspanOp
-from tilewright.ir.builder import Builder, erase, segments
+from tilewright.ir.builder import Builder, erase
 from tilewright.ir.index import Index
 from tilewright.ir.passes import Pass, error_at, walk
 from tilewright.ir.shaped import reinterpret
@@ -101,14 +100,7 @@ def _is_known(root: SSAValue) -> bool:
 def _memref_root(builder: Builder, root: SSAValue) -> Descriptor:
     if not _is_known(root):
         return describe_root(builder, root)
-    if not isinstance(subspan := root.owner, SubspanOp):
-        return stated_descriptor(builder, root, reinterpret(builder, root, 0, []), [])
-    # A dynamic offset counts from the start of the binding; a static one from the byte offset.
-    is_dynamic = layout_of(root)[1] is None or subspan.byte_offset is None
-    start = builder.constant(0) if is_dynamic else subspan.operands[0]
-    base = builder.op(subspan.name, [start], [base_type(root)], {**subspan.properties, **segments(1, 0)})
-    base.attributes.update(subspan.attributes)
-    return stated_descriptor(builder, root, base.results[0], [])
+    return stated_descriptor(builder, root, reinterpret(builder, root, 0, []), [])
 
 
 def _buffer_root(builder: Builder, root: SSAValue, buffer_type: Attribute) -> Descriptor:
@@ -120,14 +112,14 @@ def _buffer_root(builder: Builder, root: SSAValue, buffer_type: Attribute) -> De
     if not isinstance(subspan := root.owner, SubspanOp):
         base = builder.pure("builtin.unrealized_conversion_cast", root, type=buffer_type)
         return stated_descriptor(builder, root, base, [])
-    place = {key: subspan.properties[key] for key in ("binding", "layout") if key in subspan.properties}
+    place = {key: value for key, value in subspan.properties.items() if key in ("binding", "layout")}
     base = builder.pure("vmvx.get_raw_interface_binding_buffer", type=buffer_type, properties=place)
     offset = _element_offset(builder, subspan) + (layout_of(root)[1] or 0)
     return replace(stated_descriptor(builder, root, base, []), offset=offset)
 
 
 def _element_offset(builder: Builder, subspan: SubspanOp) -> Index:
-    """How wide an `index` is depends on the machine that runs the portable program, so it asks `util.sizeof`."""
+    """The width of `index` depends on the machine that runs a portable program: `util.sizeof` asks it."""
     element = element_type(subspan.result.type)
     if (
         subspan.byte_offset is None

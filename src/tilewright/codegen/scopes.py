@@ -1,9 +1,11 @@
-"""A walk for passes that replace many ops, and the clean-up after it."""
+"""What passes that replace or retype many ops share: a walk with builders, and the clean-up after it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from xdsl.dialects.builtin import UnregisteredOp
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FunctionType, UnregisteredOp
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.rewriter import Rewriter
 from xdsl.traits import IsolatedFromAbove, is_side_effect_free
 
 from tilewright.codegen.descriptors import METADATA, VIEWS
@@ -11,7 +13,7 @@ from tilewright.ir.builder import Builder, erase
 
 
 def scoped_ops(parent: Operation, outer: Builder | None = None) -> Iterator[tuple[Builder, Operation]]:
-    """Each op under `parent`, with a builder before it that reuses what it made for ops that dominate this one.
+    """Each op under `parent`, with a builder before it that reuses what was made for dominating ops.
 
     The caller may replace the op it is given. Ops that it makes are not visited.
     """
@@ -31,8 +33,23 @@ def name_of(op: Operation) -> str:
     return op.op_name.data if isinstance(op, UnregisteredOp) else op.name
 
 
+def defined_by(op: Operation) -> list[SSAValue]:
+    """The results, and then the arguments of the op's blocks."""
+    return [*op.results, *(value for region in op.regions for block in region.blocks for value in block.args)]
+
+
+def retype(op: Operation, convert: Callable[[Attribute], Attribute]) -> None:
+    """Converts the types of what `op` defines, and its signature if it is a function."""
+    for value in defined_by(op):
+        if (type := convert(value.type)) != value.type:
+            Rewriter.replace_value_with_new_type(value, type)
+    if isinstance(op, func.FuncOp):
+        inputs, outputs = op.function_type.inputs, op.function_type.outputs
+        op.function_type = FunctionType.from_lists([*map(convert, inputs)], [*map(convert, outputs)])
+
+
 def erase_unused(values: Iterable[SSAValue]) -> None:
-    """Erases the effect-free ops that define these values if nothing uses them, and then those that fed them."""
+    """Erases the pure ops that define these values if nothing uses them, and then those that fed them."""
     pending = list(values)
     while pending:
         value = pending.pop()

@@ -93,7 +93,7 @@ def _compute_tile(
     slices: Sequence[Slice],
     tensors: Mapping[int, SSAValue],
 ) -> list[SSAValue]:
-    """`tensors` has the current value of each output that is a tensor, by operand. Returns their next values."""
+    """`tensors` has the current value of each tensor output, by operand. Returns their next values."""
     wholes = [tensors.get(position, operand) for position, operand in enumerate(op.operands)]
     operands = [
         _slice(builder, whole, slice) if slice.sizes else whole for whole, slice in zip(wholes, slices)

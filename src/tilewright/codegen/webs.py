@@ -74,7 +74,7 @@ def _links(module: ModuleOp) -> Iterator[tuple[Attribute, Hashable, Hashable]]:
             yield from ((value.type, value, Slot(op, False, i)) for i, value in enumerate(arguments[:count]))
             yield from ((value.type, value, (op, value.type)) for value in arguments[count:])
         elif isinstance(op, func.CallOp):
-            callee = functions[_module_of(op), op.callee.string_value()]
+            callee = functions[_module_of(op), op.callee.root_reference.data]
             for is_result, values in enumerate((op.operands, op.results)):
                 yield from ((v.type, v, Slot(callee, bool(is_result), i)) for i, v in enumerate(values))
         elif isinstance(op, func.ReturnOp) and isinstance(function := op.parent_op(), func.FuncOp):

@@ -23,10 +23,22 @@ def evaluate(builder: Builder, map: AffineMap, operands: Sequence[SSAValue]) -> 
         if expression.kind in (Kind.Add, Kind.Mul):
             return left + right if expression.kind == Kind.Add else left * right
         if expression.kind == Kind.CeilDiv:
-            return -divide(builder, -left, right)[0]
-        return divide(builder, left, right)[expression.kind == Kind.Mod]
+            return -_quotient(builder, -left, right)
+        return (
+            divide(builder, left, right)[1]
+            if expression.kind == Kind.Mod
+            else _quotient(builder, left, right)
+        )
 
     return [value_of(result) for result in map.results]
+
+
+def _quotient(builder: Builder, dividend: Index, divisor: Index) -> Index:
+    if divisor.static is not None and divisor.static > 0:
+        return dividend // divisor.static
+    return Index.of(
+        builder.pure("arith.floordivsi", builder.arithmetic(dividend), builder.arithmetic(divisor))
+    )
 
 
 def divide(builder: Builder, dividend: Index, divisor: Index) -> tuple[Index, Index]:
@@ -34,6 +46,6 @@ def divide(builder: Builder, dividend: Index, divisor: Index) -> tuple[Index, In
     if divisor.static is not None and divisor.static > 0:
         return dividend.divide(divisor.static)
     value, zero = builder.arithmetic(divisor), builder.constant(0)
-    quotient = Index.of(builder.pure("arith.floordivsi", builder.arithmetic(dividend), value))
+    quotient = _quotient(builder, dividend, divisor)
     remainder = builder.arithmetic(dividend - quotient * divisor)
     return quotient, Index.of(builder.select(builder.compare("eq", value, zero), zero, remainder))

@@ -3,12 +3,13 @@
 func.func private @take(memref<4xf32, strided<[32], offset: ?>>)
 
 // CHECK-LABEL: func @access_and_escape
-// CHECK: %[[BASE:[^,]+]], {{.*}} = memref.extract_strided_metadata %a
-// CHECK: %[[FLAT:.+]] = memref.reinterpret_cast %[[BASE]] to offset: [0], sizes: [2048], strides: [1]
+// CHECK: %[[ROOT:[^:]+]]:6 = memref.extract_strided_metadata %a
+// CHECK: %[[FLAT:.+]] = memref.reinterpret_cast %[[ROOT]]#0 to offset: [0], sizes: [2048], strides: [1]
 // CHECK: memref.load %[[FLAT]][%{{[^,]+}}]
-// CHECK: %[[COLUMN:.+]] = memref.reinterpret_cast %[[BASE]] to offset: [%i], sizes: [4], strides: [32]
+// CHECK: %[[COLUMN:.+]] = memref.reinterpret_cast %[[ROOT]]#0 to offset: [%i], sizes: [4], strides: [32]
 // CHECK: call @take(%[[COLUMN]])
-// CHECK: return %x, %c4
+// CHECK: %[[SIZE:.+]] = arith.constant 4 : index
+// CHECK: return %x, %[[SIZE]]
 func.func @access_and_escape(%a: memref<64x32xf32>, %i: index) -> (f32, index) {
   %c0 = arith.constant 0 : index
   %column = memref.subview %a[0, %i] [4, 1] [1, 1] : memref<64x32xf32> to memref<4xf32, strided<[32], offset: ?>>
@@ -30,9 +31,9 @@ func.func @copies(%a: memref<8xf32, strided<[1], offset: ?>>, %b: memref<8xf32>,
 // Only a dividend that may be negative divides signed.
 // CHECK-LABEL: func @divisions
 // CHECK: scf.for %[[I:[^ ]+]] =
-// CHECK: arith.divui %[[I]], %c3
-// CHECK: arith.floordivsi %n, %c3
-// CHECK: arith.ceildivsi %[[I]], %n
+// CHECK: arith.divui %[[I]], %[[THREE:[^ ]+]]
+// CHECK: arith.floordivsi %n, %[[THREE]]
+// CHECK: arith.floordivsi %{{.+}}, %n
 // CHECK: arith.minsi
 func.func @divisions(%n: index, %out: memref<index>) {
   affine.for %i = 0 to 10 {

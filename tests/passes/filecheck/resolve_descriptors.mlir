@@ -64,7 +64,7 @@ func.func @constant_byte_offset() -> index {
 }
 
 // CHECK-LABEL: func @binding_with_dynamic_offset
-// CHECK-DAG: %[[BASE:.+]] = hal.interface.binding.subspan {{.*}}binding(1) {{.*}}offset(%c0) : memref<f32>
+// CHECK-DAG: %[[BASE:.+]] = memref.reinterpret_cast %a to offset: [0], sizes: [], strides: []
 // CHECK-DAG: %[[AT:.+]] = arith.divui %bytes, %c4
 // CHECK: return %[[BASE]], %[[AT]], %c24
 func.func @binding_with_dynamic_offset(%bytes: index) -> (memref<f32>, index, index) {
@@ -74,7 +74,7 @@ func.func @binding_with_dynamic_offset(%bytes: index) -> (memref<f32>, index, in
 }
 
 // CHECK-LABEL: func @binding_of_plain_type
-// CHECK: %[[BASE:.+]] = hal.interface.binding.subspan {{.*}}offset(%bytes) : memref<f32>
+// CHECK: %[[BASE:.+]] = memref.reinterpret_cast %a to offset: [0], sizes: [], strides: []
 // CHECK: return %[[BASE]], %c0
 func.func @binding_of_plain_type(%bytes: index) -> (memref<f32>, index) {
   %a = hal.interface.binding.subspan set(0) binding(1) type(storage_buffer) offset(%bytes) : memref<16xf32>

@@ -29,13 +29,13 @@ _STEP_LANES = 64
 """A reduction to few lanes takes several terms in each step, up to about this many lanes."""
 
 
-def _combiner(site: Site, type: Attribute) -> Combiner:
+def combiner_of(site: Site, type: Attribute) -> Combiner:
     kind = "add" if site.setting("kind") is None else str(site.setting("kind").data.value)
     suffix = ("f" if is_float(type) else "i") if kind in ("add", "mul", "and", "or", "xor") else ""
     return Combiner(f"arith.{kind}{suffix}")
 
 
-def _converted(builder: Builder, value: SSAValue, element: Attribute) -> SSAValue:
+def converted(builder: Builder, value: SSAValue, element: Attribute) -> SSAValue:
     if element_type(value.type) == element:
         return value
     widens = bit_width(element) > bit_width(value.type)
@@ -43,12 +43,12 @@ def _converted(builder: Builder, value: SSAValue, element: Attribute) -> SSAValu
     return builder.pure(f"arith.{name}", value, type=with_element(value.type, element))
 
 
-def _working_type(type: Attribute) -> Attribute:
+def working_type(type: Attribute) -> Attribute:
     """Narrow floats accumulate in f32 and round once."""
     return f32 if is_float(type) and bit_width(type) < 32 else element_type(type)
 
 
-def _multiply(builder: Builder, left: SSAValue, right: SSAValue) -> SSAValue:
+def multiply(builder: Builder, left: SSAValue, right: SSAValue) -> SSAValue:
     return builder.pure("arith.mulf" if is_float(left.type) else "arith.muli", left, right)
 
 
@@ -71,24 +71,24 @@ def _reduce(
     terms: Callable[[Array], SSAValue],
     initial: SSAValue | None,
 ) -> list[SSAValue]:
-    """Combines `terms` over the axes of `space` that are not `kept`. `terms` gets points of the space, by number."""
+    """Combines `terms`, which gets numbered points of `space`, over the axes that are not `kept`."""
     builder, type = site.builder, site.op.results[0].type
-    combiner, working = _combiner(site, type), _working_type(type)
+    combiner, working = combiner_of(site, type), working_type(type)
     order = [*(axis for axis in range(len(space)) if axis not in kept), *kept]
     width = math.prod(space[axis] for axis in kept)
     points = numbered(space).transpose(order).reshape(-1, width)
-    total = None if initial is None else _converted(builder, as_vector(builder, initial), working)
+    total = None if initial is None else converted(builder, as_vector(builder, initial), working)
     step = max(_STEP_LANES // width, 1)
     for first in range(0, len(points), step):
         chunk = points[first : first + step]
-        rows = _converted(builder, terms(chunk), working)
+        rows = converted(builder, terms(chunk), working)
         if site.mask is not None:
             neutral = builder.constant(combiner.neutral(working), rows.type)
             rows = builder.select(take(builder, site.mask, chunk), rows, neutral)
         row = fold_rows(builder, combiner, rows, width)
         total = row if total is None else builder.pure(combiner.name, total, row)
     assert total is not None
-    return [as_type(builder, _converted(builder, total, element_type(type)), type)]
+    return [as_type(builder, converted(builder, total, element_type(type)), type)]
 
 
 def _reduction(site: Site) -> list[SSAValue]:
@@ -101,35 +101,37 @@ def _reduction(site: Site) -> list[SSAValue]:
 
 
 def _products(site: Site, space: Sequence[int], axes: Sequence[Sequence[int]]) -> Callable[[Array], SSAValue]:
-    """The product of the first two operands at points of `space`. `axes` says which of its axes index each."""
-    builder, working = site.builder, _working_type(site.op.results[0].type)
+    """The product of the first two operands at points of `space`, whose `axes` index each."""
+    builder, working = site.builder, working_type(site.op.results[0].type)
     coordinates = np.indices(space, sparse=True)
-    factors = [_converted(builder, as_vector(builder, value), working) for value in site.op.operands[:2]]
+    factors = [converted(builder, as_vector(builder, value), working) for value in site.op.operands[:2]]
     positions = [
         np.broadcast_to(site.positions(side)[tuple(coordinates[axis] for axis in axes[side])], space).ravel()
         for side in (0, 1)
     ]
-    return lambda points: _multiply(
+    return lambda points: multiply(
         builder, *(take(builder, f, p[points]) for f, p in zip(factors, positions))
     )
 
 
+def contraction_axes(site: Site) -> list[list[int]]:
+    """The loops that index the two factors and the result of a contraction or an outer product."""
+    if (maps := site.setting("indexing_maps")) is not None:
+        return [[result.position for result in map.data.results] for map in maps]
+    loops = list(range(len(site.result_shape)))
+    return [loops[:1], loops[1:], loops]
+
+
 def _contract(site: Site) -> list[SSAValue]:
-    axes = [[result.position for result in map.data.results] for map in site.setting("indexing_maps")]
-    extents = {axis: size for side in range(3) for axis, size in zip(axes[side], site.shapes[side])}
+    axes, shapes = contraction_axes(site), (*site.shapes[:2], site.result_shape)
+    extents = {axis: size for own, shape in zip(axes, shapes) for axis, size in zip(own, shape)}
     space = [extents[axis] for axis in range(len(extents))]
-    return _reduce(site, space, axes[2], _products(site, space, axes), site.op.operands[2])
-
-
-def _outer_product(site: Site) -> list[SSAValue]:
-    space = site.result_shape
-    terms = _products(site, space, [[0], list(range(1, len(space)))])
-    return _reduce(site, space, range(len(space)), terms, next(iter(site.op.operands[2:]), None))
+    return _reduce(site, space, axes[2], _products(site, space, axes), next(iter(site.op.operands[2:]), None))
 
 
 def _scan(site: Site) -> list[SSAValue]:
     builder, (source, initial) = site.builder, site.op.operands
-    combiner, axis = _combiner(site, source.type), site.setting("reduction_dim").value.data
+    combiner, axis = combiner_of(site, source.type), site.setting("reduction_dim").value.data
     slices = np.moveaxis(site.positions(0), axis, 0)
     rows = [take(builder, source, positions) for positions in slices]
     if not site.setting("inclusive").value.data:
@@ -142,6 +144,6 @@ RULES: dict[str, Rule] = {
     "vector.reduction": _reduction,
     "vector.multi_reduction": _reduction,
     "vector.contract": _contract,
-    "vector.outerproduct": _outer_product,
+    "vector.outerproduct": _contract,
     "vector.scan": _scan,
 }

@@ -1,7 +1,7 @@
 """Vector ops that read or write a memref or a tensor.
 
-Each is a `_Transfer`: the element that every lane touches, and which lanes take part. Rows that are contiguous in
-a memref move as vectors, and anything else lane by lane in a loop. Every lane that takes part is checked.
+Each is a `_Transfer`: the element that every lane touches, and which lanes take part. Rows that are
+contiguous in a memref move as vectors, and anything else lane by lane in a loop. Every access is checked.
 """
 
 import math
@@ -94,7 +94,8 @@ class _Transfer:
 
             self._each_lane(fetch, [])
             return lanes.reload(builder, buffer, self.lanes)
-        rows, type = [], vector_type(self.shape[-1], element)
+        rows: list[SSAValue] = []
+        type = vector_type(self.shape[-1], element)
         for row in numbered(self.shape).reshape(-1, self.shape[-1]):
             operands = [self.source, *self._indices(builder, Index(int(row[0])))]
             if self.mask is not None and others is not None:
@@ -165,7 +166,7 @@ class _Transfer:
         return self.builder.loop(0, self.lanes, 1, carried, body)
 
 
-def _split(site: Site, position: int) -> tuple[SSAValue, Sequence[SSAValue], Sequence[SSAValue]]:
+def split(site: Site, position: int) -> tuple[SSAValue, Sequence[SSAValue], Sequence[SSAValue]]:
     """The memref or tensor at operand `position`, its indices, and the operands after them."""
     source, *rest = site.op.operands[position:]
     rank = len(shape_of(source.type))
@@ -174,7 +175,7 @@ def _split(site: Site, position: int) -> tuple[SSAValue, Sequence[SSAValue], Seq
 
 def _block(site: Site, position: int, shape: Sequence[int], mask: SSAValue | None = None) -> _Transfer:
     """A vector that lies along the last dimensions of a memref."""
-    source, start, _ = _split(site, position)
+    source, start, _ = split(site, position)
     shape = shape[max(len(shape) - len(start), 0) :]
     return _Transfer(site, source, start, shape, list(range(len(start) - len(shape), len(start))), mask)
 
@@ -190,8 +191,8 @@ def _masked_store(site: Site) -> Sequence[SSAValue]:
 
 
 def _scattered(site: Site) -> _Transfer:
-    """The lanes of a gather or scatter; or of an expanding load or compressing store, which count the mask."""
-    builder, (source, start, (*offsets, mask, _)) = site.builder, _split(site, 0)
+    """A gather or scatter; or an expanding load or compressing store, whose offsets count the mask."""
+    builder, (source, start, (*offsets, mask, _)) = site.builder, split(site, 0)
     type = vector_type(lane_count(mask), INDEX)
     if offsets:
         steps = (
@@ -211,8 +212,8 @@ def _scattered(site: Site) -> _Transfer:
 def _permuted(
     site: Site, position: int, shape: Sequence[int], masks: Sequence[SSAValue]
 ) -> tuple[_Transfer, list[int]]:
-    """A transfer in the source's order of dimensions, which its mask has too, and the vector's axis for each."""
-    source, start, _ = _split(site, position)
+    """A transfer in the source's order of dimensions, as its mask is, and the vector's axis for each."""
+    source, start, _ = split(site, position)
     results = site.setting("permutation_map").data.results
     moving = sorted(
         (dimension, axis) for axis, result in enumerate(results) for dimension in result.used_dims()
@@ -233,7 +234,7 @@ def _permuted(
 
 
 def _transfer_read(site: Site) -> list[SSAValue]:
-    (padding, *masks), shape = _split(site, 0)[2], site.result_shape
+    (padding, *masks), shape = split(site, 0)[2], site.result_shape
     transfer, axes = _permuted(site, 0, shape, masks)
     vector = transfer.read(splat(site.builder, padding, transfer.lanes))
     coordinates = np.indices(shape, sparse=True)
@@ -242,7 +243,7 @@ def _transfer_read(site: Site) -> list[SSAValue]:
 
 
 def _transfer_write(site: Site) -> Sequence[SSAValue]:
-    transfer, axes = _permuted(site, 1, site.shapes[0], _split(site, 1)[2])
+    transfer, axes = _permuted(site, 1, site.shapes[0], split(site, 1)[2])
     return transfer.write(take(site.builder, site.op.operands[0], site.positions(0).transpose(axes)))
 
 

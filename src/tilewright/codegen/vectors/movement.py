@@ -36,21 +36,27 @@ def _transpose(site: Site) -> list[SSAValue]:
     ]
 
 
-def _start(site: Site, shape: Sequence[int], dynamic: Sequence[SSAValue]) -> Index:
-    """The first lane at an op's position, which is checked where it is dynamic."""
-    builder, values, start = site.builder, iter(dynamic), Index(0)
+def position_of(site: Site, shape: Sequence[int], dynamic: Sequence[SSAValue]) -> list[Index]:
+    """The position of an extract or insert, which is checked where it is dynamic."""
+    builder, values, position = site.builder, iter(dynamic), []
     is_mixed = site.setting("static_position") is not None
     static = site.integers("static_position") if is_mixed else [DYNAMIC_INDEX] * len(dynamic)
-    for axis, number in enumerate(static):
-        index = Index(max(number, 0))  # -1 is poison, so any lane will do.
-        if number == DYNAMIC_INDEX:
-            value = next(values)
-            value = value if value.type == INDEX else builder.pure("arith.index_cast", value, type=INDEX)
-            is_inside = builder.compare("ult", value, builder.constant(shape[axis]))
-            builder.require(is_inside, f"{site.op.name}: the position is out of bounds")
-            index = Index.atom(value)
-        start += index * math.prod(shape[axis + 1 :])
-    return start
+    for number, size in zip(static, shape):
+        if number != DYNAMIC_INDEX:
+            position.append(Index(max(number, 0)))  # -1 is poison, so any lane will do.
+            continue
+        value = next(values)
+        value = value if value.type == INDEX else builder.pure("arith.index_cast", value, type=INDEX)
+        is_inside = builder.compare("ult", value, builder.constant(size))
+        builder.require(is_inside, f"{site.op.name}: the position is out of bounds")
+        position.append(Index.atom(value))
+    return position
+
+
+def _start(site: Site, shape: Sequence[int], dynamic: Sequence[SSAValue]) -> Index:
+    """The first lane at an op's position."""
+    position = position_of(site, shape, dynamic)
+    return sum((index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(position)), Index(0))
 
 
 def _extract(site: Site) -> list[SSAValue]:
@@ -140,7 +146,6 @@ RULES: dict[str, Rule] = {
     "arith.constant": _constant,
     "vector.shape_cast": lambda site: site.op.operands,
     "vector.broadcast": _broadcast,
-    "vector.splat": _broadcast,
     "vector.transpose": _transpose,
     "vector.extract": _extract,
     "vector.extractelement": _extract,

@@ -1,4 +1,4 @@
-"""Errors and remarks, and the `// expected-error {{...}}` comments that `--verify-diagnostics` holds them to."""
+"""Errors and remarks, and the `// expected-error {{...}}` comments that `--verify-diagnostics` checks."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -28,7 +28,7 @@ def from_flag(flag: str) -> Request:
 
 
 def from_pipeline(text: str) -> list[Request]:
-    """As in `builtin.module(func.func(cse), outline-compute{strategy=all})`. Every pass runs on the whole module."""
+    """As in `builtin.module(func.func(cse), linalg-tile{tile-sizes=2})`. Each runs on the whole module."""
     requests, depth, position, expects_pass = [], 0, 0, True
     while position < len(text):
         token = _TOKEN.match(text, position)

@@ -3,7 +3,7 @@
 import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from difflib import get_close_matches
 from importlib import import_module
 from types import UnionType
@@ -79,8 +79,11 @@ def summary(kind: type[Pass]) -> str:
 def option_types(kind: type[Pass]) -> dict[str, Any]:
     """The options that a user can set, as they are spelled on the command line."""
     hints = get_type_hints(kind)
-    given = (Machine, Machine | None, Options)
-    return {f.name.replace("_", "-"): hints[f.name] for f in fields(kind) if hints[f.name] not in given}
+    return {
+        field.name.replace("_", "-"): hints[field.name]
+        for field in fields(kind)
+        if not any(map(is_dataclass, (hints[field.name], *get_args(hints[field.name]))))
+    }
 
 
 def create(name: str, settings: Mapping[str, str], options: Options) -> Pass:
@@ -113,7 +116,9 @@ def _value(type: Any, text: str) -> object:
     if get_origin(type) is UnionType:
         return _value(get_args(type)[0], text)
     if get_origin(type) is tuple:
-        return tuple(_value(get_args(type)[0], part.strip()) for part in text.split(",") if text)
+        members, parts = get_args(type), text.split(",") if text else []
+        if ... in members or len(parts) == len(members):
+            return tuple(_value(members[0], part.strip()) for part in parts)
     if type is bool and text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
     if type is int and abs(number := int(text)) < 1 << 62:
@@ -130,7 +135,7 @@ def spelling(type: Any) -> str:
     if get_origin(type) is UnionType:
         return spelling(get_args(type)[0])
     if get_origin(type) is tuple:
-        return f"{spelling(get_args(type)[0])},..."
+        return ",".join("..." if member is ... else spelling(member) for member in get_args(type))
     if get_origin(type) is Literal:
         return "|".join(get_args(type))
     return {bool: "true|false", int: "INTEGER", float: "NUMBER"}.get(type, "TEXT")
