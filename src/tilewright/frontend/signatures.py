@@ -23,8 +23,9 @@ from xdsl.dialects.builtin import (
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
+from tilewright.dialects import hal
 from tilewright.elements import DTYPES
-from tilewright.ir.passes import Pass, error_at
+from tilewright.ir.passes import Pass, error_at, ops_of
 from tilewright.ir.types import element_name, shape_of
 from tilewright.runtime.signature import Signature, ValueType
 
@@ -46,6 +47,14 @@ class RecordSignatures(Pass):
 
 def public_functions(module: ModuleOp) -> list[FuncOp]:
     return [op for op in module.ops if isinstance(op, FuncOp) and is_public(op) and op.body.first_block]
+
+
+def compiled_dispatches(module: ModuleOp) -> list[FuncOp]:
+    """The functions that a `hal.dispatch` calls, in a module that has been through the dispatch stage."""
+    if not any(isinstance(op, hal.ExportOp) for op in module.ops):
+        return []
+    called = {op.function.root_reference for op in ops_of(module, hal.DispatchOp)}
+    return [op for op in module.ops if isinstance(op, FuncOp) and op.sym_name in called]
 
 
 def is_public(function: FuncOp) -> bool:

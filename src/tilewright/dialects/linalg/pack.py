@@ -1,4 +1,4 @@
-"""`pack` and `unpack`, which move between a plain layout and one of tiles. Until MLIR 20 they were in `tensor`."""
+"""`pack` and `unpack`, which move between a plain layout and one of tiles."""
 
 from typing import Self
 
@@ -161,11 +161,3 @@ class UnpackOp(TilingOp):
     source = operand_def(TensorType | MemRefType)
     dest = operand_def(TensorType | MemRefType)
     inner_tiles = var_operand_def(IndexType)
-
-
-class TensorPackOp(PackOp):
-    name = "tensor.pack"
-
-
-class TensorUnpackOp(UnpackOp):
-    name = "tensor.unpack"

@@ -5,7 +5,7 @@ Indices are written as for `einsum`, one letter a loop:
 - A loop that the output lacks is a reduction.
 - In the first operand, `h` stands for `h * stride + H * dilation` where the op has a loop `H`.
 - `*` is all the output's loops, and an empty operand is a scalar.
-- The loops run in the order given after `;`. Without that, the output's come first and then the second operand's.
+- The loops run in the order given after `;`. By default: the output's, then the second operand's.
 """
 
 from collections.abc import Callable

@@ -52,7 +52,7 @@ class LowerAllAffine(Pass):
     name = "lower-affine"
 
     def run(self, module: ModuleOp) -> None:
-        from tilewright.frontend.affine import LowerAffineControl
+        from tilewright.frontend.lower.affine import LowerAffineControl
 
         run_passes([LowerAffineControl(), LowerAffine()], module)
 

@@ -12,11 +12,13 @@ from xdsl.dialects.builtin import f64, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
+from tilewright.frontend.rewriting import cast_index
 from tilewright.frontend.signatures import argument_names, is_public
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index
-from tilewright.ir.shaped import sizes_of
+from tilewright.ir.index import Index, product
+from tilewright.ir.shaped import Slice, sizes_of
+from tilewright.ir.types import shape_of
 
 DIM_OPS = ("tensor.dim", "memref.dim")
 
@@ -75,7 +77,11 @@ class Requirements:
             return
         passes = self._join("arith.andi", [condition.build(builder) for condition in open_conditions])
         excuses = [excuse.build(builder) for excuse in dict.fromkeys(unless) if not excuse.fails]
-        builder.require(self._join("arith.ori", [*excuses, passes]), f"{self.op.name}: {cause}")
+        builder.require(self._join("arith.ori", [*excuses, passes]), self._message(cause))
+
+    def _message(self, cause: str) -> str:
+        # A generic may have been written as any other op.
+        return cause if self.op.name == "linalg.generic" else f"{self.op.name}: {cause}"
 
     def _join(self, name: str, conditions: Sequence[SSAValue]) -> SSAValue:
         return reduce(lambda left, right: self.builder.pure(name, left, right, type=i1), conditions)
@@ -94,19 +100,57 @@ class Requirements:
     def same_shape(self, left: SSAValue, right: SSAValue) -> None:
         self.has_sizes(left, sizes_of(self.builder, right), f"that of {self.name(right)}")
 
+    def same_count(self, value: SSAValue, sizes: Sequence[Index]) -> None:
+        count = product(sizes_of(self.builder, value))
+        cause = f"the new shape does not have as many elements as {self.name(value)}"
+        self.require(cause, equal(count, product(sizes)))
+
+    def stated(self, sizes: Sequence[Index]) -> list[Index]:
+        """The sizes of the op's result, taken from its type where it states them, and checked against it."""
+        shape = shape_of(self.op.results[0].type)
+        final = [size if number is None else Index(number) for size, number in zip(sizes, shape, strict=True)]
+        for dimension, (size, number) in enumerate(zip(sizes, final)):
+            self.same_size(size, number, f"dimension {dimension}", "that of the result's type")
+        return final
+
     def valid_sizes(self, sizes: Sequence[Index]) -> None:
         """For the sizes of a new tensor or memref."""
         self.require("a size is negative", *(at_most(0, size) for size in sizes))
+        self.addressable(sizes)
+
+    def addressable(self, sizes: Sequence[Index]) -> None:
+        """That a count of elements does not overflow, where it comes from data rather than from shapes."""
         if all(_is_dim(leaf) for size in sizes for leaf in size.leaves()):
             return
         builder = self.builder
-        integers = [builder.pure("arith.index_cast", builder.index(size), type=i64) for size in sizes]
-        count = self._product([builder.pure("arith.sitofp", size, type=f64) for size in integers])
+        factors = [
+            builder.pure("arith.sitofp", cast_index(builder, builder.index(size), i64), type=f64)
+            for size in sizes
+        ]
+        count = reduce(lambda left, right: builder.pure("arith.mulf", left, right), factors)
         fits = builder.compare("ole", count, builder.constant(_MOST_ELEMENTS, f64))
-        builder.require(fits, f"{self.op.name}: the sizes are too large")
+        builder.require(fits, self._message("the sizes are too large"))
 
-    def _product(self, factors: Sequence[SSAValue]) -> SSAValue:
-        return reduce(lambda left, right: self.builder.pure("arith.mulf", left, right), factors)
+    def in_bounds(self, value: SSAValue, dimension: int, index: Index, size: Index) -> None:
+        if not (condition := within(index, size)).holds:
+            self.require(f"an index is out of bounds for {self.place(value, dimension)}", condition)
+
+    def slice_in_bounds(self, value: SSAValue, slice: Slice, limits: Sequence[Index]) -> None:
+        for dimension, parts in enumerate(zip(slice.offsets, slice.sizes, slice.strides, limits)):
+            offset, size, stride, limit = parts
+            # Each term is bounded before it is added to or multiplied by another, so nothing overflows.
+            if stride == 1:
+                inside = [at_most(0, offset), at_most(size, limit - offset)]
+            else:
+                inside = [within(offset, limit), within(offset + (size - 1) * stride, limit)]
+            if all(condition.holds for condition in (at_most(0, size), *inside)):
+                continue
+            cause = f"the slice is out of bounds for {self.place(value, dimension)}"
+            self.require("a size is negative", at_most(0, size))
+            self.require(cause, *inside, unless=[equal(size, 0)])
+            if stride != 1 and stride != 0:
+                steps = [at_most(size, limit), at_most(stride, limit), at_most(-limit, stride)]
+                self.require(cause, *steps, unless=[at_most(size, 1), equal(stride, 0)])
 
     def name(self, value: SSAValue) -> str:
         """What a message calls an operand."""
@@ -128,7 +172,7 @@ def describe(size: Index, place: str) -> str:
             return f"dimension {dimension} of {source}"
     if isinstance(atom, SSAValue) and (argument := _argument(atom)) is not None:
         return argument
-    return place if size.static is None else f"{place}, which is {size.static}"
+    return place if size.static is None else f"{place} (= {size.static})"
 
 
 def _is_dim(value: object) -> bool:

@@ -13,17 +13,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.dialects.linalg import SoftmaxOp
-from tilewright.frontend.require import Requirements
+from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.rewriting import as_tensor, deliver, filled, rewrite, tabulate
 from tilewright.ir.builder import Builder
 from tilewright.ir.nest import Access, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import sizes_of
-from tilewright.ir.types import bit_width, element_type, shape_of
+from tilewright.ir.types import bit_width, dtype_of, element_type, shape_of
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def convert(builder: Builder, value: SSAValue, type: Attribute) -> SSAValue:
     )
 
 
-def softmax(builder: Builder, tensor: SSAValue, dimension: int) -> SSAValue:
+def softmax(builder: Builder, tensor: SSAValue, dimension: int, masked: bool = False) -> SSAValue:
+    """If `masked`, a row of nothing but minus infinity gives zeros instead of NaN."""
     element = element_type(tensor.type)
     wide, sizes = working_type(element), sizes_of(builder, tensor)
     whole = loop_indices(len(sizes))
@@ -63,10 +65,13 @@ def softmax(builder: Builder, tensor: SSAValue, dimension: int) -> SSAValue:
         return body.pure("math.exp", body.pure("arith.subf", convert(body, args[0], wide), args[1]))
 
     def quotient(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
-        return convert(body, body.pure("arith.divf", *args), element)
+        # The largest power is 1, so only the sum of a row that is all masked is less.
+        total = body.pure("arith.maximumf", args[1], body.constant(1, wide)) if masked else args[1]
+        return convert(body, body.pure("arith.divf", args[0], total), element)
 
     # A NaN that the maximum passes over still reaches the whole row, through the sum.
-    top = _reduce(builder, tensor, dimension, "arith.maxnumf", builder.constant(-math.inf, wide))
+    lowest = float(np.finfo(dtype_of(wide)).min) if masked else -math.inf
+    top = _reduce(builder, tensor, dimension, "arith.maxnumf", builder.constant(lowest, wide))
     powers = tabulate(builder, sizes, wide, [Access(tensor, whole), top], exponential)
     total = _reduce(builder, powers, dimension, "arith.addf", builder.constant(0, wide))
     return tabulate(builder, sizes, element, [Access(powers, whole), total], quotient)

@@ -1,0 +1,244 @@
+"""The ops that torch-mlir leaves in its linalg output, because one `linalg.generic` cannot express them."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    IntegerType,
+    MemRefType,
+    TensorType,
+    i1,
+    i64,
+)
+from xdsl.ir import Attribute, Dialect, Region, SSAValue
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    IRDLOperation,
+    irdl_op_definition,
+    opt_prop_def,
+    opt_region_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright.dialects.linalg import syntax
+from tilewright.dialects.linalg.scalars import is_float
+from tilewright.dialects.linalg.structured import compatible, element_of, shape_of
+
+
+class TmTensorOp(IRDLOperation):
+    CLAUSES: ClassVar[tuple[str, ...]]
+    """The properties that are written as `name(value)`."""
+
+    inputs = var_operand_def(TensorType | MemRefType)
+    outputs = var_operand_def(TensorType | MemRefType)
+    res = var_result_def(TensorType)
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        entries = parser.parse_optional_attr_dict()
+        for clause in cls.CLAUSES:
+            parser.parse_keyword(clause)
+            with parser.in_parens():
+                entries[clause] = IntegerAttr(parser.parse_integer(), i64 if clause == "dimension" else i1)
+        entries |= parser.parse_optional_attr_dict()
+        inputs, outputs = syntax.parse_group(parser, "ins"), syntax.parse_group(parser, "outs")
+        regions: Sequence[Region] = [] if cls is AttentionOp else [parser.parse_region()]
+        properties, attributes = syntax.split_properties(cls, entries)
+        return cls.create(
+            operands=[*inputs, *outputs],
+            result_types=syntax.parse_results(parser),
+            properties=properties | syntax.segments(inputs, outputs),
+            attributes=attributes,
+            regions=regions,
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_op_attributes(
+            self.properties | self.attributes, reserved_attr_names=(*self.CLAUSES, syntax.SEGMENTS)
+        )
+        for clause in self.CLAUSES:
+            value = self.properties[clause]
+            assert isinstance(value, IntegerAttr)
+            text = value.value.data if clause == "dimension" else "true" if value.value.data else "false"
+            printer.print_string(f" {clause}({text})")
+        syntax.print_group(printer, "ins", self.inputs)
+        syntax.print_group(printer, "outs", self.outputs)
+        for region in self.regions:
+            printer.print_string(" ")
+            printer.print_region(region)
+        if self.res:
+            printer.print_string(" -> ")
+            printer.print_list(self.result_types, printer.print_attribute)
+
+    def _verify_operands(self, inputs: Sequence[int], outputs: int) -> None:
+        _require(len(self.inputs) in inputs, f"expected {' or '.join(map(str, inputs))} operands in ins")
+        _require(len(self.outputs) == outputs > 0, f"expected {max(outputs, 1)} operands in outs")
+        _require(
+            list(self.result_types) == syntax.tensor_types(self.outputs),
+            "the results must have the types of the tensors in outs",
+        )
+
+    def _verify_body(self, arguments: Sequence[Attribute], result: Attribute) -> None:
+        block = self.regions[0].block
+        _require(
+            list(block.arg_types) == list(arguments)
+            and isinstance(block.last_op, YieldOp)
+            and list(block.last_op.operand_types) == [result],
+            f"the body must take ({', '.join(map(str, arguments))}) and yield {result}",
+        )
+
+    def _others(self, value: SSAValue) -> list[int | None]:
+        """A shape without the dimension that the op works along."""
+        dimension, shape = self.properties["dimension"], shape_of(value)
+        assert isinstance(dimension, IntegerAttr)
+        axis = dimension.value.data
+        _require(0 <= axis < len(shape), f"{value.type} has no dimension {axis}")
+        return shape[:axis] + shape[axis + 1 :]
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise VerifyException(message)
+
+
+def _require_shapes(first: Sequence[int | None], *others: Sequence[int | None]) -> None:
+    _require(all(compatible(first, other) for other in others), "mismatched shapes")
+
+
+def _is_integer(value: SSAValue) -> bool:
+    return isinstance(element_of(value), IntegerType | IndexType)
+
+
+@irdl_op_definition
+class ScanOp(TmTensorOp):
+    """The outputs are the running totals and the last of them. An exclusive scan starts from the second."""
+
+    name = "tm_tensor.scan"
+    CLAUSES: ClassVar[tuple[str, ...]] = ("dimension", "inclusive")
+
+    dimension = prop_def(IntegerAttr)
+    inclusive = prop_def(IntegerAttr)
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        self._verify_operands([1], 2)
+        source, output, total = self.operands
+        _require_shapes(shape_of(source), shape_of(output))
+        _require_shapes(self._others(source), shape_of(total))
+        _require(len(set(map(element_of, self.operands))) == 1, "the operands must have one element type")
+        self._verify_body([element_of(source)] * 2, element_of(source))
+
+
+@irdl_op_definition
+class ScatterOp(TmTensorOp):
+    """Combines each update with the slice of the output that starts where its row of indices says."""
+
+    name = "tm_tensor.scatter"
+    CLAUSES: ClassVar[tuple[str, ...]] = ("unique_indices",)
+
+    dimension_map = prop_def(DenseArrayBase)
+    unique_indices = prop_def(IntegerAttr)
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        self._verify_operands([2], 1)
+        updates, indices, output = self.operands
+        dimensions, rank = syntax.integers(self.dimension_map), len(shape_of(output))
+        _require(_is_integer(indices), "the indices must be integers")
+        _require(
+            1 <= len(shape_of(updates)) <= rank + 1, f"the updates must have a rank from 1 to {rank + 1}"
+        )
+        _require_shapes([shape_of(updates)[0], len(dimensions)], shape_of(indices))
+        _require(len(set(dimensions) & set(range(rank))) == len(dimensions), "dimension_map is not valid")
+        self._verify_body([element_of(updates), element_of(output)], element_of(output))
+
+
+@irdl_op_definition
+class SortOp(TmTensorOp):
+    """Sorts its outputs together. The body gets two elements of each, and says whether they are in order."""
+
+    name = "tm_tensor.sort"
+    CLAUSES: ClassVar[tuple[str, ...]] = ("dimension",)
+
+    dimension = prop_def(IntegerAttr)
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        self._verify_operands([0], len(self.outputs))
+        _require_shapes(*map(shape_of, self.outputs))
+        self._others(self.outputs[0])
+        self._verify_body([element_of(output) for output in self.outputs for _ in range(2)], i1)
+
+
+@irdl_op_definition
+class TopkOp(TmTensorOp):
+    """Keeps the values that come first, of those in the outputs and the inputs, and their indices."""
+
+    name = "tm_tensor.topk"
+    CLAUSES: ClassVar[tuple[str, ...]] = ("dimension",)
+
+    dimension = prop_def(IntegerAttr)
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        self._verify_operands([1, 2], 2)
+        _require_shapes(*map(self._others, self.operands))
+        for group in (self.inputs, self.outputs):
+            _require_shapes(*map(shape_of, group))
+        _require(
+            _is_integer(self.outputs[1])
+            and all(element_of(given) == element_of(kept) for given, kept in zip(self.inputs, self.outputs)),
+            "the inputs and the outputs must be values and integer indices of the same types",
+        )
+        self._verify_body([element_of(self.inputs[0])] * 2, i1)
+
+
+@irdl_op_definition
+class AttentionOp(TmTensorOp):
+    """softmax(query @ key^T * scale + mask) @ value. The scale defaults to 1 / sqrt(the size of a key)."""
+
+    name = "tm_tensor.attention"
+    CLAUSES: ClassVar[tuple[str, ...]] = ()
+
+    scale = opt_prop_def(FloatAttr)
+    body = opt_region_def()
+
+    def verify_(self) -> None:
+        self._verify_operands([3, 4], 1)
+        query, key, value, *masks, output = map(shape_of, self.operands)
+        _require(len(query) == len(key) == len(value) >= 2, "expected operands of one rank, at least 2")
+        _require_shapes([*query[:-2], value[-2], query[-1]], key)
+        _require_shapes([*query[:-1], value[-1]], output, [*value[:-2], None, None])
+        _require_shapes([*query[:-1], key[-2]], *masks)
+        _require(
+            all(is_float(element_of(operand)) for operand in (*self.inputs[:3], *self.outputs))
+            and all(is_float(element_of(mask)) or element_of(mask) == i1 for mask in self.inputs[3:]),
+            "the operands must be floats; a mask may be i1",
+        )
+
+
+@irdl_op_definition
+class YieldOp(IRDLOperation):
+    name = "tm_tensor.yield"
+
+    arguments = var_operand_def()
+
+    traits = traits_def(IsTerminator(), Pure())
+    assembly_format = "attr-dict ($arguments^ `:` type($arguments))?"
+
+
+TmTensor = Dialect("tm_tensor", [ScanOp, ScatterOp, SortOp, TopkOp, AttentionOp, YieldOp], [])

@@ -1,0 +1,137 @@
+"""Reduce `scf` to `for`, `if` and `while`.
+
+Before:  %r = scf.forall (%i) in (4) shared_outs(%o = %t) {
+           scf.forall.in_parallel { tensor.parallel_insert_slice %tile into %o[%i] [1] [1] }
+         }
+After:   %r = scf.for %i = 0 to 4 step 1 iter_args(%o = %t) {
+           scf.yield (tensor.insert_slice %tile into %o[%i] [1] [1])
+         }
+
+Parallel loops run in order; the ops inside them are spread over threads like any others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, Region, SSAValue
+
+from tilewright.frontend.rewriting import (
+    Rule,
+    all_of,
+    cast_index,
+    integers_property,
+    loop_nest,
+    operand_groups,
+    rewrite,
+    splice,
+)
+from tilewright.ir.builder import Builder
+from tilewright.ir.passes import Pass
+from tilewright.ir.shaped import unmix
+from tilewright.ir.types import INDEX
+
+
+@dataclass(frozen=True)
+class LowerLoops(Pass):
+    name = "lower-scf"
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, RULES)
+
+
+def _inline(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    return splice(builder, op.regions[0].block, [])
+
+
+def _switch(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    """A binary search, so that many cases nest no deeper than a few, and then the default."""
+    default, *regions = op.regions
+    cases = sorted(zip(integers_property(op, "cases"), regions), key=lambda case: case[0])
+    [flag] = op.operands
+
+    def search(side: Builder, among: Sequence[tuple[int, Region]]) -> Sequence[SSAValue]:
+        if len(among) == 1:
+            return splice(side, among[0][1].block, [])
+        half = len(among) // 2
+        is_lower = side.compare("slt", flag, side.constant(among[half][0]))
+        return side.branch(is_lower, lambda b: search(b, among[:half]), lambda b: search(b, among[half:]))
+
+    def otherwise(side: Builder) -> Sequence[SSAValue]:
+        return splice(side, default.block, [])
+
+    if not cases:
+        return otherwise(builder)
+    unmatched = all_of(builder, [builder.compare("ne", flag, builder.constant(value)) for value, _ in cases])
+    return builder.branch(unmatched, otherwise, lambda side: search(side, cases))
+
+
+def _parallel(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    *bounds, initial = operand_groups(op)
+    block = op.regions[0].block
+    assert block.last_op is not None
+    combiners = [region.detach_block(0) for region in block.last_op.regions]
+
+    def body(inner: Builder, position: Sequence[SSAValue], totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        terms = splice(inner, block, position)
+        return [splice(inner, combiner, pair)[0] for combiner, *pair in zip(combiners, totals, terms)]
+
+    return loop_nest(builder, list(zip(*bounds)), initial, body)
+
+
+def _forall(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    *dynamic, initial = operand_groups(op)
+    names = ("staticLowerBound", "staticUpperBound", "staticStep")
+    bounds = [unmix(op.properties[name], values) for name, values in zip(names, dynamic)]
+    block = op.regions[0].block
+    assert block.last_op is not None
+    writes = [write for inner in block.last_op.regions[0].blocks for write in inner.ops]
+    for write in writes:
+        write.detach()
+
+    def body(inner: Builder, position: Sequence[SSAValue], shared: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        splice(inner, block, [*position, *shared])
+        latest = dict(zip(shared, shared))
+        for write in writes:
+            source, output, *rest = write.operands
+            inner.location = write.location
+            operands = [source, latest[output], *rest]
+            [latest[output]] = inner.op(
+                "tensor.insert_slice", operands, [output.type], write.properties
+            ).results
+            write.erase()
+        return list(latest.values())
+
+    return loop_nest(builder, list(zip(*bounds)), initial, body)
+
+
+def _unsigned_for(builder: Builder, op: Operation) -> Sequence[SSAValue] | None:
+    """A loop whose bounds compare as unsigned numbers counts its iterations instead."""
+    if op.get_attr_or_prop("unsignedCmp") is None:
+        return None
+    lower, upper, step, *initial = op.operands
+    type, zero = lower.type, builder.constant(0, lower.type)
+    builder.require(builder.compare("ne", step, zero), "scf.for: the step must be positive")
+    span = builder.select(
+        builder.compare("ult", lower, upper), builder.pure("arith.subi", upper, lower), zero
+    )
+    count = builder.pure("arith.ceildivui", span, step)
+    count = count if type == INDEX else builder.pure("arith.index_castui", count, type=INDEX)
+
+    def body(inner: Builder, iteration: SSAValue, carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        variable = inner.pure(
+            "arith.addi", lower, inner.pure("arith.muli", cast_index(inner, iteration, type), step)
+        )
+        return splice(inner, op.regions[0].block, [variable, *carried])
+
+    return builder.loop(0, count, 1, initial, body)
+
+
+RULES: dict[str, Rule] = {
+    "scf.execute_region": _inline,
+    "memref.alloca_scope": _inline,
+    "scf.index_switch": _switch,
+    "scf.parallel": _parallel,
+    "scf.forall": _forall,
+    "scf.for": _unsigned_for,
+}

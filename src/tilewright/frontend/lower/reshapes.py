@@ -1,0 +1,95 @@
+"""Make every change of a tensor's shape or type a `flow.tensor.reshape`, with a check that it is possible.
+
+Before:  %r = tensor.collapse_shape %t [[0, 1]] : tensor<?x4xf32> into tensor<?xf32>
+After:   %r = flow.tensor.reshape %t : tensor<?x4xf32>{%n} -> tensor<?xf32>{%n * 4}
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from tilewright.frontend.checks.require import Requirements
+from tilewright.frontend.rewriting import Rule, cast_index, load, rewrite
+from tilewright.ir.builder import Builder
+from tilewright.ir.constants import constant_array, constant_integer
+from tilewright.ir.index import Index, product
+from tilewright.ir.passes import Pass
+from tilewright.ir.shaped import reshape, sizes_of, unmix
+from tilewright.ir.types import shape_of
+
+
+@dataclass(frozen=True)
+class LowerReshapes(Pass):
+    name = "lower-reshapes"
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, RULES)
+
+
+def reassociation(op: Operation) -> list[list[int]]:
+    groups = cast(ArrayAttr[ArrayAttr[IntegerAttr]], op.properties["reassociation"])
+    return [[dimension.value.data for dimension in group] for group in groups]
+
+
+def expanded_sizes(builder: Builder, op: Operation) -> list[Index]:
+    """The checked sizes of an `expand_shape` of a tensor or a memref."""
+    checks, source = Requirements(builder, op), op.operands[0]
+    sizes = unmix(op.properties["static_output_shape"], op.operands[1:])
+    checks.valid_sizes(sizes)
+    grouped = [product(sizes[dimension] for dimension in group) for group in reassociation(op)]
+    checks.has_sizes(source, grouped, "the product of the sizes it is split into")
+    return checks.stated(sizes)
+
+
+def _reshaped(builder: Builder, op: Operation, sizes: Sequence[Index]) -> Sequence[SSAValue]:
+    return [reshape(builder, op.operands[0], sizes, op.results[0].type)]
+
+
+def _expand(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    return _reshaped(builder, op, expanded_sizes(builder, op))
+
+
+def _collapse(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    before, checks = sizes_of(builder, op.operands[0]), Requirements(builder, op)
+    sizes = [product(before[dimension] for dimension in group) for group in reassociation(op)]
+    if not sizes:
+        checks.same_count(op.operands[0], sizes)
+    return _reshaped(builder, op, checks.stated(sizes))
+
+
+def _cast(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    return _reshaped(builder, op, Requirements(builder, op).stated(sizes_of(builder, op.operands[0])))
+
+
+def _reshape(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    source, shape = op.operands
+    checks = Requirements(builder, op)
+    sizes = checks.stated([_entry(builder, shape, axis) for axis in range(len(shape_of(op.results[0].type)))])
+    checks.valid_sizes(sizes)
+    checks.same_count(source, sizes)
+    return _reshaped(builder, op, sizes)
+
+
+def _entry(builder: Builder, shape: SSAValue, position: int) -> Index:
+    """One element of a shape, read from the ops that put the shape together where they show it."""
+    while isinstance(shape, OpResult) and shape.op.name == "tensor.insert":
+        value, rest, index = shape.op.operands
+        if (written := constant_integer(index)) is None:
+            break
+        if written == position:
+            return Index.of(cast_index(builder, value))
+        shape = rest
+    if (array := constant_array(shape)) is not None:
+        return Index(int(array[position]))
+    return Index.of(cast_index(builder, load(builder, shape, [position])))
+
+
+RULES: dict[str, Rule] = {
+    "tensor.expand_shape": _expand,
+    "tensor.collapse_shape": _collapse,
+    "tensor.cast": _cast,
+    "tensor.reshape": _reshape,
+}
