@@ -1,6 +1,7 @@
 """Runs scalar ops over arrays, many to one compiled module."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -23,15 +24,13 @@ class Kernel:
     def cast(op, source, target, mode=""):
         return Kernel(f"%r = {op} %a {mode} : {source} to {target}", (source,), target)
 
-    def function(self, name):
-        tensors = [f"tensor<?x{type}>" for type in self.inputs]
-        result = f"tensor<?x{self.output}>"
+    def function(self, name, size):
+        tensors = [f"tensor<{size}x{type}>" for type in self.inputs]
+        result = f"tensor<{size}x{self.output}>"
         maps = ", ".join(["affine_map<(i) -> (i)>"] * (len(tensors) + 1))
         return f"""
 func.func @{name}({", ".join(f"%in{i}: {type}" for i, type in enumerate(tensors))}) -> {result} {{
-  %first = arith.constant 0 : index
-  %size = tensor.dim %in0, %first : {tensors[0]}
-  %empty = tensor.empty(%size) : {result}
+  %empty = tensor.empty() : {result}
   %result = linalg.generic {{indexing_maps = [{maps}], iterator_types = ["parallel"]}}
       ins({", ".join(f"%in{i}" for i in range(len(tensors)))} : {", ".join(tensors)}) outs(%empty : {result}) {{
   ^bb0({", ".join(f"%{name}: {type}" for name, type in zip("abc", self.inputs))}, %old: {self.output}):
@@ -42,11 +41,20 @@ func.func @{name}({", ".join(f"%in{i}: {type}" for i, type in enumerate(tensors)
 }}"""
 
 
-def compile_kernels(kernels, cpu="host"):
-    """A function over arrays for each kernel of a dictionary, under the same key."""
-    source = "\n".join(kernel.function(f"kernel{i}") for i, kernel in enumerate(kernels.values()))
+def compile_kernels(kernels, cpu="host", size=1024):
+    """A function over arrays for each kernel of a dictionary, under the same key.
+
+    It works `size` elements at a time: without a ragged end there is half as much code to compile.
+    """
+    source = "\n".join(kernel.function(f"kernel{i}", size) for i, kernel in enumerate(kernels.values()))
     module = tilewright.compile(source, cpu=cpu, threads=1, cache=False)
-    return {key: module[f"kernel{i}"] for i, key in enumerate(kernels)}
+
+    def run(name, *arrays):
+        count = len(arrays[0])
+        pieces = zip(*(np.resize(array, (-(-count // size), size)) for array in arrays))
+        return np.concatenate([module[name](*piece) for piece in pieces])[:count]
+
+    return {key: partial(run, f"kernel{i}") for i, key in enumerate(kernels)}
 
 
 def every_value(type):

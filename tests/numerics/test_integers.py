@@ -50,7 +50,7 @@ def kernel(op, type):
     return Kernel.of(op, type, 2)
 
 
-@pytest.mark.parametrize("width", [8, 32, 64])
+@pytest.mark.parametrize("width", [16, 32, 64])
 def test_every_input_has_its_defined_result(width):
     runs = compile_kernels({op: kernel(op, f"i{width}") for op in formulas(width)})
     half = 2 ** (width - 1)

@@ -21,10 +21,11 @@ def all_pairs(type, count=4000):
 
 @pytest.mark.parametrize("type", WIDE)
 def test_every_function_keeps_its_bound(cpu, type):
-    runs = compile_kernels({name: kernel(name, type) for name in FUNCTIONS}, cpu)
-    for name, (_, *bounds) in FUNCTIONS.items():
-        error, arguments = worst_error(runs[name], name, type, 8000)
-        assert error <= bounds[WIDE.index(type)], (name, arguments)
+    # These use every building block that depends on the fused multiply-add.
+    names = FUNCTIONS if cpu == "host" else ["exp", "powf", "sin", "tanh", "erf"]
+    for name, run in compile_kernels({name: kernel(name, type) for name in names}, cpu).items():
+        error, arguments = worst_error(run, name, type, 8000)
+        assert error <= FUNCTIONS[name][1 + WIDE.index(type)], (name, arguments)
 
 
 def test_narrow_functions_round_almost_correctly():
@@ -125,3 +126,10 @@ def test_saturating_functions_never_pass_one(cpu):
     for run in compile_kernels({name: kernel(name, "f32") for name in ("tanh", "erf")}, cpu).values():
         assert run(x).max() == 1
         assert (run(-x[x > 9.1]) == -1).all()
+
+
+def test_slow_paths_work_in_a_ragged_end():
+    runs = compile_kernels({"sin": kernel("sin", "f32"), "remf": Kernel.of("arith.remf", "f32", 2)}, size=19)
+    x, y = all_pairs("f32", 400)
+    assert ulp_errors(runs["sin"](x), np.sin, [x]).max() <= 2
+    assert_same(runs["remf"](x, y), np.fmod(x, y), x, y)

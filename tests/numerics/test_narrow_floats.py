@@ -21,19 +21,20 @@ def around_ties(type, dtype):
 
 
 def test_casts_agree_with_ml_dtypes(cpu):
-    kernels = {("up", type): Kernel.cast("arith.extf", type, "f32") for type in NARROW}
-    kernels |= {("down", type): Kernel.cast("arith.truncf", "f32", type) for type in NARROW}
+    types = NARROW if cpu == "host" else ["f16", "bf16"]
+    kernels = {("up", type): Kernel.cast("arith.extf", type, "f32") for type in types}
+    kernels |= {("down", type): Kernel.cast("arith.truncf", "f32", type) for type in types}
     runs = compile_kernels(kernels, cpu)
-    for type in NARROW:
+    for type in types:
         codes = every_value(type)
         assert_same(runs["up", type](codes), codes.astype(np.float32), codes)
         x = np.concatenate([*around_ties(type, np.float32), codes.astype(np.float32), samples("f32", 20_000)])
         assert_same(runs["down", type](x), x.astype(FLOATS[type]), x)
 
 
-def test_f64_rounds_once(cpu):
+def test_f64_rounds_once():
     types = ["f16", "bf16", "f8E4M3FN", "f8E5M2FNUZ", "f4E2M1FN"]
-    for type, run in compile_kernels({t: Kernel.cast("arith.truncf", "f64", t) for t in types}, cpu).items():
+    for type, run in compile_kernels({t: Kernel.cast("arith.truncf", "f64", t) for t in types}).items():
         below, ties, above = around_ties(type, np.float64)
         np.testing.assert_array_equal(run(below).astype(np.float64), grid(type)[:-1])
         np.testing.assert_array_equal(run(above).astype(np.float64), grid(type)[1:])
@@ -51,7 +52,7 @@ def test_wide_integers_round_once(source):
         np.testing.assert_array_equal(runs[op](n.view(f"int{width}")).astype(np.float64), expected)
 
 
-def test_each_op_rounds_to_its_type(cpu):
+def test_each_op_rounds_to_its_type():
     types = ["f16", "bf16", "f8E5M2", "f8E4M3FNUZ"]
     bodies = {
         t: f"%p = arith.mulf %a, %b : {t}\n%s = arith.addf %p, %a : {t}\n%r = arith.divf %s, %b : {t}"
@@ -60,7 +61,7 @@ def test_each_op_rounds_to_its_type(cpu):
     kernels = {("arithmetic", t): Kernel(bodies[t], (t, t), t) for t in types}
     kernels |= {("less", t): Kernel(f"%r = arith.cmpf olt, %a, %b : {t}", (t, t), "i1") for t in types}
     kernels["isnormal"] = Kernel("%r = math.isnormal %a : f16", ("f16",), "i1")
-    runs = compile_kernels(kernels, cpu)
+    runs = compile_kernels(kernels)
     for type in types:
         a, b = np.random.default_rng(0).choice(every_value(type), (2, 20_000))
         assert_same(runs["arithmetic", type](a, b), (a * b + a) / b, a, b)

@@ -42,6 +42,20 @@ def test_fusing(rest, expected):
     assert names([FuseMultiplyAdd()], f"%p = arith.mulf %a, %b : f32\n{rest}") == expected
 
 
+@pytest.mark.parametrize(("factor", "is_fused"), [("%row", False), ("%x", True)])
+def test_a_product_that_leaves_the_inner_loop_is_not_fused(factor, is_fused):
+    body = f"""
+    %rows = tensor.empty() : tensor<4xf32>
+    %r = linalg.generic {{indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>],
+        iterator_types = ["parallel", "parallel"]}} ins(%a, %rows : tensor<4x8xf32>, tensor<4xf32>) outs(%b : tensor<4x8xf32>) {{
+    ^bb0(%x: f32, %row: f32, %out: f32):
+      %p = arith.mulf %row, {factor} : f32
+      %d = arith.subf %x, %p : f32
+      linalg.yield %d : f32
+    }} -> tensor<4x8xf32>"""
+    assert ("fma" in names([FuseMultiplyAdd()], body, "tensor<4x8xf32>")) == is_fused
+
+
 def test_a_narrow_product_is_not_fused():
     body = "%p = arith.mulf %a, %b : f16\n%r = arith.addf %p, %c : f16"
     assert names([FuseMultiplyAdd()], body, "f16") == ["mulf", "addf"]

@@ -4,11 +4,12 @@ Each is a loop written in the low form, so nothing but the CPU backend stands be
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product
 from threading import Barrier
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import func
@@ -17,9 +18,16 @@ from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.elements import Array
-from tilewright.frontend.signatures import signatures_of
 from tilewright.ir.builder import Builder
-from tilewright.ir.types import INDEX, dtype_of, element_bytes, is_float, memref_type, vector_type
+from tilewright.ir.types import (
+    INDEX,
+    dtype_of,
+    element_bytes,
+    element_type,
+    is_float,
+    memref_type,
+    vector_type,
+)
 from tilewright.machine import Dot, Machine
 from tilewright.options import Options
 from tilewright.targets.cpu import backend, description
@@ -35,7 +43,6 @@ _LANES: dict[str, tuple[Sequence[Dot], Attribute]] = {
     "i16": ((Dot.I16,), i32),
     "i8": ((Dot.I8, Dot.U8_I8, Dot.I16), i32),
 }
-ELEMENTS = tuple(_LANES)
 
 _ROWS, _DEPTH = 6, 64
 _STREAMS = 4
@@ -47,6 +54,16 @@ _Kernel = Callable[[Array, int], object]
 """Takes the data and a number of repeats."""
 _Step = Callable[[Builder, SSAValue, SSAValue, Sequence[SSAValue]], Sequence[SSAValue]]
 """Takes the data, a position in it and the accumulators, and gives their next values."""
+
+
+def limits(options: Options, elements: Collection[str | None]) -> dict[str, Any]:
+    """The peaks of those of `elements` that a CPU multiplies, else of f32, and the two bandwidths."""
+    known = [element for element in _LANES if element in elements] or ["f32"]
+    return {
+        "peaks": {element: peak_operations(options, element) for element in known},
+        "memory": bandwidth(options),
+        "cache": bandwidth(options, in_cache=True),
+    }
 
 
 def peak_operations(options: Options, element: str) -> float:
@@ -129,7 +146,7 @@ def _compile(
     options: Options, element: Attribute, totals: Sequence[Attribute], stride: int, step: _Step
 ) -> _Kernel:
     """A function that walks its data again and again, and returns a sum that depends on every step."""
-    result = f32 if is_float(totals[0]) and element_bytes(totals[0]) == 4 else element
+    result = element_type(totals[0])
     function = func.FuncOp("main", ([memref_type([None], element), INDEX], [result]))
     module = ModuleOp([function])
     builder, (data, repeats) = Builder(function.body.block), function.body.block.args

@@ -3,18 +3,26 @@
 Before:  %p = arith.mulf %a, %b          After:  %r = math.fma %a, %b, %c
          %r = arith.addf %c, %p
 
-Only f32 and f64 fuse: a narrower product must round to its type.
+Only f32 and f64 fuse: a narrower product must round to its type. In a `linalg.generic`, a product that
+changes less often than the sum stays too. It moves out of the inner loop anyway, and `x - sum * scale`
+must be 0 where x is the rounded mean.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, OpResult
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.codegen.math.term import Term, operands_of, replace_with
+from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import erase
+from tilewright.ir.nest import Nest
 from tilewright.ir.passes import Pass, decline, walk
 from tilewright.ir.types import element_name
+
+_Loops = defaultdict[SSAValue, set[int]]
+"""The loops of the enclosing generic that each value changes with."""
 
 
 @dataclass(frozen=True)
@@ -22,14 +30,26 @@ class FuseMultiplyAdd(Pass):
     name = "fuse-multiply-add"
 
     def run(self, module: ModuleOp) -> None:
+        loops: _Loops = defaultdict(set)
         for op in walk(module):
+            _note_loops(op, loops)
             if op.name in ("arith.addf", "arith.subf") and element_name(op.results[0].type) in ("f32", "f64"):
-                _fuse(op)
+                _fuse(op, loops)
 
 
-def _fuse(op: Operation) -> None:
+def _note_loops(op: Operation, loops: _Loops) -> None:
+    if isinstance(op, GenericOp):
+        nest = Nest.of(op)
+        loops.update({element: access.loops() for element, access in zip(nest.body.args, nest.accesses)})
+    elif isinstance(op, IndexOp):
+        loops[op.result] = {op.dim.value.data}
+    else:
+        loops.update(dict.fromkeys(op.results, {loop for operand in op.operands for loop in loops[operand]}))
+
+
+def _fuse(op: Operation, loops: _Loops) -> None:
     # The right side first: a running sum is usually on the left.
-    side = next((side for side in (1, 0) if _is_private_product(op, side)), None)
+    side = next((side for side in (1, 0) if _is_private_product(op, side, loops)), None)
     if side is None:
         return
     subtracts = op.name == "arith.subf"
@@ -43,15 +63,18 @@ def _fuse(op: Operation) -> None:
     left, right = (Term(other.scope, factor) for factor in product.operands)
     if subtracts:
         left, other = (-left, other) if side == 1 else (left, -other)
-    replace_with(op, left.apply("math.fma", right, other))
+    fused = left.apply("math.fma", right, other)
+    loops[fused.value] = loops[op.results[0]]
+    replace_with(op, fused)
     erase(product)
 
 
-def _is_private_product(op: Operation, side: int) -> bool:
+def _is_private_product(op: Operation, side: int, loops: _Loops) -> bool:
     value = op.operands[side]
     return (
         isinstance(value, OpResult)
         and value.op.name == "arith.mulf"
         and value.op.parent is op.parent
         and value.has_one_use()
+        and loops[value] == loops[op.results[0]]
     )

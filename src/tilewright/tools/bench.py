@@ -1,0 +1,195 @@
+"""Times a function, whole and dispatch by dispatch."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tilewright.elements import Array
+from tilewright.runtime.module import Module
+
+if TYPE_CHECKING:
+    from tilewright.runtime.aie.estimate import Estimate
+    from tilewright.tools.launches import Launch
+
+T = TypeVar("T")
+
+_BATCH_SECONDS = 1e-3
+"""Quick calls are timed in batches this long, so that reading the clock costs nothing."""
+_LEAST_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """Totals over one call of the function. None stands for a figure that cannot be had."""
+
+    name: str
+    summary: str | None
+    calls: int
+    seconds: float | None
+    operations: int | None
+    bytes: int | None
+    element: str | None
+
+
+@dataclass(frozen=True)
+class Report:
+    function: str
+    seconds: float
+    """The median of the timed calls, or the NPU's estimated time."""
+    fastest_seconds: float
+    timed_calls: int
+    code_bytes: int | None
+    dispatches: Sequence[Dispatch]
+    estimates: Sequence[Estimate] = ()
+    """One for each launch on the NPU. If there are any, no time is measured."""
+
+    @property
+    def operations(self) -> int | None:
+        return total(each.operations for each in self._counted()) if self.dispatches else None
+
+    @property
+    def bytes(self) -> int | None:
+        return total(each.bytes for each in self._counted()) if self.dispatches else None
+
+    def _counted(self) -> list[Dispatch]:
+        """The dispatches whose time is in `seconds`."""
+        return [each for each in self.dispatches if each.seconds is not None or not self.estimates]
+
+    def as_json(self) -> dict[str, Any]:
+        def rates(work: Report | Dispatch) -> dict[str, float | None]:
+            return {
+                "gflops": giga_rate(work.operations, work.seconds),
+                "gigabytes_per_second": giga_rate(work.bytes, work.seconds),
+            }
+
+        launches = [
+            {
+                "name": estimate.name,
+                "seconds": estimate.seconds,
+                "clock_hertz": estimate.clock_hertz,
+                "core_use": {core.name: core.use for core in estimate.cores},
+                "bottleneck": estimate.bottleneck,
+            }
+            for estimate in self.estimates
+        ]
+        return {
+            "function": self.function,
+            "estimated": bool(self.estimates),
+            "seconds": self.seconds,
+            "fastest_seconds": self.fastest_seconds,
+            "timed_calls": self.timed_calls,
+            "operations": self.operations,
+            "bytes": self.bytes,
+            **rates(self),
+            "code_bytes": self.code_bytes,
+            "dispatches": [asdict(dispatch) | rates(dispatch) for dispatch in self.dispatches],
+            "npu_launches": launches,
+        }
+
+
+def giga_rate(count: int | None, seconds: float | None) -> float | None:
+    return count / seconds / 1e9 if count is not None and seconds else None
+
+
+def measure(
+    module: Module, name: str, arguments: Sequence[Array], launches: Sequence[Launch], seconds: float
+) -> Report:
+    """Spends about `seconds` on whole calls, and half as long again on profiled ones."""
+    executable: Any = module._executable
+    code_bytes = _code_bytes(executable)
+    if hasattr(executable, "estimate") and (estimates := executable.estimate(name, arguments)):
+        times = _group((estimate.name, estimate.seconds) for estimate in estimates)
+        profile = {dispatch: (len(each), sum(each)) for dispatch, each in times.items()}
+        whole = sum(estimate.seconds for estimate in estimates)
+        return Report(name, whole, whole, 0, code_bytes, _dispatches(launches, profile, False), estimates)
+    samples, batch = _time_calls(module[name], arguments, seconds)
+    can_profile = hasattr(executable, "profile")
+    profile = _profile(module, name, arguments, seconds / 2) if can_profile else {}
+    dispatches = _dispatches(launches, profile, can_profile)
+    return Report(
+        name, statistics.median(samples), min(samples), len(samples) * batch, code_bytes, dispatches
+    )
+
+
+def _code_bytes(executable: Any) -> int | None:
+    if hasattr(executable, "programs"):
+        return sum(program.code.estimated_bytes for program in executable.programs) or None
+    return len(executable.code) if isinstance(getattr(executable, "code", None), bytes) else None
+
+
+def _repeat(action: Callable[[], T], seconds: float) -> list[T]:
+    deadline = time.perf_counter() + seconds
+    results: list[T] = []
+    while len(results) < _LEAST_SAMPLES or time.perf_counter() < deadline:
+        results.append(action())
+    return results
+
+
+def _time_calls(
+    function: Callable[..., object], arguments: Sequence[Array], seconds: float
+) -> tuple[list[float], int]:
+    """The seconds of one call in each of several batches, and the size of a batch."""
+
+    def sample(batch: int) -> float:
+        start = time.perf_counter()
+        for _ in range(batch):
+            function(*arguments)
+        return (time.perf_counter() - start) / batch
+
+    sample(1)  # The first call loads the code, starts the threads and touches the workspace.
+    batch = 1
+    while sample(batch) * batch < _BATCH_SECONDS:
+        batch *= 4
+    return _repeat(lambda: sample(batch), seconds), batch
+
+
+def _profile(
+    module: Module, name: str, arguments: Sequence[Array], seconds: float
+) -> dict[str, tuple[int, float]]:
+    """The calls and the median total seconds of each dispatch that ran."""
+    runs = _repeat(lambda: module._profile(name, *arguments), seconds)
+    rows = _group((dispatch, (calls, spent)) for run in runs for dispatch, calls, spent in run)
+    return {
+        dispatch: (each[0][0], statistics.median(spent for _, spent in each))
+        for dispatch, each in rows.items()
+    }
+
+
+def _dispatches(
+    launches: Sequence[Launch], profile: dict[str, tuple[int, float]], is_complete: bool
+) -> list[Dispatch]:
+    """Joins what the IR says to what ran. A complete profile leaves out only what never ran."""
+    sites = _group((launch.name, launch) for launch in launches)
+    dispatches = []
+    for name in dict.fromkeys([*sites, *profile]):
+        if name not in sites:
+            dispatches.append(Dispatch(name, None, *profile[name], None, None, None))
+        elif name in profile or not (is_complete and sites[name][0].is_dispatch):
+            own = sites[name]
+            calls, spent = profile.get(name, (len(own), None))
+            # Without a profile, nothing tells how often a launch under control flow runs.
+            is_counted = name in profile or not any(launch.is_conditional for launch in own)
+            operations, moved = (
+                None if count is None or not is_counted else count * calls // len(own)
+                for count in (total(each.operations for each in own), total(each.bytes for each in own))
+            )
+            dispatches.append(Dispatch(name, own[0].summary, calls, spent, operations, moved, own[0].element))
+    return dispatches
+
+
+def _group(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+    groups = defaultdict(list)
+    for key, item in pairs:
+        groups[key].append(item)
+    return dict(groups)
+
+
+def total(numbers: Iterable[int | None]) -> int | None:
+    """None if any term is unknown."""
+    known = list(numbers)
+    return None if None in known else sum(number or 0 for number in known)

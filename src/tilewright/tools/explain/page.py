@@ -1,0 +1,184 @@
+"""Gathers what the page shows, and packs it with its style and scripts into one file.
+
+The page draws itself from JSON, so no name from the program is ever read as markup.
+"""
+
+import base64
+import gzip
+import html
+import io
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from tilewright import pipeline
+from tilewright.elements import Array
+from tilewright.ir.passes import listening, location_of, run_passes, walk
+from tilewright.ir.program import dispatch_functions
+from tilewright.options import Options
+from tilewright.runtime.aie.estimate import Estimate
+from tilewright.runtime.aie.program import Program
+from tilewright.runtime.module import Module
+from tilewright.targets.cpu import description
+from tilewright.tools import roofline
+from tilewright.tools.bench import measure
+from tilewright.tools.explain.dataflow import dataflow
+from tilewright.tools.explain.history import History
+from tilewright.tools.launches import Launch, functions_of, launches_of
+
+_SCRIPTS = ("elements.js", "charts.js", "page.js")
+_LINE_LENGTH = 400
+"""A longer source line is cut: it may hold a weight."""
+_TIMELINE_STEPS = 2000
+"""Gaps shorter than one step of a timeline are too small to see."""
+
+
+def explain(
+    title: str,
+    source: str | Path,
+    program: ModuleOp,
+    options: Options,
+    name: str,
+    arguments: Sequence[Array],
+    seconds: float,
+) -> str:
+    """Compiles `program`, which was parsed from `source`, and times its function `name` for about `seconds`."""
+    history = History()
+    module, dispatched = _compile(program, options, history)
+    launches = launches_of(dispatched, name, arguments)
+    report = measure(module, name, arguments, launches, seconds)
+    functions = functions_of(dispatched)
+    nodes, lifetimes = dataflow(functions[name], module.signatures[name], launches)
+    programs = {each.name: each for each in getattr(module._executable, "programs", ())}
+    estimates = {estimate.name: estimate for estimate in report.estimates}
+    elements = {dispatch.element for dispatch in report.dispatches}
+    data = {
+        "notes": [_heading(name, options), *getattr(module._executable, "notes", ())],
+        "report": report.as_json(),
+        "limits": roofline.limits(options, elements) if options.target == "cpu" else None,
+        "nodes": [asdict(node) for node in nodes],
+        "lifetimes": [asdict(lifetime) for lifetime in lifetimes],
+        "details": _details(source, functions, launches, history),
+        "npu": [_npu_launch(programs[each.name], each) for each in estimates.values()],
+        "pass_seconds": sum(listing.seconds or 0 for listing in history.listings),
+    }
+    return _render(title, data, history)
+
+
+def _compile(program: ModuleOp, options: Options, history: History) -> tuple[Module, ModuleOp]:
+    """The module, and a copy of the program as it was after the `dispatch` stage."""
+    history.record("source", "parse", program, None)
+    stages = pipeline.input_passes, pipeline.graph_passes, pipeline.dispatch_passes, pipeline.codegen_passes
+    first = -1 if dispatch_functions(program) else 0
+    for stage, passes in list(zip(pipeline.STAGES, stages))[first:]:
+        if stage == "codegen":
+            dispatched = program.clone()
+        with listening(history.decline):
+            run_passes(passes(options), program, partial(history.observe, stage))
+    backend = pipeline._backend(options)
+    if options.target == "cpu":
+        history.record_assembly(backend.emit(program, options, "asm"))
+    else:
+        kind = "bytecode" if options.target == "vmvx" else "llvm"
+        history.record_output(kind, backend.emit(program, options, kind))
+    return Module(backend.build(program, options)), dispatched
+
+
+def _details(
+    source: str | Path, functions: Mapping[str, Operation], launches: Sequence[Launch], history: History
+) -> list[dict[str, Any]]:
+    lines: dict[str, set[int]] = defaultdict(set)
+    for launch in (launch for launch in launches if launch.is_dispatch):
+        # A merged dispatch has the ops of its first launch, and of the others only their place.
+        ops = [op for op in walk(functions[launch.name]) if _computes(op.name)] + [launch.op]
+        lines[launch.name].update(place.line for op in ops if (place := location_of(op)))
+    text = _source_lines(source, set().union(*lines.values()))
+    return [
+        {
+            "name": name,
+            "lines": [(number, text.get(number, "")) for number in sorted(numbers)],
+            "strategy": history.strategies.get(name, []),
+            "declined": history.declined.get(name, []),
+        }
+        for name, numbers in lines.items()
+    ]
+
+
+def _render(title: str, data: Mapping[str, Any], history: History) -> str:
+    folder = files(__package__)
+    listings = {"texts": list(history.texts), "passes": history.listings}
+    packed = gzip.compress(json.dumps(listings, default=vars).encode(), compresslevel=6, mtime=0)
+    return Template(folder.joinpath("page.html").read_text("utf-8")).substitute(
+        title=html.escape(title.encode(errors="replace").decode()),  # A file name may not be UTF-8.
+        style=folder.joinpath("page.css").read_text("utf-8"),
+        script="\n".join(folder.joinpath(name).read_text("utf-8") for name in _SCRIPTS),
+        # Only `<` can end a script element.
+        data=json.dumps(data).replace("<", "\\u003c"),
+        listings=base64.b64encode(packed).decode(),
+    )
+
+
+def _heading(name: str, options: Options) -> str:
+    text = f"@{name} on {options.target}"
+    if options.target != "cpu":
+        return text
+    threads = description.machine(options).threads
+    return f"{text} ({description.cpu_of(options).name}, {threads} thread{'s' * (threads > 1)})"
+
+
+def _computes(name: str) -> bool:
+    return name.startswith(("linalg.", "arith.", "math.", "tensor.extract")) and name != "arith.constant"
+
+
+def _source_lines(source: str | Path, wanted: set[int]) -> dict[int, str]:
+    def starts(file: io.TextIOBase) -> Iterator[str]:
+        while start := file.readline(_LINE_LENGTH):
+            rest = start
+            while rest and not rest.endswith("\n"):
+                rest = file.readline(1 << 20)
+            yield start.strip() + "…" * (len(start) == _LINE_LENGTH and not start.endswith("\n"))
+
+    is_text = isinstance(source, str)
+    with (
+        io.StringIO(source)
+        if is_text
+        else open(source, encoding="utf-8-sig", errors="replace", newline="\n") as file
+    ):
+        numbered = zip(range(1, max(wanted, default=0) + 1), starts(file))
+        return {number: line for number, line in numbered if number in wanted}
+
+
+def _npu_launch(program: Program, estimate: Estimate) -> dict[str, Any]:
+    return {
+        "name": estimate.name,
+        "seconds": estimate.seconds,
+        "bottleneck": estimate.bottleneck,
+        "tiles": [
+            {"place": (tile.column, tile.row), "buffers": [(each.name, each.size) for each in tile.buffers]}
+            for tile in program.tiles
+        ],
+        "flows": [
+            {"source": flow.source[:2], "targets": [port[:2] for port in flow.targets]}
+            for flow in program.flows
+        ],
+        "tracks": [
+            {**vars(track), "spans": _merged(track.spans, estimate.seconds / _TIMELINE_STEPS)}
+            for track in estimate.tracks
+        ],
+    }
+
+
+def _merged(spans: Sequence[tuple[float, float]], gap: float) -> list[tuple[float, float]]:
+    merged: list[tuple[float, float]] = []
+    for start, end in spans:
+        merged.append((merged.pop()[0] if merged and start - merged[-1][1] < gap else start, end))
+    return merged

@@ -1,0 +1,241 @@
+"""What each launch of a dispatch computes and which bytes it touches, read from the IR after `dispatch`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+
+from tilewright import reference
+from tilewright.dialects import flow, hal, tw
+from tilewright.dialects.linalg import GenericOp
+from tilewright.elements import Array
+from tilewright.ir.builder import Builder, erase
+from tilewright.ir.contraction import Contraction
+from tilewright.ir.index import Index
+from tilewright.ir.nest import Nest
+from tilewright.ir.passes import ops_of, walk
+from tilewright.ir.shaped import Slice, fill_shape, sizes_of
+from tilewright.ir.types import element_bytes, element_name, shape_of
+from tilewright.machine import Dot
+from tilewright.tools.bench import total
+
+_VIEWS = ("memref.view", "memref.reinterpret_cast", "memref.cast", "memref.subview")
+_FREE = ("constant", "select", "bitcast", "index_cast", "ext", "trunc", "sitofp", "uitofp", "fpto")
+"""The ops of `arith`, by how their names start, that move or convert a number and do not compute one."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """Bytes of a buffer of the host program. None stands for a number that depends on the data."""
+
+    buffer: SSAValue
+    offset: int | None
+    size: int | None
+
+    def overlaps(self, other: Region) -> bool:
+        if self.buffer is not other.buffer:
+            return False
+        if self.offset is None or self.size is None or other.offset is None or other.size is None:
+            return True
+        return self.offset < other.offset + other.size and other.offset < self.offset + self.size
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One `hal.dispatch` of the host program, or a copy or generic that it runs itself."""
+
+    op: Operation
+    name: str
+    summary: str
+    """What it computes, in a few words."""
+    reads: Sequence[Region]
+    writes: Sequence[Region]
+    updates: Sequence[Region]
+    """The regions that it writes only part of."""
+    operations: int | None
+    bytes: int | None
+    """Counting each element that it loads or stores once."""
+    element: str | None
+    """The type that most of the operations work on."""
+
+    @property
+    def is_dispatch(self) -> bool:
+        return isinstance(self.op, hal.DispatchOp)
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it is in a loop or a branch, and so may run any number of times."""
+        return not isinstance(self.op.parent_op(), func.FuncOp)
+
+
+def functions_of(module: ModuleOp) -> dict[str, func.FuncOp]:
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+
+
+def launches_of(module: ModuleOp, name: str, arguments: Sequence[Array]) -> list[Launch]:
+    """In program order, with the dynamic sizes of these arguments. One in a loop is listed once."""
+    functions = functions_of(module)
+    host = _Numbers(dict(zip(functions[name].body.block.args, arguments)))
+    launches = []
+    for op in walk(functions[name]):
+        if isinstance(op, hal.DispatchOp):
+            launches.append(_launch(op, functions[op.function.root_reference.data], host))
+        elif op.name == "memref.copy" or isinstance(op, GenericOp):
+            launches.append(_on_host(op, host))
+    return launches
+
+
+def buffer_of(value: SSAValue) -> SSAValue:
+    """The argument, allocation, global or workspace that a memref of the host program views."""
+    return _Numbers({}).region(value).buffer
+
+
+def _on_host(op: Operation, host: _Numbers) -> Launch:
+    regions = [host.region(operand) for operand in op.operands]
+    moved = total(region.size for region in regions)
+    if not isinstance(op, GenericOp):
+        return Launch(op, "(host)", "copy", regions[:1], regions[1:], [], 0, moved, None)
+    operations, element = _operations(op, host)
+    reads, writes = regions[: len(op.inputs)], regions[len(op.inputs) :]
+    return Launch(op, "(host)", _summary([op]), reads, writes, [], operations, moved, element)
+
+
+def _launch(op: hal.DispatchOp, function: func.FuncOp, host: _Numbers) -> Launch:
+    loads = ops_of(function, hal.ConstantLoadOp)
+    numbers = _Numbers({load.result: host.value(op.constants[load.ordinal.value.data]) for load in loads})
+    reads: list[Region] = []
+    writes: list[Region] = []
+    updates: list[Region] = []
+    moved: list[int | None] = []
+    for access in walk(function):
+        if not isinstance(access, flow.LoadOp | flow.StoreOp):
+            continue
+        is_load = isinstance(access, flow.LoadOp)
+        tensor = access.results[0] if is_load else access.operands[0]
+        subspan = access.operands[0 if is_load else 1].owner
+        assert isinstance(subspan, hal.SubspanOp) and isinstance(subspan.result.type, flow.DispatchTensorType)
+        whole = subspan.result.type.tensor
+        binding = host.region(op.bindings[subspan.binding.value.data])
+        start = 0 if subspan.byte_offset is None else numbers.integer(subspan.byte_offset)
+        size = _product([element_bytes(whole), *map(numbers.index, fill_shape(whole, subspan.dynamic_sizes))])
+        region = Region(binding.buffer, total([binding.offset, start]), size)
+        moved.append(numbers.bytes_of(tensor))
+        (reads if is_load else writes if moved[-1] == size else updates).append(region)
+    generics = ops_of(function, GenericOp)
+    counts = [_operations(generic, numbers) for generic in generics]
+    _, element = max(counts, key=lambda count: count[0] or 0, default=(0, None))
+    operations = total(count for count, _ in counts)
+    name, summary = function.sym_name.data, _summary(generics)
+    return Launch(op, name, summary, reads, writes, updates, operations, total(moved), element)
+
+
+def _summary(generics: Sequence[GenericOp]) -> str:
+    def kind(op: GenericOp) -> str | None:
+        if (contraction := Contraction.of(op)) is not None:
+            return (
+                "convolution" if contraction.is_windowed else "matmul" if contraction.reuses_both else "dot"
+            )
+        return "reduction" if any(op.reductions) else "elementwise" if len(op.body.block.ops) > 1 else None
+
+    return " + ".join(dict.fromkeys(filter(None, map(kind, generics)))) or "data movement"
+
+
+def _operations(op: GenericOp, numbers: _Numbers) -> tuple[int | None, str]:
+    """How many arithmetic ops a generic does, a math function counting as one, and on which type."""
+    nest = Nest.of(op)
+    element = element_name(nest.accesses[0].value.type)
+    count = 0
+    for inner in walk(op)[1:]:
+        dialect, _, name = inner.name.partition(".")
+        if isinstance(inner, tw.DotOp):
+            count += 2 * Dot(inner.kind.data).group
+            element = inner.kind.data.removeprefix("u8").partition("x")[0]
+        elif dialect == "math" or (dialect == "arith" and not name.startswith(_FREE)):
+            count += 2 if name == "fma" else element_name(inner.operands[0].type) != "index"
+    extents = {
+        index.only_loop: size
+        for access in nest.accesses
+        for index, size in zip(access.indices, numbers.shape(access.value))
+        if size is not None
+    }
+    return _product([count, *map(extents.get, range(nest.rank))]), element
+
+
+def _product(numbers: Iterable[int | None]) -> int | None:
+    known = list(numbers)
+    return 0 if 0 in known else None if None in known else math.prod(number or 0 for number in known)
+
+
+class _Numbers:
+    """Works out the scalars and sizes of a function that follow from those of its inputs."""
+
+    def __init__(self, inputs: Mapping[SSAValue, Array | None]):
+        self._known = dict(inputs)
+        self._inputs = inputs
+
+    def value(self, value: SSAValue) -> Array | None:
+        if value not in self._known:
+            self._known[value] = self._evaluate(value) if isinstance(value, OpResult) else None
+        return self._known[value]
+
+    def _evaluate(self, value: OpResult) -> Array | None:
+        op = value.op
+        if op.name in ("memref.dim", "tensor.dim"):
+            dimension = self.integer(op.operands[1])
+            size = None if dimension is None else self.shape(op.operands[0])[dimension]
+            return None if size is None else np.array(size)
+        if not op.name.startswith(("arith.", "affine.")) or op.regions:
+            return None
+        operands = [array for operand in op.operands if (array := self.value(operand)) is not None]
+        return reference.evaluate(op, operands)[value.index] if len(operands) == len(op.operands) else None
+
+    def integer(self, value: SSAValue) -> int | None:
+        array = self.value(value)
+        return None if array is None else int(array)
+
+    def index(self, index: Index) -> int | None:
+        leaves = {leaf: self.integer(leaf) for leaf in index.leaves() if isinstance(leaf, SSAValue)}
+        return index.substitute({leaf: Index(n) for leaf, n in leaves.items() if n is not None}).static
+
+    def shape(self, value: SSAValue) -> list[int | None]:
+        if (array := self._inputs.get(value)) is not None:
+            return list(array.shape)
+        if None not in shape_of(value.type):
+            return list(shape_of(value.type))
+        # Where no op states a size, `sizes_of` makes a `dim` op, which here belongs to no program.
+        scratch = Builder(Block())
+        sizes = sizes_of(scratch, value)
+        for op in scratch.block.ops:
+            if op.operands:
+                source = self._inputs.get(op.operands[0])
+                dimension = self.integer(op.operands[1])
+                self._known[op.results[0]] = (
+                    None if source is None else np.array(source.shape[dimension or 0])
+                )
+        shape = [self.index(size) for size in sizes]
+        for op in reversed(scratch.block.ops):
+            erase(op)
+        return shape
+
+    def bytes_of(self, value: SSAValue) -> int | None:
+        return _product([element_bytes(value.type), *self.shape(value)])
+
+    def region(self, memref: SSAValue) -> Region:
+        """Where a contiguous memref of the host program lies."""
+        buffer, size = memref, self.bytes_of(memref)
+        offsets: list[int | None] = []
+        while isinstance(buffer, OpResult) and buffer.op.name in _VIEWS:
+            if buffer.op.name == "memref.view":
+                offsets.append(self.integer(buffer.op.operands[1]))
+            elif buffer.op.name == "memref.reinterpret_cast":
+                offsets.append(
+                    _product([self.index(Slice.of(buffer.op).offsets[0]), element_bytes(buffer.type)])
+                )
+            buffer = buffer.op.operands[0]
+        return Region(buffer, total(offsets), size)
