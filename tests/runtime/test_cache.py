@@ -45,6 +45,7 @@ def test_without_the_cache_nothing_is_written(folder):
 
 def test_a_file_changed_behind_its_old_timestamp_is_compiled_again(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_LARGE_FILE", 0)
+    monkeypatch.setattr(cache, "_PIECE", 7)
     monkeypatch.setattr(cache, "_SETTLED_SECONDS", 0.02)
     path = tmp_path / "m.mlir"
     for number in (1, 2):

@@ -13,11 +13,13 @@ from pathlib import Path
 
 from tilewright.errors import Error
 from tilewright.runtime import artifact
+from tilewright.runtime.cpu import host
 from tilewright.runtime.module import Module
 
 DIRECTORY_VARIABLE, LIMIT_VARIABLE = "TILEWRIGHT_CACHE_DIR", "TILEWRIGHT_CACHE_MB"
 DEFAULT_MEGABYTES = 4096
 
+_PIECE = 4 << 20
 _LARGE_FILE = 8 << 20
 _SETTLED_SECONDS = 2
 """A file changed more recently could change again without its timestamps showing it."""
@@ -86,14 +88,26 @@ def _file_digest(path: Path) -> str:
     with suppress(OSError, ValueError):
         if is_worth_a_note and len(digest := note.read_text()) == 64:
             return digest
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = _hash_pieces(path, size)
     with suppress(OSError, Error):
         if is_worth_a_note and _stamp(path) == stamp:
             note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with artifact.replacing(note, durable=False) as copy:
                 copy.write(digest.encode())
     return digest
+
+
+def _hash_pieces(path: Path, size: int) -> str:
+    def piece(start: int) -> str:
+        return hashlib.sha256(os.pread(file.fileno(), _PIECE, start)).hexdigest()
+
+    with path.open("rb") as file:
+        if size <= _PIECE:
+            return piece(0)
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(min(host.thread_count(), 8)) as pool:
+            return _digest("".join(pool.map(piece, range(0, size, _PIECE))))
 
 
 def _compiler_state() -> str:

@@ -14,7 +14,7 @@ from tilewright.runtime.native.from_python import ALIGNED, ANY_SIZE, C_CONTIGUOU
 from tilewright.runtime.signature import Signature, ValueType
 
 _METH_FASTCALL_KEYWORDS = 0x82
-_NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282
+_NUMPY_FUNCTIONS = {"new_from_descr": 94, "equivalent_types": 182, "set_base_object": 282}
 """Places in NumPy's table of C functions, which are part of its stable ABI."""
 
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
@@ -46,11 +46,7 @@ class Compiled(tuple[Any, ...]):
 @cache
 def _numpy_addresses() -> dict[str, int]:
     table = _capsule_pointer(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
-    return {
-        "array_type": id(np.ndarray),
-        "new_from_descr": table[_NEW_FROM_DESCR],
-        "set_base_object": table[_SET_BASE_OBJECT],
-    }
+    return {"array_type": id(np.ndarray), **{name: table[place] for name, place in _NUMPY_FUNCTIONS.items()}}
 
 
 def _slots(types: Sequence[ValueType]) -> np.ndarray[Any, Any]:

@@ -33,6 +33,15 @@ def _target_machine(triple: str, features: Iterable[str], level: int) -> Any:
     )
 
 
+@cache
+def _pass_manager(passes: tuple[str, ...]) -> Any:
+    """Made once, because llvmlite never frees one."""
+    manager = binding.create_new_module_pass_manager()
+    for name in passes:
+        getattr(manager, f"add_{name}_pass")()
+    return manager
+
+
 @contextmanager
 def _optimized(text: str, machine: Any, passes: Sequence[str]) -> Iterator[Any]:
     # A context keeps every type and constant it has seen, so each module gets its own.
@@ -43,14 +52,10 @@ def _optimized(text: str, machine: Any, passes: Sequence[str]) -> Iterator[Any]:
         with machine.target_data as layout:
             module.data_layout = str(layout)
         module.verify()
-        with (
-            binding.create_pipeline_tuning_options() as tuning,
-            binding.create_pass_builder(machine, tuning) as builder,
-            binding.create_new_module_pass_manager() as manager,
-        ):
-            for name in passes:
-                getattr(manager, f"add_{name}_pass")()
-            manager.run(module, builder)
+        tuning = stack.enter_context(binding.create_pipeline_tuning_options())
+        _pass_manager(tuple(passes)).run(
+            module, stack.enter_context(binding.create_pass_builder(machine, tuning))
+        )
         yield module
 
 

@@ -46,6 +46,7 @@ class Plan(Record):
     array_type: int
     new_from_descr: int
     set_base_object: int
+    equivalent_types: int
 
 
 class Slot(Record):
@@ -67,6 +68,12 @@ def next_slot(slot: Slot) -> Slot:
     return Slot(slot + (SLOT_WORDS + slot.rank) * WORD)
 
 
+def has_dtype(plan: Plan, array: NumpyArray, dtype: int) -> int:
+    if array.descriptor == dtype:
+        return True
+    return jump(plan.equivalent_types, array.descriptor, dtype) & 0xFF
+
+
 def read_arguments(plan: Plan, objects: Words, words: Words) -> int:
     """Says whether every argument can be used as it is."""
     slot = plan.argument_slots
@@ -74,7 +81,7 @@ def read_arguments(plan: Plan, objects: Words, words: Words) -> int:
         array = array_of(objects[position])
         if (
             array.python_type != plan.array_type
-            or array.descriptor != slot.dtype
+            or not has_dtype(plan, array, slot.dtype)
             or c_int(array.dimension_count) != slot.rank
             or array.flags & slot.required_flags != slot.required_flags
         ):

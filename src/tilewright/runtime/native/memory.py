@@ -21,6 +21,7 @@ KEPT_BYTES = 512 << 20
 """The most that the free lists hold."""
 LARGEST = 1 << 46
 MAPPED_FROM = 128 << 10
+PAGE = 4 << 10
 HUGE_PAGE = 2 << 20
 CLASSES = 4 * 48
 
@@ -85,27 +86,29 @@ def new_block(capacity: int) -> Block:
         if block:
             block.mapping = 0
         return block
-    mapping = c.mmap(0, mapped_bytes(capacity), READ_WRITE, PRIVATE_ANONYMOUS, -1, 0)
+    mapping = c.mmap(0, capacity + alignment_of(capacity), READ_WRITE, PRIVATE_ANONYMOUS, -1, 0)
     if mapping == -1:
         return Block(0)
-    block = Block(mapping)
-    if capacity >= HUGE_PAGE:
-        data = mapping + HUGE_PAGE & -HUGE_PAGE
+    # NumPy's large arrays start just after a page. Results that started later in theirs would make
+    # each load wait for the previous store, whose address looks the same in its low 12 bits.
+    alignment = alignment_of(capacity)
+    data = mapping + alignment & -alignment
+    if alignment == HUGE_PAGE:
         c.madvise(data, capacity, MADV_HUGEPAGE)
-        block = Block(data - LINE)
+    block = Block(data - LINE)
     block.mapping = mapping
     return block
 
 
-def mapped_bytes(capacity: int) -> int:
+def alignment_of(capacity: int) -> int:
     if capacity >= HUGE_PAGE:
-        return capacity + HUGE_PAGE
-    return capacity + LINE
+        return HUGE_PAGE
+    return PAGE
 
 
 def destroy_block(block: Block) -> None:
     if block.mapping:
-        c.munmap(block.mapping, mapped_bytes(block.capacity))
+        c.munmap(block.mapping, block.capacity + alignment_of(block.capacity))
     else:
         c.free(block)
 

@@ -74,8 +74,9 @@ def _wrapper(name: str, signature: Signature, program: Program) -> str:
 
     function.start("run")
     has_state = any(each.mutable for each in program.globals)
+    entry = program.entries[signature.name]
     status = function.let(
-        f"call i64 @tw_from_c(ptr @{program.entries[signature.name]}, ptr @globals, i64 {program.threads or 0}, "
+        f"call i64 @tw_from_c(ptr @{entry}, ptr @globals, i64 {program.threads or 0}, "
         f"i64 {has_state:d}, ptr {arguments}, ptr {results})"
     )
     function.branch(function.let(f"icmp eq i64 {status}, 0"), "deliver", "done")

@@ -103,6 +103,8 @@ def _alloca(function: Function, op: Operation) -> Buffer:
     elif size.is_constant and function.stack_bytes + int(size.name) + LINE <= STACK_BYTES:
         function.stack_bytes += int(size.name) + LINE
         pointer = Value(POINTER, function.slot(f"[{size.name} x i8]", LINE))
+        if not function.is_kernel:  # LLVM may drop code that branches on what was never written
+            function.prologue.append(f"  call void @llvm.memset({pointer}, i8 0, {size}, i1 false)")
     else:
         pointer = _allocate_until_return(function, size)
     return shaped(function, pointer, op.results[0].type, function.operands(op))
