@@ -110,7 +110,7 @@ NPU1 = Device(
         stream_outputs={"north": 6, "south": 4, "east": 4, "west": 4},
     ),
     # The clock is the driver's highest power level. benchmarks/aie_model.py fits the bandwidth.
-    speeds=Speeds(clock_hertz=1.6e9, host_bytes_per_second=18.4e9),
+    speeds=Speeds(clock_hertz=1.6e9, host_bytes_per_second=18.3e9),
 )
 
 DEVICES = {NPU1.name: NPU1}

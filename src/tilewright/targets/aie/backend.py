@@ -31,7 +31,7 @@ def machine(options: Options) -> None:
     """The array chooses its own layouts, so contractions are to arrive as they were written."""
 
 
-def passes(options: Options) -> list[Pass]:
+def passes(options: Options, on_cpu: list[Pass]) -> list[Pass]:
     return [
         Offload(*options.aie_array),
         Distribute(),
@@ -40,7 +40,7 @@ def passes(options: Options) -> list[Pass]:
         # Before vectorizing, so that a shared op is lowered once.
         OutlineCores(options.outline),
         *map(OnCores, core_passes()),
-        *map(OnCpu, cpu.passes(options)),
+        *map(OnCpu, on_cpu),
     ]
 
 

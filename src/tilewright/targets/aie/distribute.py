@@ -55,10 +55,15 @@ def _distribute(array: ArrayOp) -> None:
     per_core[loops.row_block] = mapping.m // extents[loops.row]
     per_core[loops.column_block] = mapping.n // extents[loops.column]
     cores = {mapping.row_loop: mapping.rows, mapping.column_loop: mapping.columns}
-    ops = tile_together(ops, axes, {loop: size * cores.get(loop, 1) for loop, size in per_core.items()})
-    _, multiply, finish = tile_together(ops, axes, {loop: per_core[loop] for loop in cores}, parallel=True)
-    steps = dict.fromkeys(range(loops.column + 1, loops.depth_block), 1)
-    steps[loops.depth_block] = mapping.k // extents[loops.depth]
+    per_round = {loop: size * cores.get(loop, 1) for loop, size in per_core.items()}
+    per_step = dict.fromkeys(range(loops.column + 1, loops.depth_block), 1)
+    per_step[loops.depth_block] = mapping.k // extents[loops.depth]
+
+    # An axis that is a single tile gets no loop.
+    ops = tile_together(ops, axes, {loop: size for loop, size in per_round.items() if size < extents[loop]})
+    spread = {loop: per_core[loop] for loop, count in cores.items() if count > 1}
+    _, multiply, finish = tile_together(ops, axes, spread, parallel=True)
+    steps = {loop: size for loop, size in per_step.items() if size < extents[loop]}
     [multiply] = tile_together([multiply], [axes[1]], steps)
 
     result = len(finish.operands) - 1

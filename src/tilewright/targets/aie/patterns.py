@@ -55,9 +55,9 @@ def one_task(dimensions: Sequence[Dimension], device: Device, offset: int = 0) -
     for form in _forms(dimensions, device.shim):
         if pattern_fault(pattern := _pattern(offset, form), device.shim) is None:
             return Task(pattern)
-        if len(form) > 1 and runs_fault(*form[0], device) is None:
-            if pattern_fault(pattern := _pattern(offset, form[1:]), device.shim) is None:
-                return Task(pattern, *form[0])
+        pattern = _pattern(offset, form[1:])
+        if not (runs_fault(*form[0], device) or pattern_fault(pattern, device.shim)):
+            return Task(pattern, *form[0])
     return None
 
 

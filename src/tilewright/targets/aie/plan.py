@@ -25,6 +25,8 @@ DEPTH = 2
 
 _LARGEST_TILE = 128
 _TILES_PER_AXIS = 8
+_TIE = 1.02
+"""The model cannot tell apart plans this close. Of those, fewer copies and then fewer steps win."""
 _STEP_OVERHEAD = 4 * costs.LOCK_CYCLES + costs.BRANCH_CYCLES
 
 KernelCycles = Callable[[int, int, int], float]
@@ -116,14 +118,18 @@ class Planner:
                 f"this does not fit {self.device.name}: data memory: with its {len(self.operands)} operands, "
                 f"no tile fits in a core's {self.device.core.memory_bytes} bytes",
             )
-        return min(plans, key=lambda plan: plan.cycles)
+        limit = min(plan.cycles for plan in plans) * _TIE
+        return min(
+            (plan for plan in plans if plan.cycles <= limit),
+            key=lambda plan: (sum(plan.copied), plan.m.count * plan.k.count * plan.n.count, plan.cycles),
+        )
 
     def _choices(
         self, loops: Sequence[int], block: int, registers: int, cores: int, fixed: int | None
     ) -> list[Cut]:
         axes = axes_of(loops, self.operands, self.product.extents)
         whole = Axis(tuple(loop for axis in axes for loop in axis.loops), math.prod(a.extent for a in axes))
-        longest = sorted(reversed(axes), key=lambda axis: -axis.extent)[:2]
+        longest = sorted(axes, key=lambda axis: axis.extent)[-2:]
         # All the loops as one axis has the least padding, but its operands have to be copied.
         ways = {axis: tuple(other for other in axes if other is not axis) for axis in longest} | {whole: ()}
         granule = math.lcm(block, WORD)

@@ -15,7 +15,7 @@ from tilewright.dialects.aie import ArrayOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import users
-from tilewright.ir.index import Index
+from tilewright.ir.index import Index, Leaf, Variable
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import ops_of
 from tilewright.ir.types import element_bytes, static_shape
@@ -46,7 +46,7 @@ class Route:
     def size(self) -> int:
         return math.prod(size for size, _ in self.in_host)
 
-    def stride(self, counter: SSAValue) -> int:
+    def stride(self, counter: Leaf) -> int:
         return self.offset.terms.get(counter, 0)
 
 
@@ -58,9 +58,9 @@ class Work:
     finish: GenericOp
     rounds: list[scf.ForOp]
     steps: list[scf.ForOp]
-    row: SSAValue
-    column: SSAValue
-    """The counters of the loop over cores."""
+    row: Leaf
+    column: Leaf
+    """The counters of the loop over cores, which has no dimension for a single row or column."""
     lhs: Route
     rhs: Route
     result: Route
@@ -75,7 +75,7 @@ class Work:
 
     @staticmethod
     def of(array: ArrayOp) -> Work:
-        [cores] = ops_of(array, scf.ParallelOp)
+        mapping, [cores] = Mapping.of(array), ops_of(array, scf.ParallelOp)
         generics = ops_of(cores, GenericOp)
         multiply = next(op for op in generics if any(op.reductions))
         zero, finish = (op for op in generics if op is not multiply and multiply.outputs[0] in op.operands)
@@ -83,14 +83,14 @@ class Work:
         for extra in Nest.of(finish).inputs[1:]:
             extras[Loops.of(multiply).row_block in extra.loops()].append(_route(extra.value, finish))
         return Work(
-            Mapping.of(array),
+            mapping,
             zero,
             multiply,
             finish,
             [loop for loop in ops_of(array, scf.ForOp) if not cores.is_ancestor(loop)],
             ops_of(cores, scf.ForOp),
-            cores.body.block.args[0],
-            cores.body.block.args[1],
+            cores.body.block.args[0] if mapping.rows > 1 else Variable("row"),
+            cores.body.block.args[-1] if mapping.columns > 1 else Variable("column"),
             _route(multiply.inputs[0], multiply),
             _route(multiply.inputs[1], multiply),
             _route(finish.outputs[0], finish),

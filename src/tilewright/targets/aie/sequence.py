@@ -50,10 +50,8 @@ def build_sequence(builder: Builder, work: Work, device: Device) -> None:
     counters: dict[Leaf, Index] = {}
 
     def enter(outer: Builder, loops: Sequence[scf.ForOp]) -> Builder:
-        counters.update({_counter(loop): Index(0) for loop in loops})
-        repeating = [loop for loop in loops if trip_count(loop) > 1]
-        inner, values = sequential_loops(outer, [Index(trip_count(loop)) for loop in repeating])
-        counters.update(zip(map(_counter, repeating), values))
+        inner, values = sequential_loops(outer, [Index(trip_count(loop)) for loop in loops])
+        counters.update(zip(map(_counter, loops), values))
         return inner
 
     def nest(lane: _Lane, route: Route, outer: Sequence[scf.ForOp], repeats: int = 1) -> list[Dimension]:

@@ -4,6 +4,7 @@ Instructions go into the earliest bundle that has their slot free and their oper
 innermost loop without calls is pipelined: its iterations overlap as far as slots, carried values
 and possible aliasing let them, and it has no branch. Every other loop pays for a branch, and
 nothing moves across it. Accesses to one buffer in different iterations count as possibly aliasing.
+Each buffer is taken to have a memory bank to itself.
 """
 
 from collections import defaultdict
@@ -13,13 +14,13 @@ from itertools import groupby
 from typing import Literal, cast
 
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Block, Operation
 
 from tilewright.dialects.aie import IntrinsicOp
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.passes import ops_of, walk
-from tilewright.ir.types import element_name
+from tilewright.ir.types import INDEX, element_name
 from tilewright.runtime.aie.program import Step
 from tilewright.targets.aie.model import costs
 from tilewright.targets.aie.model.costs import Slot
@@ -87,7 +88,8 @@ class CoreModel:
 
     def block(self, block: Block) -> Timing:
         parts: list[Timing] = []
-        for is_straight, ops in groupby(block.ops, lambda op: self._unrolled_size(op) is not None):
+        for is_straight, group in groupby(block.ops, lambda op: self._unrolled_size(op) is not None):
+            ops = list(group)
             parts += [_straight_line(ops)] if is_straight else map(self._barrier, ops)
         return _joined(parts)
 
@@ -96,10 +98,12 @@ class CoreModel:
         if isinstance(op, func.CallOp) or (isinstance(op, IntrinsicOp) and not op.results):
             return None
         if not op.regions:
-            # An access counts twice: once for its address.
+            # An access counts twice: its address folds to one instruction.
             if op.name in LOADS or op.name in STORES:
                 return 2
-            return int(isinstance(op, IntrinsicOp) or (op.name.startswith("arith.") and bool(op.operands)))
+            is_address = op.name in ("affine.apply", "arith.addi", "arith.muli") and op.result_types[0] == INDEX
+            is_value = bool(op.results) and not isinstance(op.result_types[0], MemRefType)
+            return int(is_value and not is_address and costs.cost_of(op) is not None)
         sizes = [
             self._unrolled_size(inner) for region in op.regions for b in region.blocks for inner in b.ops
         ]
@@ -159,17 +163,20 @@ def _pipelined(loop: scf.ForOp) -> Timing:
 
 def _finishing_times(instructions: Sequence[Instruction]) -> list[int]:
     taken: dict[Slot, set[int]] = defaultdict(set)
+    banks: dict[object, set[int]] = defaultdict(set)
     first_free: dict[Slot, int] = defaultdict(int)
     issued: dict[Instruction, int] = {}
     times = []
     for instruction in instructions:
-        cost = instruction.cost
+        cost, bank = instruction.cost, set() if instruction.bank is None else banks[instruction.bank]
         cycle = max((issued[earlier] + delay for earlier, delay in instruction.after), default=0)
         for _ in range(0 if instruction.is_dead else cost.cycles):
             cycle = max(cycle, min(first_free[slot] for slot in cost.slots))
-            while (slot := next((slot for slot in cost.slots if cycle not in taken[slot]), None)) is None:
+            while cycle in bank or not (free := [slot for slot in cost.slots if cycle not in taken[slot]]):
                 cycle += 1
+            slot = free[0]
             taken[slot].add(cycle)
+            bank.add(cycle)
             while first_free[slot] in taken[slot]:
                 first_free[slot] += 1
         issued[instruction] = cycle

@@ -32,6 +32,8 @@ class Instruction:
     cost: Cost
     after: list[tuple[Instruction, int]]
     """Each with the cycles from its last issue to this one's first."""
+    bank: SSAValue | str | None = None
+    """For a load or store, its buffer: a bank serves one access in a cycle."""
     is_dead: bool = False
 
 
@@ -112,7 +114,8 @@ class Trace:
     def _compute(self, op: Operation) -> None:
         inputs = [self._value(operand) for operand in op.operands]
         index, cost = _affine(op, inputs), costs.cost_of(op) if op.name != "affine.apply" else None
-        if index is not None or cost is None:
+        is_counted = not any(value.producers for value in inputs)
+        if cost is None or (index is not None and (is_counted or _is_address(op))):
             producers = dict.fromkeys(producer for value in inputs for producer in value.producers)
             self._define(op, _Value(tuple(producers), index))
         elif _is_mac(op):
@@ -149,6 +152,7 @@ class Trace:
         if (known := self._in_registers.get(place)) is None:
             load = self._issue(costs.load_cost(op.results[0].type, _is_accumulator(op.results[0])), inputs)
             load.after += [(s, 1) for other, s, writes in self._accesses if writes and other.may_alias(place)]
+            load.bank = place.buffer
             self._accesses.append((place, load, False))
             known = _Value((load,))
         self._keep(place, known)
@@ -163,6 +167,7 @@ class Trace:
             self._accesses.remove(conflicts[-1])
             conflicts.pop()[1].is_dead = True
         store.after += [(earlier, 1) for _, earlier, _ in conflicts]
+        store.bank = place.buffer
         self._accesses.append((place, store, True))
         self._in_registers = {at: held for at, held in self._in_registers.items() if not at.may_alias(place)}
         self._keep(place, value)
@@ -192,6 +197,11 @@ def _affine(op: Operation, inputs: Sequence[_Value]) -> Index | None:
     if op.name == "arith.muli" and indices[1].static is not None:
         return indices[0] * indices[1]
     return None
+
+
+def _is_address(op: Operation) -> bool:
+    users = (use.operation.name for use in op.results[0].uses)
+    return all(name in (*LOADS, *STORES, "arith.addi", "arith.muli") for name in users)
 
 
 def _is_mac(op: Operation) -> bool:
