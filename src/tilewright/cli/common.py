@@ -95,7 +95,7 @@ def compiler_options(command: Command) -> Command:
 
 
 def call_options(command: Command) -> Command:
-    """Adds the flags that say what to call, as `function: str | None`, `inputs: Sequence[str]` and `seed: int`."""
+    """Adds the flags that say what to call, which a command gets as `function`, `inputs` and `seed`."""
     for option in (
         click.option("--seed", type=click.IntRange(0), default=0, help="The seed of random inputs."),
         click.option(

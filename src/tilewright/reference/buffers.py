@@ -32,7 +32,7 @@ def check_sizes(sizes: Sequence[int]) -> None:
 
 
 def _layout(type: Attribute, sizes: Sequence[int], symbols: Sequence[Any]) -> tuple[list[int], int]:
-    """The strides and offset of a new memref. A layout without strides cannot be observed: it is row-major."""
+    """The strides and offset of a new memref. Any other layout cannot be observed, so it is row-major."""
     layout = type.layout if isinstance(type, MemRefType) else None
     if isinstance(layout, AffineMapAttr):
         results = layout.data.results

@@ -23,6 +23,9 @@ from tilewright.reference.space import Access
 _ELEMENTS = 1 << 20
 """The most elements in a temporary."""
 
+_IN_ORDER, _STEPS = 4096, 512
+"""An f32 or f64 sum within these many iterations, and terms, is cheap enough to round as the program says."""
+
 _DOT_ELEMENTS: dict[str, tuple[Any, Any]] = {
     "bf16x2": (FLOATS["bf16"], FLOATS["bf16"]),
     "i16x2": (np.int16, np.int16),
@@ -92,6 +95,9 @@ def run(frame: Frame, block: Block, extents: Sequence[int], accesses: Sequence[A
         [loop for loop, n in enumerate(extents) if n > 1 and loop not in output.loops] for output in outputs
     ]
     if not all(axes):
+        return False
+    is_short = prod(extents) <= _IN_ORDER and all(prod(extents[i] for i in loops) <= _STEPS for loops in axes)
+    if is_short and any(m.kind in ("addf", "mulf") and o.array.itemsize >= 4 for m, o in zip(found, outputs)):
         return False
     others = [op for op in list(block.ops)[:-1] if not any(op in match.ops for match in found)]
     loops = _loops_of_values(block, accesses, others)

@@ -14,7 +14,7 @@ from tilewright.tools.values import spell_number
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Floats agree when equal, both NaN, or within `absolute + relative * |expected|`. Integers must be equal."""
+    """Floats agree when they are equal, both NaN, or within `absolute + relative * |expected|`."""
 
     absolute: float = 0.0
     relative: float = 0.0
@@ -44,7 +44,7 @@ def _agree(actual: Array, expected: Array, tolerance: Tolerance | None) -> Any:
 
 
 def difference(actual: Array, expected: Array, tolerance: Tolerance | None = None) -> str | None:
-    """None if the arrays agree. Without a tolerance they need the same bits, except that all NaNs are alike."""
+    """None if the arrays agree. Without a tolerance they need the same bits, but all NaNs are alike."""
     if actual.shape != expected.shape:
         return f"the shape is {list(actual.shape)}, expected {list(expected.shape)}"
     is_signless = (
@@ -69,7 +69,7 @@ def largest_error(actual: Array, expected: Array) -> float:
 
 
 def rounding_allowance(sums: Mapping[np.dtype[Any], int]) -> float:
-    """The relative error that reordering may cause, given the longest sum in each float type that is rounded to.
+    """The relative error that reordering may cause, given the longest sum in each float type in use.
 
     Rounding errors add up like a random walk. f32 and f64 get a wide margin, which costs nothing; a narrower
     type has none to spare.

@@ -38,7 +38,7 @@ def parse_arguments(texts: Sequence[str], signature: Signature) -> list[Array]:
 
 
 def parse_values(texts: Sequence[str], types: Sequence[ValueType], flag: str) -> list[Array | None]:
-    """`types` are those that the values should have: they complete a bare number or an array without a type."""
+    """`types` are those the values should have: they complete a bare number or an array without a type."""
     reader, arrays = Reader(), list[Array | None]()
     for text in texts:
         wanted = types[len(arrays)].element if len(arrays) < len(types) else None
@@ -75,10 +75,11 @@ def _restored(array: Array, type: ValueType) -> Array:
 
 def _parse(text: str, wanted: str | None, reader: Reader) -> Array:
     heading, has_contents, contents = text.strip().strip('"').partition("=")
-    if (
-        (not has_contents
-        and _TYPE.fullmatch(heading) is None)
-        or heading.lower() in ("inf", "nan", "true", "false")
+    if (not has_contents and _TYPE.fullmatch(heading) is None) or heading.lower() in (
+        "inf",
+        "nan",
+        "true",
+        "false",
     ):
         if not _is_number(heading):
             raise Error("expected a number, a value such as 2x2xf32=1 2 3 4, or a file such as @x.npy")

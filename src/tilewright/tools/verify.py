@@ -62,7 +62,7 @@ def verify_outputs(
     raise Error(
         f"{heading}\n{culprit}"
         if culprit
-        else f"{heading}\neach dispatch agrees alone: rounding errors grow along the way, or the host program is wrong"
+        else f"{heading}\neach dispatch agrees alone: rounding errors add up, or the host program is wrong"
     )
 
 

@@ -107,6 +107,5 @@ class _Comparing(Program):
         generics = ops_of(self.lookup(call.function), GenericOp)
         place = location_of(call) or location_of(generics[-1] if generics else None)
         origin = "" if place is None else f", from {place}"
-        return _Differs(
-            f"the first dispatch that differs is @{call.function.string_value()} (call {self.count}{origin}): {how}"
-        )
+        name = call.function.string_value()
+        return _Differs(f"the first dispatch that differs is @{name} (call {self.count}{origin}): {how}")
