@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from tilewright.errors import Error
 from tilewright.options import Options
 from tilewright.runtime import artifact
@@ -48,7 +50,7 @@ def compile(
         target=target,
         cpu=cpu,
         triple=triple,
-        threads=threads,
+        threads=threads.item() if isinstance(threads, np.integer) else threads,
         coalesce=coalesce,
         outline=outline,
         winograd=winograd,
@@ -56,14 +58,14 @@ def compile(
         external_kernels=tuple(kernels),
         aie_array=aie_array,
     )
-    return compile_with(source if isinstance(source, str) else Path(source), options, cache, kernels=kernels)
+    return compile_with(
+        source if isinstance(source, str) else artifact.as_path(source), options, cache, kernels=kernels
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Module:
     """Opens an artifact that `Module.save` wrote. It holds native code: load only what you trust."""
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"path must be a str or a Path, not {type(path).__name__}")
-    return Module(artifact.read(Path(path)))
+    return Module(artifact.read(artifact.as_path(path)))
 
 
 def compile_with(

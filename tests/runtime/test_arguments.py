@@ -16,6 +16,7 @@ func.func @copy(%image: tensor<?x3xf32>) -> tensor<?x3xf32> { return %image : te
 func.func @bits(%x: tensor<2xi16>) -> tensor<2xi16> { return %x : tensor<2xi16> }
 func.func @wide(%x: tensor<2xi64>) -> tensor<2xi64> { return %x : tensor<2xi64> }
 func.func @scalars(%a: i8, %b: bf16, %c: i1) -> (i8, bf16, i1) { return %a, %b, %c : i8, bf16, i1 }
+func.func @numbers(%a: f32, %b: tensor<f64>, %c: i16, %d: i64) -> (f32, tensor<f64>, i16, i64) { return %a, %b, %c, %d : f32, tensor<f64>, i16, i64 }
 func.func @save(%m: memref<?xi32>, %i: index) {
   %seven = arith.constant 7 : i32
   memref.store %seven, %m[%i] : memref<?xi32>
@@ -76,6 +77,15 @@ def test_scalars(module):
         assert [(each.shape, each.item()) for each in results] == [((), -1), ((), 1.5), ((), True)]
 
 
+def test_python_numbers(module):
+    for values, expected in [
+        ((0.1, 0.1, -32768, -1), [float(np.float32(0.1)), 0.1, -32768, -1]),
+        ((1e300, -2.0, 65535, 1 << 62), [np.inf, -2.0, -1, 1 << 62]),
+        ((3, 4, True, (1 << 64) - 2), [3.0, 4.0, 1, -2]),
+    ]:
+        assert [each.item() for each in module.numbers(*values)] == expected
+
+
 def test_a_memref_is_written_whatever_its_layout(module):
     memory = np.zeros(6, np.int32)
     assert module["save"](memory, 0) == ()
@@ -103,6 +113,8 @@ def test_a_memref_is_written_whatever_its_layout(module):
         ("copy", (X.tolist(),), "is a list"),
         ("copy", (None,), "is a NoneType"),
         ("copy", (np.ma.array(X),), "masked"),
+        ("numbers", (1.0, 1.0, 65536, 0), "%c.*out of its range"),
+        ("numbers", (1.0, 1.0, 0, 1 << 64), "%d.*out of its range"),
         ("scalars", (256, 1, True), "%a.*out of its range"),
         ("scalars", (1.5, 1, True), "%a.*is the float 1.5"),
         ("scalars", (1, 1, 2), "%c.*out of its range"),

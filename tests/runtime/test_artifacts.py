@@ -110,6 +110,21 @@ def test_other_files_are_refused(tmp_path):
             tilewright.load(path)
 
 
+def test_odd_destinations(saved, tmp_path):
+    module = tilewright.load(saved)
+    (tmp_path / "link").symlink_to("real")
+    module.save(tmp_path / "link")
+    assert (tmp_path / "real").read_bytes() == saved.read_bytes()
+    for path, message in (
+        (None, "not a path"),
+        ("a\0b", "not a path"),
+        (tmp_path, "cannot write"),
+        (tmp_path / "no" / "m", "cannot write"),
+    ):
+        with pytest.raises(Error, match=message):
+            module.save(path)
+
+
 def test_a_damaged_file_is_refused_or_right(saved, tmp_path):
     original, chance, refused = saved.read_bytes(), random.Random(0), 0
     for attempt in range(400):

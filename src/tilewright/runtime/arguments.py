@@ -95,11 +95,19 @@ def _from_number(number: float, type: ValueType) -> Array:
             raise Error("is too large for a float") from None
     if isinstance(number, float):
         raise Error(f"is the float {number}")
-    bits = 64 if type.element == "index" else int(type.element.lstrip("sui"))
-    least = 0 if type.element.startswith("u") else -(1 << bits - 1)
-    if not least <= number < 1 << bits - type.element.startswith("s"):
+    if number not in integer_range(type.element):
         raise Error("is out of its range")
-    return np.array(int(number) % (1 << bits), f"u{dtype.itemsize}").view(dtype)
+    return np.array(int(number) % (1 << _bits(type.element)), f"u{dtype.itemsize}").view(dtype)
+
+
+def _bits(element: str) -> int:
+    return 64 if element == "index" else int(element.lstrip("sui"))
+
+
+def integer_range(element: str) -> range:
+    """The Python integers that an integer type accepts. A signless one takes them signed or unsigned."""
+    half = 1 << _bits(element) - 1
+    return range(0 if element.startswith("u") else -half, half if element.startswith("s") else 2 * half)
 
 
 def _usable(array: Array, type: ValueType) -> Array:

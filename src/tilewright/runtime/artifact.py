@@ -52,13 +52,20 @@ _DAMAGE = (
 )
 
 
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise Error(f"{path!r:.80} is not a path")
+    return Path(os.fsdecode(path))
+
+
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` only once it is whole, and if `durable`, on the disk."""
     try:
         if path.exists() and not path.is_file():  # a device must not be replaced
-            with path.open("wb") as file:
-                yield file
+            with path.open("wb") as device, io.BytesIO() as whole:
+                yield whole
+                device.write(whole.getvalue())
             return
         target = Path(os.path.realpath(path))
         temporary = target.with_name(f".{os.urandom(8).hex()}.partial")

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import getitem
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Protocol
 
@@ -51,7 +50,7 @@ class Module:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an artifact for `tilewright.load`. An existing file is replaced whole or not at all."""
         contents = self._contents()
-        with artifact.replacing(Path(path)) as file:
+        with artifact.replacing(artifact.as_path(path)) as file:
             artifact.write(file, contents, self.signatures)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Makes a Python builtin function of a compiled one."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
@@ -9,6 +10,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from tilewright.elements import DTYPES
+from tilewright.runtime.arguments import integer_range
 from tilewright.runtime.cpu import support
 from tilewright.runtime.native.from_python import ALIGNED, ANY_SIZE, C_CONTIGUOUS, WRITEABLE, Plan, Slot
 from tilewright.runtime.signature import Signature, ValueType
@@ -44,16 +46,34 @@ class Compiled(tuple[Any, ...]):
 
 
 @cache
-def _numpy_addresses() -> dict[str, int]:
+def _addresses() -> dict[str, int]:
     table = _capsule_pointer(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
-    return {"array_type": id(np.ndarray), **{name: table[place] for name, place in _NUMPY_FUNCTIONS.items()}}
+    return {
+        "array_type": id(np.ndarray),
+        "float_type": id(float),
+        **{name: table[place] for name, place in _NUMPY_FUNCTIONS.items()},
+    }
+
+
+def _number_fields(type: ValueType) -> dict[str, int]:
+    fields = {"number_type": 0, "is_single": int(type.element == "f32"), "least": 0, "most": 0}
+    if type.shape or type.kind == "memref":
+        return fields
+    if type.element in ("f32", "f64"):
+        return {**fields, "number_type": id(float)}
+    if DTYPES[type.element].kind in "iu":
+        allowed = integer_range(type.element)
+        return {**fields, "number_type": id(int), "least": allowed[0], "most": min(allowed[-1], sys.maxsize)}
+    return fields
 
 
 def _slots(types: Sequence[ValueType]) -> np.ndarray[Any, Any]:
     words: list[int] = []
     for type in types:
         flags = C_CONTIGUOUS | ALIGNED | (WRITEABLE if type.kind == "memref" else 0)
-        words += Slot.pack(dtype=id(DTYPES[type.element]), required_flags=flags, rank=len(type.shape))
+        words += Slot.pack(
+            dtype=id(DTYPES[type.element]), required_flags=flags, rank=len(type.shape), **_number_fields(type)
+        )
         words += [ANY_SIZE if size is None else size for size in type.shape]
     return np.array(words, np.int64)
 
@@ -75,7 +95,7 @@ def builtin_function(
         result_count=len(signature.results),
         result_words=sum(1 + len(type.shape) for type in signature.results),
         result_slots=results.ctypes.data,
-        **_numpy_addresses(),
+        **_addresses(),
         **fields,
     )
     name, doc = signature.name.encode(), str(signature).encode()

@@ -7,7 +7,17 @@ Arguments that are not exactly what the program takes go to a Python function, w
 from tilewright.runtime.native.abi import CALL_WORDS, Call
 from tilewright.runtime.native.calls import PROCESS, begin_call, run_call
 from tilewright.runtime.native.memory import tw_free
-from tilewright.runtime.native.subset import WORD, Record, Words, address_of, c, c_int, jump, stack_words
+from tilewright.runtime.native.subset import (
+    WORD,
+    Record,
+    Words,
+    address_of,
+    c,
+    c_int,
+    jump,
+    stack_words,
+    to_single,
+)
 
 TYPE_OFFSET = object.__basicsize__ - WORD
 C_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
@@ -44,6 +54,7 @@ class Plan(Record):
     argument_slots: "Slot"
     result_slots: "Slot"
     array_type: int
+    float_type: int
     new_from_descr: int
     set_base_object: int
     equivalent_types: int
@@ -55,6 +66,11 @@ class Slot(Record):
     dtype: int
     required_flags: int
     rank: int
+    number_type: int
+    """The Python type whose values may stand in for the array, or 0."""
+    is_single: int
+    least: int
+    most: int
 
 
 SLOT_WORDS = len(Slot.__annotations__)
@@ -74,24 +90,46 @@ def has_dtype(plan: Plan, array: NumpyArray, dtype: int) -> int:
     return jump(plan.equivalent_types, array.descriptor, dtype) & 0xFF
 
 
-def read_arguments(plan: Plan, objects: Words, words: Words) -> int:
-    """Says whether every argument can be used as it is."""
+def read_array(plan: Plan, slot: Slot, array: NumpyArray, words: Words) -> int:
+    if (
+        array.python_type != plan.array_type
+        or not has_dtype(plan, array, slot.dtype)
+        or c_int(array.dimension_count) != slot.rank
+        or array.flags & slot.required_flags != slot.required_flags
+    ):
+        return False
+    words[0] = array.elements
+    for dimension in range(slot.rank):
+        size = Words(slot)[SLOT_WORDS + dimension]
+        if size != ANY_SIZE and size != array.dimensions[dimension]:
+            return False
+        words[1 + dimension] = array.dimensions[dimension]
+    return True
+
+
+def read_number(plan: Plan, slot: Slot, number: int, cell: Words) -> int:
+    if slot.number_type == plan.float_type:
+        cell[0] = Words(number + TYPE_OFFSET)[1]  # `ob_fval`
+        if slot.is_single:
+            cell[0] = to_single(cell[0])
+        return True
+    value = c.PyLong_AsLongLongAndOverflow(number, cell)
+    if c_int(cell[0]) or value < slot.least or value > slot.most:
+        return False
+    cell[0] = value
+    return True
+
+
+def read_arguments(plan: Plan, objects: Words, words: Words, numbers: Words) -> int:
+    """Says whether every argument can be used as it is. Python's numbers are put in `numbers`."""
     slot = plan.argument_slots
     for position in range(plan.argument_count):
-        array = array_of(objects[position])
-        if (
-            array.python_type != plan.array_type
-            or not has_dtype(plan, array, slot.dtype)
-            or c_int(array.dimension_count) != slot.rank
-            or array.flags & slot.required_flags != slot.required_flags
-        ):
-            return False
-        words[0] = array.elements
-        for dimension in range(slot.rank):
-            size = Words(slot)[SLOT_WORDS + dimension]
-            if size != ANY_SIZE and size != array.dimensions[dimension]:
+        if array_of(objects[position]).python_type == slot.number_type:
+            words[0] = numbers + position * WORD
+            if not read_number(plan, slot, objects[position], Words(words[0])):
                 return False
-            words[1 + dimension] = array.dimensions[dimension]
+        elif not read_array(plan, slot, array_of(objects[position]), words):
+            return False
         words = Words(words + (1 + slot.rank) * WORD)
         slot = next_slot(slot)
     return True
@@ -166,10 +204,11 @@ def raise_failure(explain: int, status: int, objects: Words, count: int) -> int:
 def tw_from_python(bound: int, objects: Words, count: int, keywords: int) -> int:
     """Follows the convention `METH_FASTCALL | METH_KEYWORDS`."""
     plan = Plan(array_of(c.PyTuple_GetItem(bound, PLAN)).elements)
-    call = Call(stack_words(CALL_WORDS + plan.argument_words + plan.result_words))
+    call = Call(stack_words(CALL_WORDS + plan.argument_words + plan.result_words + plan.argument_count))
     arguments = Words(call + CALL_WORDS * WORD)
     results = Words(arguments + plan.argument_words * WORD)
-    if keywords or count != plan.argument_count or not read_arguments(plan, objects, arguments):
+    numbers = Words(results + plan.result_words * WORD)
+    if keywords or count != plan.argument_count or not read_arguments(plan, objects, arguments, numbers):
         return c.PyObject_Vectorcall(c.PyTuple_GetItem(bound, CONVERT), objects, count, keywords)
 
     begin_call(call, plan.plan_globals, plan.plan_threads, plan.plan_lock)

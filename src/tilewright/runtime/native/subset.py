@@ -92,6 +92,16 @@ leading_zeros = Primitive(("call i64 @llvm.ctlz.i64(i64 {0}, i1 false)",))
 c_int = Primitive(("trunc i64 {0} to i32", "sext i32 {last} to i64"))
 """The value of a C `int`, whose upper half is arbitrary."""
 
+to_single = Primitive(
+    (
+        "bitcast i64 {0} to double",
+        "fptrunc double {last} to float",
+        "bitcast float {last} to i32",
+        "zext i32 {last} to i64",
+    )
+)
+"""The bits of an f64, rounded to those of an f32."""
+
 stack_words = Primitive(("alloca i64, i64 {0}, align 16", "ptrtoint ptr {last} to i64"))
 """Uninitialized words that live until the function returns."""
 
