@@ -22,7 +22,7 @@ def machine(options: Options) -> None:
     """The program is portable, so no processor shapes it."""
 
 
-def passes(options: Options) -> list[Pass]:
+def passes(options: Options, on_cpu: list[Pass]) -> list[Pass]:
     return [
         Bufferize(),
         CallMicrokernels(portable=True),
