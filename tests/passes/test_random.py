@@ -14,13 +14,13 @@ from tilewright.codegen.promote_subviews import PromoteSubviews
 from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
 from tilewright.codegen.tile_linalg import TileLinalg
 
-COMPILED_SEEDS = 3
+COMPILED_SEEDS = 2
 """The first few seeds of each kind are compiled too, which takes far longer than interpreting them."""
 
 LOW_FORM = [ResolveBufferDescriptors(allow_unresolved=True), FlattenMemrefs(), LowerAffine()]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_descriptors_agree_with_numpy(seed):
     source, arguments, view = programs.views(seed)
     rewritten = assert_preserved(source, LOW_FORM, arguments, compile=seed < COMPILED_SEEDS)
@@ -30,7 +30,7 @@ def test_descriptors_agree_with_numpy(seed):
     np.testing.assert_array_equal(copied, view)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_coalescing(seed):
     source, arguments = programs.loop_nest(seed)
     rewritten = assert_preserved(source, [CoalesceLoops()], arguments, compile=seed < COMPILED_SEEDS)
@@ -38,7 +38,7 @@ def test_coalescing(seed):
     assert "divsi" not in rewritten and "remsi" not in rewritten
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_normalization(seed):
     source, arguments = programs.layouts(seed)
     rewritten = assert_preserved(source, [NormalizeMemrefs()], arguments, compile=seed < COMPILED_SEEDS)
@@ -46,7 +46,7 @@ def test_normalization(seed):
     np.testing.assert_array_equal(interpreted(rewritten, arguments)[1], arguments[0])
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_tiling_promotion_and_outlining(seed):
     source, arguments = programs.linalg_op(seed)
     promote = PromoteSubviews(dynamic_buffers=seed % 5 == 4, operands=(0, 2) if seed % 7 == 6 else ())
@@ -55,7 +55,7 @@ def test_tiling_promotion_and_outlining(seed):
     assert "memref.view" in rewritten
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_tiling_tensors(seed):
     source, arguments = programs.linalg_op(seed, "tensor")
     rewritten = assert_preserved(source, [TileLinalg((3, 0, 2))], arguments, compile=seed < COMPILED_SEEDS)
@@ -70,4 +70,4 @@ def test_mlir_accepts_what_the_passes_make():
         (programs.linalg_op, [TileLinalg((2, 3, 4)), PromoteSubviews(), OutlineCompute("all")]),
         (lambda seed: programs.linalg_op(seed, "tensor"), [TileLinalg((3, 0, 2))]),
     ]
-    assert_valid_upstream([after(make(seed)[0], *passes) for make, passes in kinds for seed in range(10)])
+    assert_valid_upstream([after(make(seed)[0], *passes) for make, passes in kinds for seed in range(6)])

@@ -135,7 +135,9 @@ class OutlineCompute(Pass):
     def _obstacle(self, ops: Sequence[StructuredOp]) -> str | None:
         if any(op.results for op in ops):
             return "it works on tensors"
-        between = [op for op in _span(ops[0], ops[-1]) if op not in ops]
+        # The call takes the last op's place. The schedule lets what starts the accumulators move that far.
+        reduction = next((op for op in ops if any(op.reductions)), ops[0])
+        between = [op for op in _span(reduction, ops[-1]) if op not in ops]
         if not all(is_pure(op) or op.name == "memref.alloc" for op in between):
             return "other work lies between it and the ops that run on its accumulators"
         is_repeated = any(ancestor.name in _LOOPS for ancestor in _ancestors(ops[0], None))

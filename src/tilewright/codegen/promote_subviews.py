@@ -26,6 +26,7 @@ from tilewright.codegen.promote import promote_operand
 from tilewright.dialects.linalg import StructuredOp
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder, segments
+from tilewright.ir.effects import touches_memory
 from tilewright.ir.index import Index, map_indices, product
 from tilewright.ir.nest import Access
 from tilewright.ir.passes import Pass, decline, ops_of
@@ -69,6 +70,8 @@ class PromoteSubviews(Pass):
         for op in ops_of(module, StructuredOp):
             if op.results:
                 decline(op, "it works on tensors")
+            elif any(map(touches_memory, op.body.block.ops)):
+                decline(op, "its body accesses memory, which may be a tile's")
             elif positions := self._positions(op):
                 self._promote(op, positions)
 

@@ -31,9 +31,9 @@ func.func @copies(%a: memref<8xf32, strided<[1], offset: ?>>, %b: memref<8xf32>,
 // Only a dividend that may be negative divides signed.
 // CHECK-LABEL: func @divisions
 // CHECK: scf.for %[[I:[^ ]+]] =
+// CHECK: arith.floordivsi %{{.+}}, %n :
 // CHECK: arith.divui %[[I]], %[[THREE:[^ ]+]]
 // CHECK: arith.floordivsi %n, %[[THREE]]
-// CHECK: arith.floordivsi %{{.+}}, %n
 // CHECK: arith.minsi
 func.func @divisions(%n: index, %out: memref<index>) {
   affine.for %i = 0 to 10 {
