@@ -88,6 +88,18 @@ def test_the_page_draws_itself_and_names_stay_text(page):
 
 
 @needs_chromium
+def test_clicking_shows_the_assembly_of_one_dispatch(page, tmp_path):
+    clicks = """<script>setTimeout(() => {
+      document.querySelector("#graph g.pick").onclick();
+      [...document.querySelectorAll("#passes button")].at(-1).click();
+    }, 5000)</script>"""
+    clicked = tmp_path / "clicked.html"
+    clicked.write_text(page.read_text() + clicks)
+    code = re.sub("<.*?>", "", re.search(r'<pre id="code".*?</pre>', drawn(clicked), re.DOTALL)[0])
+    assert re.search(r"fn\.\w+_dispatch_0:", code) and "entry." not in code
+
+
+@needs_chromium
 def test_the_npu_has_an_array_and_a_timeline(tmp_path):
     document = drawn(explain(tmp_path, NPU, "--target=aie"))
     assert '<section id="array-card">' in document and "Bottleneck: " in document and "shim" in document

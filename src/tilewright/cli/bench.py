@@ -96,10 +96,8 @@ def _write_trace(report: Report, path: Path) -> None:
 
 
 def _print(report: Report, limits: dict[str, Any] | None) -> None:
-    if report.estimates:
-        timing = f"{_time(report.seconds)} estimated on the NPU"
-    else:
-        timing = f"{_time(report.seconds)} (median of {report.timed_calls} calls, fastest {_time(report.fastest_seconds)})"
+    calls = f"(median of {report.timed_calls} calls, fastest {_time(report.fastest_seconds)})"
+    timing = f"{_time(report.seconds)} {'estimated on the NPU' if report.estimates else calls}"
     rate, estimated = giga_rate(report.operations, report.seconds), "estimated " * bool(report.estimates)
     figures = [
         f"@{report.function}: {timing}",

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilewright.elements import Array
@@ -102,7 +102,8 @@ def measure(
     """Spends about `seconds` on whole calls, and half as long again on profiled ones."""
     executable: Any = module._executable
     code_bytes = _code_bytes(executable)
-    if hasattr(executable, "estimate") and (estimates := executable.estimate(name, arguments)):
+    if hasattr(executable, "estimate") and (arrays := executable.estimate(name, arguments)):
+        estimates = [replace(estimate, name=dispatch_of_array(estimate.name)) for estimate in arrays]
         times = _group((estimate.name, estimate.seconds) for estimate in estimates)
         profile = {dispatch: (len(each), sum(each)) for dispatch, each in times.items()}
         whole = sum(estimate.seconds for estimate in estimates)
@@ -114,6 +115,11 @@ def measure(
     return Report(
         name, statistics.median(samples), min(samples), len(samples) * batch, code_bytes, dispatches
     )
+
+
+def dispatch_of_array(name: str) -> str:
+    """A dispatch on the NPU launches one array program, which is named after it."""
+    return name.rpartition("_array_")[0] or name
 
 
 def _code_bytes(executable: Any) -> int | None:

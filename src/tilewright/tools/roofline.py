@@ -48,7 +48,8 @@ _ROWS, _DEPTH = 6, 64
 _STREAMS = 4
 _MEMORY_BYTES = 512 << 20
 """More than any last-level cache that one thread sees."""
-_ROUNDS, _ROUND_SECONDS = 8, 0.01
+_ROUNDS, _ROUND_SECONDS = 24, 0.003
+"""Many short rounds, so that on a busy machine one of them may have every core to itself."""
 
 _Kernel = Callable[[Array, int], object]
 """Takes the data and a number of repeats."""

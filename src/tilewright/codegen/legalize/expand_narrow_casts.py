@@ -41,9 +41,9 @@ class ExpandNarrowCasts(Pass):
             if self.converts_f16 and {element_name(source), element_name(target)} == {"f16", "f32"}:
                 continue
             if is_narrow(source):
-                replace_with(op, _extend(*operands_of(op)))
+                replace_with(op, _extend(operands_of(op)[0]))
             elif is_narrow(target):
-                replace_with(op, _truncate(*operands_of(op), target))
+                replace_with(op, _truncate(operands_of(op)[0], target))
 
 
 @cache

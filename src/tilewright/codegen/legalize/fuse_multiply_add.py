@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.codegen.math.term import Term, operands_of, replace_with
+from tilewright.codegen.schedule import Schedule
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import erase
 from tilewright.ir.nest import Nest
@@ -44,13 +45,17 @@ def _note_loops(op: Operation, loops: _Loops) -> None:
     elif isinstance(op, IndexOp):
         loops[op.result] = {op.dim.value.data}
     else:
-        loops.update(dict.fromkeys(op.results, {loop for operand in op.operands for loop in loops[operand]}))
+        for result in op.results:
+            loops[result] = {loop for operand in op.operands for loop in loops[operand]}
 
 
 def _fuse(op: Operation, loops: _Loops) -> None:
     # The right side first: a running sum is usually on the left.
     side = next((side for side in (1, 0) if _is_private_product(op, side, loops)), None)
     if side is None:
+        return
+    if _is_ordered_sum(op.parent_op()):
+        decline(op, "a sum that keeps the order of its terms keeps their rounding too")
         return
     subtracts = op.name == "arith.subf"
     if subtracts and any(use.operation.name in ("math.exp", "math.exp2") for use in op.results[0].uses):
@@ -67,6 +72,13 @@ def _fuse(op: Operation, loops: _Loops) -> None:
     loops[fused.value] = loops[op.results[0]]
     replace_with(op, fused)
     erase(product)
+
+
+def _is_ordered_sum(op: Operation | None) -> bool:
+    if not isinstance(op, GenericOp) or not any(op.reductions):
+        return False
+    schedule = Schedule.of(op)
+    return schedule is not None and schedule.lanes == 1
 
 
 def _is_private_product(op: Operation, side: int, loops: _Loops) -> bool:

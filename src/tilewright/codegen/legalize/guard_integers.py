@@ -42,7 +42,7 @@ def _guarded(op: Operation) -> Term | Sequence[Term] | None:
         case "arith.shli" | "arith.shrui" | "arith.shrsi":
             return _shift(op.name, *operands_of(op))
         case "arith.fptosi" | "arith.fptoui":
-            return _saturate(*operands_of(op), bit_width(op.results[0].type), op.name == "arith.fptosi")
+            return _saturate(operands_of(op)[0], bit_width(op.results[0].type), op.name == "arith.fptosi")
     formula = _COMPOSITES.get(op.name)
     return None if formula is None else formula(*operands_of(op))
 

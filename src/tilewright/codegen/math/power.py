@@ -40,6 +40,8 @@ def _power(x: Term, y: Term, is_odd: Term) -> Term:
 
 def _constant_power(x: Term, y: float | None) -> Term | None:
     """Multiplies and roots, for the exponents where they lose only a few ULP."""
+    if y is None:
+        return None
     if y in (0.5, -0.5, 1.5):
         root = select(x.equals(-math.inf), math.inf, abs(x.sqrt()))
         return root if y == 0.5 else 1 / root if y == -0.5 else root * abs(x)

@@ -136,14 +136,15 @@ function drawArray(launch) {
 }
 
 function drawTimeline(launch) {
-  const ROW = 15, x = seconds => 190 + seconds / launch.seconds * (WIDTH - 240), bottom = 16 + launch.tracks.length * ROW;
+  const ROW = 15, x = seconds => 140 + seconds / launch.seconds * (WIDTH - 190), bottom = 16 + launch.tracks.length * ROW;
+  const label = track => track.kind === "stream" ? `stream from (${track.place.join(", ")})` : track.name;
   return [
     remark(`${launch.name}: ${duration(launch.seconds)}. Bottleneck: ${launch.bottleneck}.`),
     canvas(WIDTH, bottom,
       [0, 0.25, 0.5, 0.75, 1].map(share => share * launch.seconds).map(time =>
         [gridLine(x(time), 14, x(time), bottom), caption(x(time), 10, time ? duration(time) : "0", "middle")]),
       launch.tracks.map((track, row) => svg("g", { transform: `translate(0 ${16 + row * ROW})` },
-        tooltip(track.name), caption(184, 10, shorten(track.name, 29), "end"), caption(WIDTH - 4, 10, percent(track.use), "end"),
+        tooltip(track.name), caption(134, 10, label(track), "end"), caption(WIDTH - 4, 10, percent(track.use), "end"),
         svg("path", {
           d: track.spans.map(([start, end]) => `M${x(start)} 1H${Math.max(x(end), x(start) + 0.2)}v11H${x(start)}z`).join(""),
           class: track.kind === "core" ? "mark chosen" : "mark",

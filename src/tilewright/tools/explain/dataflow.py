@@ -1,4 +1,4 @@
-"""The graph of launches and the lifetimes in the workspace, recovered from which bytes each launch touches."""
+"""The graph of launches and the lifetimes in the workspace, found from the bytes that a launch touches."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -88,12 +88,15 @@ class History:
                 remarks.append(remark)
 
     def _print(self, ops: list[Operation]) -> Part:
-        name = ops[0].sym_name.data if isinstance(ops[0], FuncOp) else None
+        symbol = ops[0].get_attr_or_prop("sym_name")
+        name = symbol.data if isinstance(symbol, StringAttr) else None
         choices = [each for op in ops[1:] if (each := _choices(op))]
         # Later passes copy a scheduled op for each edge of a tile, and then consume its schedule.
         if name is not None and _kinds(choices) > _kinds(self.strategies.get(name, [])):
             self.strategies[name] = choices
-        calls = [op.callee.root_reference.data for op in ops if isinstance(op, CallOp)]
+        callees = (op.callee.root_reference.data for op in ops if isinstance(op, CallOp))
+        # The host reaches an NPU array through a function that is named after it.
+        calls = [callee.removesuffix(".launch") for callee in callees]
         return self._part(name, to_text(ops[0], weights=False).rstrip("\n"), calls)
 
     def _part(self, name: str | None, text: str, calls: Iterable[str]) -> Part:
@@ -102,9 +105,12 @@ class History:
 
 
 def _state(ops: list[Operation]) -> list[object]:
-    return [
-        (op, *op.operands, *op.result_types, *op.properties.items(), *op.attributes.items()) for op in ops
-    ]
+    """All that the text of some ops depends on."""
+    state: list[object] = []
+    for op in ops:
+        state += op, op.parent, *op.operands, *op.result_types, *op.properties.values()
+        state += *op.attributes, *op.attributes.values()
+    return state
 
 
 def _choices(op: Operation) -> Choices:

@@ -4,8 +4,9 @@ const data = JSON.parse(byId("data").textContent), report = data.report;
 const dispatches = new Map(report.dispatches.map(each => [each.name, each]));
 const details = new Map(data.details.map(each => [each.name, each]));
 const byTime = [...report.dispatches].sort((a, b) => b.seconds - a.seconds);
+const slowest = byTime.find(each => details.has(each.name))?.name;
 const allSeconds = byTime.reduce((sum, each) => sum + each.seconds, 0);
-const timeLabel = report.estimated ? "estimated time" : "time";
+const labelled = what => report.estimated ? `estimated ${what}` : what;
 const pick = name => ({ class: "pick", "data-dispatch": name, onclick: () => selectDispatch(name) });
 const share = dispatch => dispatch.seconds == null ? null : dispatch.seconds / allSeconds;
 
@@ -25,8 +26,9 @@ function shareOfLimit(dispatch) {
 }
 
 // A row for each op, and a column for each thing that was decided about any.
-function drawStrategy(ops) {
-  if (!ops.length) return remark("No strategy is recorded on its ops.");
+function drawStrategy({ name, strategy: ops }) {
+  const note = data.notes.find(text => text.startsWith(`${name}: `))?.slice(name.length + 2);
+  if (!ops.length) return remark(note ?? "No strategy is recorded on its ops.");
   const keys = [...new Set(ops.flatMap(Object.keys))];
   const leading = ["line", "kind", "extents", "tiles", "unroll", "vector", "lanes"].filter(key => keys.includes(key));
   const columns = [...new Set([...leading, ...keys])];
@@ -38,20 +40,32 @@ function showDetail(name) {
   show("detail-title", name, html("small", {}, dispatch.summary ?? "did not run"));
   show("detail",
     html("div", { class: "figures" },
-      figure(duration(dispatch.seconds), dispatch.calls > 1 ? `${timeLabel}, ${dispatch.calls} calls` : timeLabel),
-      figure(percent(share(dispatch)), "of all dispatches"), figure(digits(dispatch.gflops), "GFLOP/s"),
-      figure(percent(shareOfLimit(dispatch)), `of ${dispatch.element} peak`), figure(digits(dispatch.gigabytes_per_second), "GB/s")),
+      figure(duration(dispatch.seconds), dispatch.calls > 1 ? labelled(`time, ${dispatch.calls} calls`) : labelled("time")),
+      figure(percent(share(dispatch)), "of all dispatches"), figure(digits(dispatch.gflops), labelled("GFLOP/s")),
+      figure(percent(shareOfLimit(dispatch)), `of ${dispatch.element} peak`),
+      figure(digits(dispatch.gigabytes_per_second), labelled("GB/s"))),
     html("h3", {}, "Source"),
     html("pre", {}, detail.lines.map(([number, text]) =>
       html("div", {}, html("span", { class: "number" }, String(number)), highlight(text)))),
-    html("h3", {}, "Strategy"), drawStrategy(detail.strategy),
+    html("h3", {}, "Strategy"), drawStrategy(detail),
     detail.declined.length ? [html("h3", {}, "Optimisations declined"), detail.declined.map(text => html("div", {}, text))] : null);
+}
+
+// Scrolls one panel, never the page, and only if none of the matches is in view.
+function reveal(panel, selector) {
+  const frame = panel.getBoundingClientRect();
+  const boxes = [...panel.querySelectorAll(selector)].map(node => node.getBoundingClientRect());
+  if (boxes.length && !boxes.some(box => box.top >= frame.top && box.bottom <= frame.bottom)) {
+    panel.scrollTop += boxes[0].top - frame.top - frame.height / 2;
+  }
 }
 
 function selectDispatch(name) {
   if (!details.has(name)) return;
   for (const node of document.querySelectorAll("[data-dispatch]")) node.classList.toggle("chosen", node.dataset.dispatch === name);
   showDetail(name);
+  reveal(byId("graph"), "g.chosen");
+  reveal(byId("times"), "tr.chosen");
   const launch = data.npu.find(each => each.name === name) ?? data.npu[0];
   if (launch) {
     show("array", drawArray(launch));
@@ -104,12 +118,11 @@ async function loadListings() {
   listings = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
   const scopes = [report.function, ...details.keys()];
   show("scope", html("option", { value: "" }, "whole module"), scopes.map(name => html("option", { value: name }, `@${name}`)));
-  byId("scope").value = byTime[0]?.name ?? "";
+  byId("scope").value = slowest ?? "";
   byId("scope").onchange = showPasses;
   selectedPass = listings.passes.findLastIndex(pass => pass.stage === "dispatch");
   showPasses();
-  const chosen = byId("passes").querySelector(".chosen");
-  byId("passes").scrollTop = chosen.offsetTop - 200;
+  reveal(byId("passes"), ".chosen");
   document.body.dataset.ready = "true";
 }
 
@@ -123,16 +136,18 @@ function drawTimes() {
 show("subtitle", data.notes.join("\n"));
 show("figures",
   figure(duration(report.seconds), report.estimated ? "estimated on the NPU" : `median of ${report.timed_calls} calls`),
-  figure(digits(report.gflops), report.estimated ? "estimated GFLOP/s" : "GFLOP/s"),
+  figure(digits(report.gflops), labelled("GFLOP/s")),
   figure(`${data.nodes.filter(node => node.kind === "dispatch").length} / ${details.size}`, "launches / dispatches"),
   figure(size(Math.max(0, ...data.lifetimes.map(each => each.offset + each.size))), "workspace"),
-  figure(size(report.code_bytes), report.estimated ? "estimated code" : "code"),
+  figure(size(report.code_bytes), labelled("code")),
   figure(duration(data.pass_seconds), "in passes"));
 show("graph", drawGraph(data.nodes, dispatches, pick));
-show("roofline", data.limits ? drawRoofline(report.dispatches, data.limits, pick) : remark("Only the cpu target has measured limits."));
+if (data.limits) show("roofline", drawRoofline(report.dispatches, data.limits, pick));
 show("workspace", drawWorkspace(data.lifetimes, data.nodes, pick));
 show("times", drawTimes());
 show("detail", remark("This function has no dispatch."));
+byId("roofline-card").hidden = !data.limits;
+byId("workspace-card").classList.toggle("wide", !data.limits);
 byId("array-card").hidden = byId("timeline-card").hidden = !data.npu.length;
-selectDispatch(byTime[0]?.name);
+selectDispatch(slowest);
 loadListings();

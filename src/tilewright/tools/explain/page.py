@@ -23,14 +23,13 @@ from xdsl.ir import Operation
 from tilewright import pipeline
 from tilewright.elements import Array
 from tilewright.ir.passes import listening, location_of, run_passes, walk
-from tilewright.ir.program import dispatch_functions
 from tilewright.options import Options
 from tilewright.runtime.aie.estimate import Estimate
 from tilewright.runtime.aie.program import Program
 from tilewright.runtime.module import Module
 from tilewright.targets.cpu import description
 from tilewright.tools import roofline
-from tilewright.tools.bench import measure
+from tilewright.tools.bench import dispatch_of_array, measure
 from tilewright.tools.explain.dataflow import dataflow
 from tilewright.tools.explain.history import History
 from tilewright.tools.launches import Launch, functions_of, launches_of
@@ -51,14 +50,14 @@ def explain(
     arguments: Sequence[Array],
     seconds: float,
 ) -> str:
-    """Compiles `program`, which was parsed from `source`, and times its function `name` for about `seconds`."""
+    """Compiles `program`, parsed from `source`, and times its function `name` for about `seconds`."""
     history = History()
     module, dispatched = _compile(program, options, history)
     launches = launches_of(dispatched, name, arguments)
     report = measure(module, name, arguments, launches, seconds)
     functions = functions_of(dispatched)
     nodes, lifetimes = dataflow(functions[name], module.signatures[name], launches)
-    programs = {each.name: each for each in getattr(module._executable, "programs", ())}
+    programs = {dispatch_of_array(each.name): each for each in getattr(module._executable, "programs", ())}
     estimates = {estimate.name: estimate for estimate in report.estimates}
     elements = {dispatch.element for dispatch in report.dispatches}
     data = {
@@ -77,20 +76,20 @@ def explain(
 def _compile(program: ModuleOp, options: Options, history: History) -> tuple[Module, ModuleOp]:
     """The module, and a copy of the program as it was after the `dispatch` stage."""
     history.record("source", "parse", program, None)
-    stages = pipeline.input_passes, pipeline.graph_passes, pipeline.dispatch_passes, pipeline.codegen_passes
-    first = -1 if dispatch_functions(program) else 0
-    for stage, passes in list(zip(pipeline.STAGES, stages))[first:]:
+    for stage, passes in pipeline.stages(program, options).items():
         if stage == "codegen":
             dispatched = program.clone()
         with listening(history.decline):
-            run_passes(passes(options), program, partial(history.observe, stage))
-    backend = pipeline._backend(options)
+            run_passes(passes, program, partial(history.observe, stage))
+    backend = pipeline.backend_of(options)
+    executable = backend.build(program, options)
     if options.target == "cpu":
         history.record_assembly(backend.emit(program, options, "asm"))
-    else:
-        kind = "bytecode" if options.target == "vmvx" else "llvm"
-        history.record_output(kind, backend.emit(program, options, kind))
-    return Module(backend.build(program, options)), dispatched
+    elif options.target == "vmvx":
+        history.record_output("bytecode", backend.emit(program, options, "bytecode"))
+    elif getattr(executable, "programs", ()):
+        history.record_output("llvm", backend.emit(program, options, "llvm"))
+    return Module(executable), dispatched
 
 
 def _details(
@@ -147,12 +146,12 @@ def _source_lines(source: str | Path, wanted: set[int]) -> dict[int, str]:
                 rest = file.readline(1 << 20)
             yield start.strip() + "…" * (len(start) == _LINE_LENGTH and not start.endswith("\n"))
 
-    is_text = isinstance(source, str)
-    with (
+    opened = (
         io.StringIO(source)
-        if is_text
-        else open(source, encoding="utf-8-sig", errors="replace", newline="\n") as file
-    ):
+        if isinstance(source, str)
+        else source.open(encoding="utf-8-sig", errors="replace", newline="\n")
+    )
+    with opened as file:
         numbered = zip(range(1, max(wanted, default=0) + 1), starts(file))
         return {number: line for number, line in numbered if number in wanted}
 
