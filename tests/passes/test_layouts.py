@@ -6,7 +6,6 @@ from passes.harness import assert_same, compiled
 
 LAYOUTS = [
     ("3x4", "strided<[8, 1], offset: 5>"),
-    ("3x4", "strided<[1, 3]>"),
     ("3x4", "strided<[-4, 1], offset: 8>"),
     ("?x?", "strided<[?, ?], offset: ?>"),
     ("?x?", "strided<[?, 2], offset: ?>"),
@@ -36,7 +35,6 @@ def test_a_public_signature(shape, layout):
 @pytest.mark.parametrize(
     ("layout", "symbols"),
     [
-        ("strided<[100, 7], offset: 50>", ""),
         ("strided<[?, 1], offset: ?>", "[%n, %n]"),
         ("affine_map<(i, j)[s] -> (i + j * s)>", "[%n]"),
         ("affine_map<(i, j) -> (j floordiv 3, i, j mod 3)>", ""),

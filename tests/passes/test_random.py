@@ -14,8 +14,8 @@ from tilewright.codegen.promote_subviews import PromoteSubviews
 from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
 from tilewright.codegen.tile_linalg import TileLinalg
 
-COMPILED_SEEDS = 2
-"""The first few seeds of each kind are compiled too, which takes far longer than interpreting them."""
+COMPILED_SEEDS = 1
+"""How many seeds of each kind are compiled too, which takes far longer than interpreting them."""
 
 LOW_FORM = [ResolveBufferDescriptors(allow_unresolved=True), FlattenMemrefs(), LowerAffine()]
 

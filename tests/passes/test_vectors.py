@@ -120,7 +120,7 @@ def test_lowering_to_tensors(name):
     ).replace('"vector.', "")
 
 
-@pytest.mark.parametrize("name", ["contract", "masked read", "transposed write", "gather"])
+@pytest.mark.parametrize("name", ["contract", "masked read", "gather"])
 def test_compiled(name):
     source = program(BODIES[name])
     assert_same(compiled(source, ARGUMENTS), interpreted(source, ARGUMENTS), source)

@@ -21,7 +21,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from tilewright.ir.builder import Builder, erase, replace, segments
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.index import Index, product
-from tilewright.ir.passes import Pass, decline, ops_of
+from tilewright.ir.passes import Pass, decline, ops_of, walk
 from tilewright.ir.types import INDEX, bit_width
 
 _HOISTABLE = (
@@ -86,6 +86,9 @@ class CoalesceLoops(Pass):
             ranges = _parallel_ranges(parallel)
             if len(ranges) > 1 and _can_count(parallel, ranges):
                 self._coalesce_parallel(parallel, ranges)
+        for op in () if self.parallel_only else walk(module):
+            if op.name == "affine.for" and (parent := op.parent_op()) and parent.name == op.name:
+                decline(op, "only scf loops are merged, so run --lower-affine first")
         merged: set[Operation] = set()
         for loop in () if self.parallel_only else ops_of(module, scf.ForOp):
             if loop not in merged and len(loops := _perfect_nest(loop)) > 1:

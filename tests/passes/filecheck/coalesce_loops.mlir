@@ -72,6 +72,11 @@ func.func @refusals(%n: index) -> index {
       func.call @use(%i, %j) : (index, index) -> ()
     }
   }
+  affine.for %i = 0 to 4 {
+    // expected-remark @below {{run --lower-affine first}}
+    affine.for %j = 0 to 4 {
+    }
+  }
   %r = scf.for %i = %c0 to %n step %c1 iter_args(%outer = %c1) -> index {
     // expected-remark @below {{it does not carry exactly the values of the loop around it}}
     %s = scf.for %j = %c0 to %n step %c1 iter_args(%inner = %outer) -> index {
