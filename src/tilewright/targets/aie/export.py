@@ -146,8 +146,8 @@ def _cores(program: Program, code: ModuleOp) -> Iterator[str]:
         if "tw.outlined" in function.attributes:
             function.attributes.clear()
             yield to_text(function).rstrip()
-    # Without the function's heading, its return and its closing brace.
-    body = "\n".join(to_text(main).splitlines()[1:-2])
+    # Without the function's heading, its return and its closing brace. Outside one, a call names its dialect.
+    body = "\n".join(to_text(main).splitlines()[1:-2]).replace("  call @", "  func.call @")
     for tile in cores:
         yield f"%core{_at(tile)} = aie.core(%tile{_at(tile)}) {{"
         yield from (
@@ -200,6 +200,9 @@ def _sequence(program: Program) -> Iterator[str]:
             continue
         task, pattern = f"%task{number}", transfer.pattern
         dimensions = pattern.in_words()
+        if len(dimensions) == 2:
+            # Only the third dimension may be longer than a wrap field.
+            dimensions.insert(1, (1, 1))
         if transfer.runs > 1:
             # The runs are the fourth dimension, however many the pattern has.
             dimensions = [

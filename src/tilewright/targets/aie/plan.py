@@ -11,6 +11,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from tilewright.ir.passes import error_at
 from tilewright.ir.types import element_bytes
@@ -44,19 +46,18 @@ class Cut:
     spread: Axis | None = None
     """The outer axis whose iterations go to different cores, when the tiles of `axis` do not."""
 
-    @property
+    @cached_property
     def padded(self) -> int:
         multiple = self.tile * (1 if self.spread else self.cores)
         return -(-self.axis.extent // multiple) * multiple
 
-    @property
+    @cached_property
     def count(self) -> int:
         """Rounds or steps."""
         return math.prod(axis.extent for axis in self.outer) * self.padded // self.tile // self.cores
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     batch: tuple[Axis, ...]
     m: Cut
     k: Cut
@@ -64,8 +65,8 @@ class Plan:
     result_buffers: int
     copied: tuple[bool, ...]
     """For each operand, whether the CPU copies it to or from a padded buffer."""
-    cycles: float
-    idle_cycles: float
+    cycles: float = 0
+    idle_cycles: float = 0
     """For how long in each step a core would wait for data."""
 
     def cuts(self, role: Role) -> tuple[Cut, ...]:
@@ -87,7 +88,32 @@ class Planner:
     kernel_cycles: KernelCycles
 
     def best(self, tile: Sequence[int] = ()) -> Plan:
-        """`tile` fixes m, k and n, and double-buffers the result."""
+        """`tile` fixes m, k and n. Then all cores that have work are used, and the result is double-buffered."""
+        multiplier = multiplier_of(self.product.contraction)
+
+        def at_peak(m: int, k: int, n: int) -> float:
+            return m * k * n / (multiplier.rows * multiplier.depth * multiplier.columns)
+
+        # Asking the model takes time, so it is asked only about plans that could win at peak speed.
+        hopefuls = [self._timed(plan, at_peak) for plan in self._fitting(tile)]
+        plans, limit = [], math.inf
+        for hopeful in sorted(hopefuls, key=lambda plan: plan.cycles):
+            if hopeful.cycles > limit:
+                break
+            plans.append(self._timed(hopeful, self.kernel_cycles))
+            limit = min(limit, plans[-1].cycles * _TIE)
+        if not plans:
+            raise error_at(
+                self.product.op,
+                f"this does not fit {self.device.name}: data memory: with its {len(self.operands)} operands, "
+                f"no tile fits in a core's {self.device.core.memory_bytes} bytes",
+            )
+        return min(
+            (plan for plan in plans if plan.cycles <= limit),
+            key=lambda plan: (sum(plan.copied), plan.m.count * plan.k.count * plan.n.count, plan.cycles),
+        )
+
+    def _fitting(self, tile: Sequence[int]) -> Iterator[Plan]:
         contraction, multiplier = self.product.contraction, multiplier_of(self.product.contraction)
         fixed: Sequence[int | None] = tile or (None, None, None)
         batch = tuple(axes_of(contraction.batch, self.operands, self.product.extents))
@@ -98,7 +124,6 @@ class Planner:
             self._choices(contraction.n, multiplier.columns, across, self.array[1], fixed[2]),
         )
         streams: dict[tuple[Axis, Axis, Axis], list[bool]] = {}
-        plans = []
         for m, k, n in choices:
             if (axes := (m.axis, k.axis, n.axis)) not in streams:
                 streams[axes] = [self._can_stream(each, batch, m, k, n, multiplier) for each in self.operands]
@@ -107,22 +132,9 @@ class Planner:
                 for operand, can in zip(self.operands, streams[axes])
             )
             for buffers in (DEPTH,) if tile else (DEPTH, 1):
-                if (
-                    self._core_bytes(m.tile, k.tile, n.tile, buffers, multiplier)
-                    <= self.device.core.memory_bytes
-                ):
-                    plans.append(self._timed(batch, m, k, n, buffers, copied))
-        if not plans:
-            raise error_at(
-                self.product.op,
-                f"this does not fit {self.device.name}: data memory: with its {len(self.operands)} operands, "
-                f"no tile fits in a core's {self.device.core.memory_bytes} bytes",
-            )
-        limit = min(plan.cycles for plan in plans) * _TIE
-        return min(
-            (plan for plan in plans if plan.cycles <= limit),
-            key=lambda plan: (sum(plan.copied), plan.m.count * plan.k.count * plan.n.count, plan.cycles),
-        )
+                size = self._core_bytes(m.tile, k.tile, n.tile, buffers, multiplier)
+                if size <= self.device.core.memory_bytes:
+                    yield Plan(batch, m, k, n, buffers, copied)
 
     def _choices(
         self, loops: Sequence[int], block: int, registers: int, cores: int, fixed: int | None
@@ -148,7 +160,7 @@ class Planner:
                 sort.sort(key=lambda cut: cut.count)
                 choices += sort[: _TILES_PER_AXIS >> wanted.count(False)]
             choices.append(next(iter(smallest.values())))
-        return list(dict.fromkeys(choices))
+        return [min(choices, key=lambda cut: cut.count)] if fixed else list(dict.fromkeys(choices))
 
     def _can_stream(
         self, operand: Operand, batch: Sequence[Axis], m: Cut, k: Cut, n: Cut, multiplier: Multiplier
@@ -170,15 +182,14 @@ class Planner:
         sums = m * n * element_bytes(self.product.sum_type) if self.has_finish else 0
         return self.device.stack_bytes + sums + sum(size + -size % self.device.access_bytes for size in sizes)
 
-    def _timed(
-        self, batch: tuple[Axis, ...], m: Cut, k: Cut, n: Cut, result_buffers: int, copied: tuple[bool, ...]
-    ) -> Plan:
+    def _timed(self, plan: Plan, kernel_cycles: KernelCycles) -> Plan:
+        batch, m, k, n, result_buffers, copied, *_ = plan
         host_rate = self.device.speeds.host_bytes_per_second / self.device.speeds.clock_hertz
         lhs = m.tile * k.tile * self.operands[0].element_bytes
         rhs = k.tile * n.tile * self.operands[1].element_bytes
         result = m.tile * n.tile * self.operands[-1].element_bytes
         rows_per_shim = -(-m.cores // self.array[1])
-        computing = self.kernel_cycles(m.tile, k.tile, n.tile) + _STEP_OVERHEAD
+        computing = kernel_cycles(m.tile, k.tile, n.tile) + _STEP_OVERHEAD
         feeding = max(rows_per_shim * lhs / WORD, rhs / WORD, (m.cores * lhs + n.cores * rhs) / host_rate)
         draining = max(m.cores * result / WORD, m.cores * n.cores * result / host_rate)
         # Between rounds a core zeroes its sums, and with one buffer first waits for the last ones to leave.
@@ -192,7 +203,7 @@ class Planner:
         for operand in itertools.compress(self.operands, copied):
             size = math.prod(cut.count * cut.cores * cut.tile for cut in _cuts(operand.role, m, k, n))
             cycles += 2 * batches * size * operand.element_bytes / host_rate
-        return Plan(batch, m, k, n, result_buffers, copied, cycles, (round - pause) / k.count - computing)
+        return plan._replace(cycles=cycles, idle_cycles=(round - pause) / k.count - computing)
 
 
 def _spreads(outer: tuple[Axis, ...], axis: Axis, tile: int, cores: int) -> Iterator[Cut]:

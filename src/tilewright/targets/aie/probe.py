@@ -1,6 +1,6 @@
-"""Asks the cycle model about tile sizes, by compiling small tiles of the real kernel."""
+"""Asks the cycle model about tile sizes, by compiling one register tile of the real kernel."""
 
-from functools import cache
+from functools import cache, partial
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, UnitAttr
@@ -13,32 +13,21 @@ from tilewright.ir.nest import Access
 from tilewright.ir.passes import run_passes
 from tilewright.ir.types import element_type, memref_type
 from tilewright.targets.aie.lower_cores import vectorizing_passes
-from tilewright.targets.aie.model import costs
 from tilewright.targets.aie.model.cycles import CoreModel
 from tilewright.targets.aie.multipliers import multiplier_of
 from tilewright.targets.aie.plan import KernelCycles
 from tilewright.targets.aie.product import Product
 from tilewright.targets.aie.work import Loops
 
-_SHALLOW, _DEEP = 8, 16
-"""The depths, in blocks, at which a register tile is modelled. Its cycles are linear in the depth."""
-
 
 def kernel_cycles(product: Product) -> KernelCycles:
     multiplier = multiplier_of(product.contraction)
+    modelled = cache(partial(_modelled, product))
 
-    @cache
-    def line(down: int, across: int) -> tuple[float, float]:
-        shallow, deep = (_modelled(product, down, depth, across) for depth in (_SHALLOW, _DEEP))
-        slope = (deep - shallow) / (_DEEP - _SHALLOW)
-        return shallow - slope * _SHALLOW + costs.BRANCH_CYCLES, slope
-
-    @cache
     def cycles(m: int, k: int, n: int) -> float:
         rows, columns = m // multiplier.rows, n // multiplier.columns
         down, across = multiplier.register_tile(rows, columns)
-        fixed, slope = line(down, across)
-        return rows // down * (columns // across) * (fixed + slope * k / multiplier.depth)
+        return rows // down * (columns // across) * modelled(down, k // multiplier.depth, across)
 
     return cycles
 

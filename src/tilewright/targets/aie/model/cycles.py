@@ -30,6 +30,8 @@ UNROLL_AT_O2, UNROLL_AT_O3 = 150, 300
 """LLVM unrolls a loop fully if that leaves at most so many instructions."""
 
 _SAMPLED_ITERATIONS = 4
+_INTERLEAVED_CYCLES = 16
+"""An instruction that holds its slot for longer is a call or a run of them, and nothing fills its gaps."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,9 @@ class CoreModel:
             # An access counts twice: its address folds to one instruction.
             if op.name in LOADS or op.name in STORES:
                 return 2
-            is_address = op.name in ("affine.apply", "arith.addi", "arith.muli") and op.result_types[0] == INDEX
+            is_address = (
+                op.name in ("affine.apply", "arith.addi", "arith.muli") and op.result_types[0] == INDEX
+            )
             is_value = bool(op.results) and not isinstance(op.result_types[0], MemRefType)
             return int(is_value and not is_address and costs.cost_of(op) is not None)
         sizes = [
@@ -161,27 +165,42 @@ def _pipelined(loop: scf.ForOp) -> Timing:
     return _work(cycles, stages * _bytes(trace.instructions[: ends[0]], round(interval)))
 
 
-def _finishing_times(instructions: Sequence[Instruction]) -> list[int]:
-    taken: dict[Slot, set[int]] = defaultdict(set)
-    banks: dict[object, set[int]] = defaultdict(set)
-    first_free: dict[Slot, int] = defaultdict(int)
-    issued: dict[Instruction, int] = {}
-    times = []
-    for instruction in instructions:
-        cost, bank = instruction.cost, set() if instruction.bank is None else banks[instruction.bank]
-        cycle = max((issued[earlier] + delay for earlier, delay in instruction.after), default=0)
-        for _ in range(0 if instruction.is_dead else cost.cycles):
-            cycle = max(cycle, min(first_free[slot] for slot in cost.slots))
-            while cycle in bank or not (free := [slot for slot in cost.slots if cycle not in taken[slot]]):
+class _Bundles:
+    """Which slots and banks are taken in each cycle."""
+
+    def __init__(self) -> None:
+        self._taken: dict[object, set[int]] = defaultdict(set)
+        self._first_free: dict[Slot, int] = defaultdict(int)
+
+    def issue(self, instruction: Instruction, ready: int) -> int:
+        """Takes what an instruction needs, and returns its last cycle."""
+        cost, cycle = instruction.cost, ready
+        if cost.cycles > _INTERLEAVED_CYCLES:
+            [slot] = cost.slots
+            start = max(ready, self._first_free[slot], max(self._taken.pop(slot, ()), default=-1) + 1)
+            self._first_free[slot] = start + cost.cycles
+            return start + cost.cycles - 1
+        bank = set() if instruction.bank is None else self._taken[instruction.bank]
+        for _ in range(cost.cycles):
+            cycle = max(cycle, min(self._first_free[slot] for slot in cost.slots))
+            while cycle in bank or not (free := [slot for slot in cost.slots if self._is_free(slot, cycle)]):
                 cycle += 1
-            slot = free[0]
-            taken[slot].add(cycle)
             bank.add(cycle)
-            while first_free[slot] in taken[slot]:
-                first_free[slot] += 1
-        issued[instruction] = cycle
-        times.append(cycle + cost.latency)
-    return times
+            self._taken[free[0]].add(cycle)
+            while self._first_free[free[0]] in self._taken[free[0]]:
+                self._first_free[free[0]] += 1
+        return cycle
+
+    def _is_free(self, slot: Slot, cycle: int) -> bool:
+        return cycle >= self._first_free[slot] and cycle not in self._taken[slot]
+
+
+def _finishing_times(instructions: Sequence[Instruction]) -> list[int]:
+    bundles, issued = _Bundles(), dict[Instruction, int]()
+    for instruction in instructions:
+        ready = max((issued[earlier] + delay for earlier, delay in instruction.after), default=0)
+        issued[instruction] = ready if instruction.is_dead else bundles.issue(instruction, ready)
+    return [cycle + instruction.cost.latency for instruction, cycle in issued.items()]
 
 
 def _bytes(instructions: Sequence[Instruction], cycles: int) -> int:

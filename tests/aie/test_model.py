@@ -1,0 +1,86 @@
+"""The cycle model, and the decisions that it takes. Every figure here is computed, not timed."""
+
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+from aie_programs import lowered, matmul, whole_numbers
+
+import tilewright
+from tilewright.runtime.aie.device import NPU1
+from tilewright.runtime.aie.estimate import estimate, perfetto_trace
+from tilewright.targets.aie.arrays import arrays_of
+from tilewright.targets.aie.assemble import assemble
+from tilewright.targets.aie.core_code import PROGRAM
+from tilewright.targets.aie.model.cycles import CoreModel
+
+
+@pytest.fixture(scope="module")
+def published():
+    spec = importlib.util.spec_from_file_location(
+        "aie_model", Path(__file__).parents[2] / "benchmarks" / "aie_model.py"
+    )
+    script = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(script)
+    return script
+
+
+def core_cycles(module):
+    [array] = arrays_of(module)
+    return CoreModel().program(array.code, PROGRAM).cycles
+
+
+def program_of(source, **options):
+    return assemble(*arrays_of(lowered(source, **options)))
+
+
+def test_the_model_explains_the_regression_and_our_default_is_fastest(published):
+    seconds = [
+        core_cycles(published.rebuilt(case)) / published.PHOENIX_CLOCK for case in published.REGRESSION
+    ]
+    assert seconds == sorted(seconds)
+    assert seconds == pytest.approx([17e-3, 39e-3, 41e-3, 49e-3], rel=0.25)
+    ours = core_cycles(lowered(published.source(published.DEEP), aie_array=(2, 2))) / published.PHOENIX_CLOCK
+    assert ours < seconds[0] / 2
+
+
+def test_outlining_costs_next_to_nothing_with_noalias(published):
+    inline, outlined = published.REGRESSION[:2]
+    with_noalias = published.replace(outlined, noalias=True)
+    assert core_cycles(published.rebuilt(with_noalias)) == pytest.approx(
+        core_cycles(published.rebuilt(inline)), rel=0.02
+    )
+
+
+def test_an_estimate_is_no_faster_than_the_hardware_allows():
+    size = 256
+    result = estimate(program_of(matmul(size, size, size, "bf16")))
+    assert len(result.cores) == 16 and all(0 < core.use < 1 for core in result.cores)
+    assert result.seconds > size**3 / 128 / 16 / NPU1.speeds.clock_hertz
+    assert result.seconds > 2 * 2 * size**2 / NPU1.speeds.host_bytes_per_second
+    assert "host memory" in result.bottleneck
+
+
+def test_code_is_outlined_only_when_that_is_free_or_needed():
+    waits_for_data = program_of(matmul(16, 4096, 16, "bf16"))
+    assert "noinline" in waits_for_data.code.llvm and "cores" not in estimate(waits_for_data).bottleneck
+    always_busy = program_of(matmul(8, 1024, 8, "i32"), aie_array=(1, 1))
+    assert "noinline" not in always_busy.code.llvm and "cores" in estimate(always_busy).bottleneck
+    steps = "".join(f"%v{n + 1} = math.erf %v{n} : f32\n" for n in range(6))
+    large = matmul(256, 8, 256, "f32", body=f"%v0 = arith.negf %x : f32\n{steps}%r = arith.negf %v6 : f32")
+    assert program_of(large, aie_array=(1, 1), outline="none").code.estimated_bytes > NPU1.program_bytes
+    assert program_of(large, aie_array=(1, 1)).code.estimated_bytes <= NPU1.program_bytes
+
+
+def test_a_trace_has_a_track_for_each_core_and_ends_with_the_estimate():
+    executable = tilewright.compile(
+        matmul(16, 64, 16, "i32"), target="aie", cache=False, aie_array=(2, 2)
+    )._executable
+    [launch] = executable.estimate("main", whole_numbers(executable.signatures["main"]))
+    assert "cores" in launch.bottleneck
+    events = json.loads(json.dumps(perfetto_trace([launch, launch])))["traceEvents"]
+    names = [event["args"]["name"] for event in events if event["name"] == "thread_name"]
+    assert sum(name.startswith("core") for name in names) == 4
+    end = max(event["ts"] + event["dur"] for event in events if event["ph"] == "X")
+    assert end == pytest.approx(2e6 * launch.seconds, rel=0.01)

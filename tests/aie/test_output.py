@@ -1,0 +1,85 @@
+"""The array program as IR, as LLVM IR and in mlir-aie's dialect."""
+
+import re
+import shutil
+import subprocess
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from aie_programs import emit, lowered, matmul, whole_numbers
+
+from tilewright import Error, pipeline
+from tilewright.frontend.parse import parse
+from tilewright.frontend.verify import verify
+from tilewright.ir.printer import to_text
+from tilewright.options import Options
+from tilewright.targets.aie import backend, export
+
+TRUNCATING = matmul(32, 512, 32, "bf16", body="%r = arith.truncf %x : f32 to bf16", result="bf16")
+
+
+@pytest.fixture(scope="module")
+def module():
+    return lowered(TRUNCATING, aie_array=(2, 2), outline="all")
+
+
+def test_every_step_verifies_and_the_text_of_the_last_still_runs():
+    source = matmul(9, 20, 8, "i8", extras=[("n", "i32")], body="%r = arith.addi %x, %e0 : i32")
+    options, module = Options(target="aie", aie_array=(2, 1)), parse(source)
+    pipeline.lower(module, options, observer=lambda step, ir, _: "aie" in step.name and verify(ir))
+    text = to_text(module)
+    assert to_text(again := parse(text)) == text
+    executable = backend.build(again, options)
+    a, b, bias = whole_numbers(executable.signatures["main"])
+    np.testing.assert_array_equal(executable.invoke("main", [a, b, bias])[0], a.astype(np.int32) @ b + bias)
+
+
+def test_an_intrinsic_of_the_wrong_type_does_not_verify():
+    with pytest.raises(Error, match=r"llvm.aie2.acquire has the type \(i32, i32\)"):
+        parse('func.func @f(%x: i32) { aie.intrinsic "acquire"(%x) : (i32) -> () return }')
+
+
+def test_the_llvm_ir_uses_the_real_intrinsics(module):
+    text = backend.emit(module, Options(target="aie"), "llvm")
+    llvm.parse_assembly(text).verify()
+    assert 'target triple = "aie2"' in text and "define void @core_1_3()" in text
+    assert re.search(
+        r"@llvm.aie2.bf.mac16.conf\(<32 x bfloat> \S+ <32 x bfloat> \S+ <8 x i64> \S+ i32 28\)", text
+    )
+    assert "@llvm.aie2.set.ctrl.reg(i32 6, i32 12)" in text and "@llvm.aie2.v16accfloat.to.v16bf16(" in text
+    assert "@llvm.aie2.acquire(i32 49, i32 -1)" in text
+    assert re.search(r"\(ptr noalias \S+ ptr noalias \S+ ptr noalias \S+\) noinline", text)
+    assert not re.search("div|rem", text)
+
+
+def test_signed_bytes_use_conf_word_776():
+    text = emit(matmul(8, 8, 8, "i8"), "llvm", aie_array=(1, 1))
+    assert re.search(r"acc32.mac.conf\(<64 x i8> \S+ <16 x i32> \S+ <16 x i64> \S+ i32 776\)", text)
+    assert "@llvm.aie2.set.I512.I256(<8 x i32>" in text
+
+
+def test_a_program_without_npu_work_has_nothing_to_emit():
+    source = "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> { %y = math.exp %x : tensor<4xf32> return %y : tensor<4xf32> }"
+    with pytest.raises(Error, match=r"(?s)nothing in this program runs on the NPU.*no contraction"):
+        emit(source, "mlir-aie")
+
+
+def test_the_export_names_its_commit_and_defines_all_that_it_uses(module):
+    text = backend.emit(module, Options(target="aie"), "mlir-aie")
+    assert export.COMMIT in text and "aie.device(npu1)" in text and "aie.intrinsic" not in text
+    assert text.count("aie.core(") == 4 and text.count("aie.memtile_dma(") == 2
+    assert text.count("aiex.dma_start_task") == text.count("aiex.dma_await_task") > 0
+    placed = r"%(\w+_\d_\d)\b"
+    assert set(re.findall(placed, text)) == set(re.findall(placed + " =", text))
+    assert set(re.findall(r"task_for (@\w+)", text)) == set(re.findall(r"shim_dma_allocation (@\w+)", text))
+
+
+@pytest.mark.skipif(not shutil.which("mlir-opt-22"), reason="needs mlir-opt")
+def test_mlir_reads_the_exported_kernels(module):
+    text = backend.emit(module, Options(target="aie"), "mlir-aie")
+    kernels = re.findall(r"(?ms)^    func.func private @generic.*?^    }$", text)
+    assert any('"xllvm.intr.aie2.bf.mac16.conf"' in kernel for kernel in kernels)
+    command = ["mlir-opt-22", "--allow-unregistered-dialect"]
+    checked = subprocess.run(command, input="\n".join(kernels), text=True, capture_output=True)
+    assert checked.returncode == 0, checked.stderr

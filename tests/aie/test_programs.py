@@ -1,0 +1,138 @@
+"""Programs compiled for the array and simulated, against NumPy."""
+
+import random
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from aie_programs import SUMS, einsum, lowered, matmul, run, tensor, whole_numbers
+
+import tilewright
+from tilewright.dialects import hal
+from tilewright.ir.passes import ops_of
+from tilewright.ir.printer import to_text
+from tilewright.targets.aie.arrays import arrays_of
+
+WORKLOADS = Path(__file__).parents[2] / "benchmarks" / "workloads"
+
+
+def exact(spec, *arguments):
+    return np.einsum(spec, *(argument.astype(np.int64) for argument in arguments))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_shapes_layouts_and_arrays(seed):
+    rng = random.Random(seed)
+    element = ("bf16", "i8", "f32", "bf16", "i8", "i32")[seed]
+    sizes = {"b": rng.randint(1, 3), **{loop: rng.randint(1, 70) for loop in "mnk"}}
+    spec = "b{},b{}->b{}".format(*("".join(rng.sample(pair, 2)) for pair in ("mk", "kn", "mn")))
+    array = rng.randint(1, 4), rng.randint(1, 4)
+    arguments, result, notes = run(einsum(spec, sizes, element), aie_array=array)
+    assert "NPU," in notes
+    np.testing.assert_array_equal(result, exact(spec, *arguments))
+
+
+@pytest.mark.parametrize(("element", "array"), [("bf16", (2, 2)), ("i8", (4, 1)), ("i32", (1, 2))])
+def test_transposed_operands_stream_in_place(element, array):
+    arguments, result, notes = run(einsum("km,nk->mn", {"m": 32, "k": 48, "n": 32}, element), aie_array=array)
+    assert "CPU" not in notes
+    np.testing.assert_array_equal(result, exact("km,nk->mn", *arguments))
+
+
+def test_unsigned_times_signed_bytes():
+    (a, b), result, _ = run(matmul(8, 16, 8, "i8", extend=("extui", "extsi")), aie_array=(1, 1))
+    np.testing.assert_array_equal(result, exact("mk,kn->mn", a.view(np.uint8), b))
+
+
+def test_biases_and_truncation_are_fused_and_round_to_even():
+    body = "%y = arith.addf %x, %e0 : f32 %z = arith.subf %y, %e1 : f32 %r = arith.truncf %z : f32 to bf16"
+    source = matmul(32, 136, 64, "bf16", extras=[("n", "f32"), ("m", "f32")], body=body, result="bf16")
+    (a, b, column_bias, row_bias), result, notes = run(source, aie_array=(2, 2))
+    assert "CPU" not in notes
+    wide = (exact("mk,kn->mn", a, b) + column_bias - row_bias[:, None]).astype(np.float32)
+    assert (wide.astype(ml_dtypes.bfloat16) != wide).any()
+    np.testing.assert_array_equal(result, wide.astype(ml_dtypes.bfloat16))
+
+
+def test_a_unary_op_is_fused():
+    body = "%scale = arith.constant 0.01 : f32 %y = arith.mulf %x, %scale : f32 %r = math.tanh %y : f32"
+    arguments, result, notes = run(matmul(8, 16, 8, "bf16", body=body), aie_array=(1, 1))
+    assert "CPU" not in notes
+    np.testing.assert_allclose(result, np.tanh(exact("mk,kn->mn", *arguments) * 0.01), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layout", "element", "channels"), [("nhwc_hwcf", "bf16", 16), ("nchw_fchw", "i8", 3)]
+)
+def test_convolution_that_adds_to_its_output(layout, element, channels):
+    shapes = [(1, 9, 17, channels), (3, 3, channels, 8), (1, 4, 8, 8)]
+    orders = [(0, 1, 2, 3)] * 3 if layout == "nhwc_hwcf" else [(0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2)]
+    elements = element, element, SUMS[element]
+    x, w, out = (tensor([shape[d] for d in order], e) for shape, order, e in zip(shapes, orders, elements))
+    arguments, result, notes = run(
+        f"""func.func @main(%x: {x}, %w: {w}, %start: {out}) -> {out} {{
+          %r = linalg.conv_2d_{layout} {{dilations = dense<1> : vector<2xi64>, strides = dense<2> : vector<2xi64>}} ins(%x, %w : {x}, {w}) outs(%start : {out}) -> {out}
+          return %r : {out}
+        }}""",
+        aie_array=(2, 2),
+    )
+    assert "NPU," in notes
+    image, weights, start = (a.transpose(np.argsort(order)) for a, order in zip(arguments, orders))
+    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (1, 2))[:, ::2, ::2]
+    np.testing.assert_array_equal(
+        result, (start + exact("nyxchw,hwcf->nyxf", windows, weights)).transpose(orders[2])
+    )
+
+
+def test_the_chain_is_one_array_launched_three_times_at_run_time_offsets():
+    source = (WORKLOADS / "chain_f32_256.mlir").read_text().replace("256x256", "32x32")
+    module = lowered(source, aie_array=(2, 2))
+    calls = ops_of(module, hal.DispatchOp)
+    assert len(arrays_of(module)) == 1 and len(calls) == 3
+    assert len({tuple(call.constants) for call in calls}) > 1
+    assert "hal.interface.constant.load" in to_text(module)
+    (a, b), result, _ = run(source, aie_array=(2, 2))
+    np.testing.assert_array_equal(result, exact("ij,jk,kl,lm->im", a, a, a, b))
+
+
+def test_other_dispatches_run_on_the_cpu_and_an_artifact_says_so(tmp_path):
+    source = """func.func @main(%a: tensor<8x16xi8>, %b: tensor<16x8xi8>, %d: tensor<?x?xf32>) -> (tensor<8x8xi32>, tensor<?x?xf32>) {
+      %zeros = arith.constant dense<0> : tensor<8x8xi32>
+      %c = linalg.matmul ins(%a, %b : tensor<8x16xi8>, tensor<16x8xi8>) outs(%zeros : tensor<8x8xi32>) -> tensor<8x8xi32>
+      %e = linalg.matmul ins(%d, %d : tensor<?x?xf32>, tensor<?x?xf32>) outs(%d : tensor<?x?xf32>) -> tensor<?x?xf32>
+      return %c, %e : tensor<8x8xi32>, tensor<?x?xf32>
+    }"""
+    tilewright.compile(source, target="aie", cache=False).save(tmp_path / "both.twm")
+    module = tilewright.load(tmp_path / "both.twm")
+    rng = np.random.default_rng(0)
+    # The first argument starts at an odd address, where no DMA can.
+    a = rng.integers(-128, 128, 129, dtype=np.int8)[1:].reshape(8, 16)
+    b, d = rng.integers(-128, 128, (16, 8), dtype=np.int8), rng.integers(-8, 8, (3, 3)).astype(np.float32)
+    c, e = module.main(a, b, d)
+    np.testing.assert_array_equal(c, exact("mk,kn->mn", a, b))
+    np.testing.assert_array_equal(e, d + d @ d)
+    notes = "\n".join(module._executable.notes)
+    assert (
+        "simulated" in notes and ": NPU," in notes and "CPU, as its sizes are known only at run time" in notes
+    )
+
+
+def test_padding_lets_no_infinity_into_other_results():
+    module = tilewright.compile(matmul(5, 7, 3, "bf16"), target="aie", cache=False, aie_array=(1, 1))
+    a, b = whole_numbers(module.signatures["main"])
+    a[2, 6], b[6] = np.inf, 1
+    expected = np.einsum("mk,kn->mn", a.astype(np.float32), b.astype(np.float32))
+    np.testing.assert_array_equal(module.main(a, b), expected)
+
+
+def test_too_many_cores_are_refused():
+    with pytest.raises(tilewright.Error, match="5x4 cores does not fit npu1, which has 4 rows"):
+        lowered(matmul(8, 8, 8, "bf16"), aie_array=(5, 4))
+
+
+def test_code_too_large_for_program_memory_is_refused():
+    steps = "".join(f"%v{n + 1} = math.erf %v{n} : f32\n" for n in range(26))
+    source = matmul(8, 8, 8, "bf16", body=f"%v0 = arith.negf %x : f32\n{steps}%r = arith.negf %v26 : f32")
+    with pytest.raises(tilewright.Error, match=r":\d+:\d+: error: .*program memory.*16384"):
+        run(source, aie_array=(1, 1))
