@@ -8,7 +8,7 @@ Before:  func.func @f() {
 After:   func.func @f(%binding0: tensor<4xf32>, %constant0: index) -> tensor<?xf32> { ...
 
 The arguments are the bindings that are read, in order, and then the push constants. The results are the
-bindings that are written. A binding that is used with a byte offset, or under several types, is a flat tensor.
+bindings that are written. A binding that is used with a byte offset, or under several shapes, is flat.
 What a function neither reads nor writes of a result is zero. It runs as one workgroup.
 """
 
@@ -133,7 +133,7 @@ def _take_constants(entry: Block, interface: Sequence[Operation]) -> None:
 
 
 def _after_setup(entry: Block, subspans: Sequence[hal.SubspanOp]) -> Builder:
-    """Moves what computes the offsets and sizes of the subspans to the start, and gives a builder after it."""
+    """Moves what computes the subspans' offsets and sizes to the start, and gives a builder after it."""
 
     def producers(op: Operation) -> list[Operation]:
         if not is_pure(op) or not all(

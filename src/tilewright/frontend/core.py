@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
 from tilewright.ir.passes import Pass, error_at, walk
 
@@ -37,12 +36,12 @@ class RequireCoreForm(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in walk(module)[1:]:
-            if not is_core(op):
+            if not is_core(op.name):
                 raise error_at(op, f"cannot compile '{op.name}'{_REASONS.get(op.name, '')}")
 
 
-def is_core(op: Operation) -> bool:
-    return op.name in _CORE or op.dialect_name() in CORE_DIALECTS or op.name.startswith(_DISPATCH_PREFIXES)
+def is_core(name: str) -> bool:
+    return name in _CORE or name.partition(".")[0] in CORE_DIALECTS or name.startswith(_DISPATCH_PREFIXES)
 
 
 _REASONS = {

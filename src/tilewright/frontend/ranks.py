@@ -2,7 +2,7 @@
 
 Before:  %u = tensor.cast %t : tensor<2x?xf32> to tensor<*xf32>        After:  %r = arith.constant 2 : index
          %r = tensor.rank %u                                                   check that %i < 2
-         %d = tensor.dim %u, %i                                                %d = %i == 0 ? 2 : tensor.dim %t, 1
+         %d = tensor.dim %u, %i                                                %d = %i == 0 ? 2 : dim(%t, 1)
 
 Runs after inlining, when the cast that lost a rank is in sight of its users.
 """

@@ -1,4 +1,4 @@
-"""Drop the signs of integer types. `arith` ops say how they read the bits, and `tw.signature` what callers see.
+"""Drop the signs of integer types. Ops say how they read the bits, and `tw.signature` what callers see.
 
 Before:  func.func @f(%a: tensor<4xui8>) { %b = builtin.unrealized_conversion_cast %a to tensor<4xi8> ... }
 After:   func.func @f(%a: tensor<4xi8>) { ... }

@@ -65,7 +65,7 @@ def check_access(op: Operation, source: SSAValue, dimension: int, index: Index) 
         empty += found[1]
         # The product of a factor and a huge bound could wrap around into range.
         short += [
-            at_most(last - first, size)
+            within(last - first, size)
             for leaf, (first, last) in found[0].items()
             if abs(index.terms.get(leaf, 0)) > 1
         ]

@@ -67,7 +67,7 @@ class Values:
         return Index.atom(leaf)
 
     def size(self, shaped: SSAValue, dimension: int) -> Index:
-        size = stated_size(shaped, dimension)
+        size = _size_through_loops(shaped, dimension)
         if isinstance(size, Index):
             return size.substitute(
                 {leaf: self.form(leaf) for leaf in size.leaves() if isinstance(leaf, SSAValue)}
@@ -169,6 +169,31 @@ _BINARY = (
     "divsi",
     "floordivsi",
 )
+
+
+def _size_through_loops(value: SSAValue, dimension: int) -> Index | SSAValue:
+    """As `stated_size`, but a value that a loop carries without changing its shape has its initial size."""
+    size = stated_size(value, dimension)
+    while isinstance(size, OpResult | BlockArgument):
+        loop = size.op if isinstance(size, OpResult) else size.block.parent_op()
+        position = size.index - isinstance(size, BlockArgument)
+        if not isinstance(loop, scf.ForOp) or not _keeps_size(loop, position, dimension):
+            break
+        size = stated_size(loop.iter_args[position], dimension)
+    return size
+
+
+def _keeps_size(loop: scf.ForOp, position: int, dimension: int) -> bool:
+    block = loop.body.block
+    assert block.last_op is not None
+    size = stated_size(block.last_op.operands[position], dimension)
+    while (
+        isinstance(size, OpResult)
+        and isinstance(size.op, scf.ForOp)
+        and _keeps_size(size.op, size.index, dimension)
+    ):
+        size = stated_size(size.op.iter_args[size.index], dimension)
+    return size is block.args[position + 1]
 
 
 def _extreme(own: Index, choices: Sequence[Index], is_maximum: bool) -> list[Fact]:

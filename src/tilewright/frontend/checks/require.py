@@ -123,8 +123,13 @@ class Requirements:
         if all(_is_dim(leaf) for size in sizes for leaf in size.leaves()):
             return
         builder = self.builder
+
+        def at_least_one(size: Index) -> SSAValue:
+            """A size of 0 does not excuse the others: strides and loops still depend on them."""
+            return builder.pure("arith.maxsi", builder.index(size), builder.constant(1))
+
         factors = [
-            builder.pure("arith.sitofp", cast_index(builder, builder.index(size), i64), type=f64)
+            builder.pure("arith.sitofp", cast_index(builder, at_least_one(size), i64), type=f64)
             for size in sizes
         ]
         count = reduce(lambda left, right: builder.pure("arith.mulf", left, right), factors)

@@ -77,10 +77,11 @@ class _Graph:
         assert owner is not None
         self.region, self.location = region, owner.location
         blocks = postorder([region.blocks[0]], _successors)
-        for block in set(region.blocks).difference(blocks):
-            block.drop_all_references()
+        unreachable = set(region.blocks).difference(blocks)
         for block in list(region.blocks):
             region.detach_block(block)
+        for block in unreachable:
+            block.drop_all_references()
 
         self.nodes = {block: _Node(block) for block in blocks}
         self.children: dict[_Node, list[_Node]] = {node: [] for node in self.nodes.values()}

@@ -1,7 +1,7 @@
 """Turn `tm_tensor.scan` into one generic that carries the running total in a second output.
 
 Before:  %r:2 = tm_tensor.scan dimension(1) inclusive(true) ins(%x) outs(%y, %total) { addf }
-After:   %r:2 = linalg.generic {iterator_types = ["parallel", "reduction"]} ins(%x[i, j]) outs(%y[i, j], %total[i])
+After:   %r:2 = linalg.generic ins(%x[i, j]) outs(%y[i, j], %total[i]), where j is a reduction
            %next = j == 0 ? %x : addf %total, %x
            linalg.yield %next, %next
 

@@ -5,7 +5,7 @@ Before:  util.global mutable @count = 0 : i32
 After:   memref.global "private" @count : memref<i32> = dense<0>
          %n = memref.load (memref.get_global @count)[]
 
-An initializer that only computes immutable globals is copied to where they are used, so that it can be folded.
+An initializer that only computes immutable globals is copied to where they are used, so that it folds.
 Any other runs once, at the start of the first call. Calls are inlined by now.
 """
 

@@ -1,0 +1,117 @@
+"""Writes docs/supported.md from the dialects and the input stage: `python tests/supported_page.py`."""
+
+from pathlib import Path
+
+from tilewright.dialects import RENAMED, new_context
+from tilewright.elements import FLOATS, INTEGERS
+from tilewright.frontend import core, ranks
+from tilewright.frontend.lower import affine, flow, loops, memrefs, reshapes, scatter, state, tensors
+
+PAGE = Path(__file__).parents[1] / "docs" / "supported.md"
+
+WHOLE_DIALECTS = ("linalg", "tm_tensor", "cf")
+INTERNAL_DIALECTS = ("builtin", "tw", "vmvx", "aie")
+PARTS_OF_OTHER_OPS = (
+    *("affine.yield", "tensor.yield", "tensor.parallel_insert_slice", "scf.forall.in_parallel", "scf.reduce"),
+    *("scf.reduce.return", "memref.alloca_scope.return", "func.constant", "func.call_indirect"),
+)
+LOWERED = {
+    *(
+        name
+        for module in (affine, flow, loops, memrefs, ranks, reshapes, scatter, tensors)
+        for name in module.RULES
+    ),
+    *(*state.GLOBALS, *state.LOADS, *state.STORES, state.INITIALIZER, *PARTS_OF_OTHER_OPS),
+}
+
+TEXT = """\
+# What Tilewright compiles
+
+Tilewright reads the custom and the generic syntax of MLIR 19 and later. An op that is not listed here gets a
+located error that names it. `python tests/supported_page.py` writes this page from the code.
+
+## Element types
+
+| Kind | Types |
+|---|---|
+| Integer | {integers} |
+| Float | {floats} |
+
+Sizes may be static or dynamic, and 0. A public function takes and returns ranked tensors, memrefs and scalars.
+
+## Ops
+
+| Dialect | Ops |
+|---|---|
+{ops}
+
+These are read, but do not compile: {refused}.
+
+These spellings are read as another op or type:
+
+| Spelling | Read as |
+|---|---|
+{renamed}
+
+## How some ops behave
+
+| Op | Behaviour |
+|---|---|
+| `func.call` | Is inlined, unless it recurses, is marked `no_inline` or would multiply the program's size |
+| `func.call_indirect` | The callee must be a `func.constant` once calls are inlined |
+| `scf.forall`, `scf.parallel`, `affine.parallel` | Iterations run in order; the linalg ops inside them use the threads |
+| `util.global`, `ml_program.global` | One that changes keeps its value between calls, and needs static sizes. Without an initial value it starts as zeros |
+| `tensor.pad` | A constant negative amount crops; a dynamic negative one is an error |
+| `linalg.softmax`, `tm_tensor.attention` | Floats narrower than f32 are computed in f32 |
+| `tm_tensor.attention` | An i1 mask keeps the scores where it is true. A query that may see no key gives zeros |
+| `tm_tensor.sort`, `tm_tensor.topk` | A stable merge sort of each row, on one thread |
+| `tm_tensor.scatter`, `tensor.scatter` | Updates are applied in order, on one thread |
+
+## Run-time checks
+
+Each of these raises `tilewright.Error`, and the module stays usable. A check that follows from static sizes, loop
+bounds, a clamp or an earlier check is left out.
+
+- Dynamic sizes that are inconsistent, negative or too large.
+- An index, a slice or a view that is out of bounds, in a `linalg.generic` too.
+- A reshape or a cast that does not fit.
+- A loop step that is not positive.
+- A failed `cf.assert`.
+
+Using a memref after its `memref.dealloc`, or freeing it twice, is not checked.
+
+## Dispatch functions written by hand
+
+A function that has no arguments and uses `hal.interface` ops compiles as an ordinary public function, and runs as
+one workgroup.
+
+- Its arguments are the bindings that it reads, in binding order, and then its push constants, by ordinal.
+- Its results are the bindings that it writes. What it neither reads nor writes of one is zero.
+- A binding has its subspan's shape. With a byte offset, or under several shapes, it is a flat `tensor<?xT>`, and the
+  offset counts from its start.
+"""
+
+
+def _code(names) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def render() -> str:
+    context, rows, refused = new_context(), [], []
+    for name in sorted(set(context.registered_dialect_names).difference(INTERNAL_DIALECTS)):
+        context.load_registered_dialect(name)
+        ops = sorted(op.name for op in context.get_dialect(name).operations)
+        kept = [op for op in ops if name in WHOLE_DIALECTS or op in LOWERED or core.is_core(op)]
+        refused += [op for op in ops if op not in kept]
+        rows.append(f"| `{name}` | {_code(op.removeprefix(name + '.') for op in kept)} |")
+    return TEXT.format(
+        integers=_code(INTEGERS),
+        floats=_code(FLOATS),
+        ops="\n".join(rows),
+        refused=_code(refused),
+        renamed="\n".join(f"| `{old}` | `{new}` |" for old, new in sorted(RENAMED.items())),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())
