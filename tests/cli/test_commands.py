@@ -54,6 +54,15 @@ def test_random_inputs_are_seeded_and_take_their_sizes_from_the_first_line():
     assert first.stdout == again.stdout != other.stdout
 
 
+def test_a_random_size_follows_the_static_size_that_it_must_equal():
+    source = """func.func @main(%a: tensor<?x?xf32>, %b: tensor<7xf32>, %c: tensor<?xf32>) -> tensor<?xf32> {
+      %square = arith.mulf %a, %a : tensor<?x?xf32>
+      %r = linalg.matvec ins(%square, %b : tensor<?x?xf32>, tensor<7xf32>) outs(%c : tensor<?xf32>) -> tensor<?xf32>
+      return %r : tensor<?xf32>
+    }"""
+    assert "48x7xf32 7xf32 48xf32" in tilewright("run", "-", "--target=reference", input=source).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -87,10 +96,10 @@ def test_memref_arguments_are_printed_after_the_run():
 
 
 def test_an_artifact_and_a_cached_module_run_without_xdsl():
-    tilewright("compile", "product.mlir", "-o", "product.twm")
+    tilewright("compile", "product.mlir", "-o", "product.bin")
     script = f"""import sys
 from tilewright.cli import main
-for file in ("product.twm", "product.mlir"):
+for file in ("product.bin", "product.mlir"):
     main(["run", file, *{INPUTS}], standalone_mode=False)
 assert "xdsl" not in sys.modules"""
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -109,7 +109,7 @@ def main(
     def report(functions: list[Function], failure: Failure) -> None:
         kinds[failure.kind] += 1
         where = functions[0].name
-        if kinds[failure.kind] <= shrinks or failure.kind == "wrong result":
+        if kinds[failure.kind] <= max(shrinks, 1) or failure.kind == "wrong result":
             if (
                 shrinks
                 and len(functions) == 1

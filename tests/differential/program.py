@@ -124,7 +124,7 @@ class Writer:
     def __init__(self, seed: int, portable: bool):
         self.random, self.numbers = Random(seed), np.random.default_rng(seed)
         self.portable = portable
-        """Whether to stay clear of what MLIR leaves undefined, and of empty tensors."""
+        """Whether to keep to what MLIR defines, in small tensors that are not empty: for another compiler."""
         self.dynamism = self.random.choice([0, 0, 0, 0.3, 1])
         self.arguments: list[tuple[Value, Array]] = []
         self.statements: list[Statement] = []
@@ -145,6 +145,7 @@ class Writer:
     def size(self, most: float = inf) -> int:
         if not self.portable and self.chance(0.012):
             return 0
+        most = min(most, 9) if self.portable else most
         return self.random.choice([size for size in _SIZES if size <= max(most, 1)])
 
     def shape(self, rank: int | None = None, most: int = MOST_ELEMENTS) -> tuple[int, ...]:

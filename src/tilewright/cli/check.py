@@ -14,7 +14,10 @@ from tilewright.options import Options
 @click.argument("files", nargs=-1, required=True)
 @common.compiler_options
 def command(files: Sequence[str], options: Options, cache: bool) -> None:
-    """Run each function that holds check.expect_* ops, in FILES and in the .mlir files under directories."""
+    """Run the functions that hold check.expect_* ops.
+
+    FILES are MLIR files, or directories to search for them.
+    """
     names = [name for file in files for name in _files_under(file)]
     failed = 0
     for name in names:

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 _DEFAULTS = Options()
+_ZIP = b"PK\x03\x04"
+"""How an artifact begins, whatever its name."""
 
 
 def _array_size(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, int]:
@@ -128,7 +130,12 @@ class Source:
 
     @property
     def is_artifact(self) -> bool:
-        return isinstance(self.content, Path) and self.content.suffix == ".twm"
+        if isinstance(self.content, str):
+            return False
+        with suppress(OSError), self.content.open("rb") as file:
+            if file.read(len(_ZIP)) == _ZIP:
+                return True
+        return self.content.suffix == ".twm"
 
     def load(self, options: Options, cache: bool) -> Module:
         if self.is_artifact:
@@ -179,7 +186,15 @@ def arguments_for(signature: Signature, inputs: Sequence[str], seed: int, source
     """The arrays that `--input` gives, or random ones, with a note that says so."""
     if inputs or not signature.arguments:
         return values.parse_arguments(inputs, signature)
-    arguments = random_inputs.random_arguments(signature, seed, source.first_line())
+
+    def forced() -> random_inputs.Shapes:
+        from tilewright.tools.forced_sizes import forced_shapes
+
+        return forced_shapes(source.parse(), signature.name)
+
+    arguments = random_inputs.random_arguments(
+        signature, seed, source.first_line(), None if source.is_artifact else forced
+    )
     shapes = " ".join(
         values.spell_type(a.shape, type.element) for a, type in zip(arguments, signature.arguments)
     )

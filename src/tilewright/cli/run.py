@@ -80,7 +80,10 @@ def command(
     cache: bool,
     **thresholds: float,
 ) -> None:
-    """Run a function of FILE: MLIR, a .twm artifact, or - for standard input."""
+    """Run a function of FILE.
+
+    FILE is MLIR, a .twm artifact, or - for standard input.
+    """
     source = common.Source.of(file)
     if verify and source.is_artifact:
         raise Error(f"--verify needs the MLIR that {file} was compiled from")

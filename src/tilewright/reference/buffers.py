@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -139,6 +139,13 @@ class Buffer:
 def strided(array: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
     """`as_strided`, which by itself loses the types of ml_dtypes."""
     return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)
+
+
+def window(array: Array, ranges: Iterable[slice]) -> Array:
+    """A view of an array, even one of rank 0."""
+    index: Any = (*ranges, ...)
+    view: Array = array[index]
+    return view
 
 
 def elements(value: Array | Buffer) -> Array:

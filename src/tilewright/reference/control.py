@@ -201,5 +201,5 @@ def _forall(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
         frame.run(op.regions[0], [*point, *initial])
         for insert in (op for block in body.last_op.regions[0].blocks for op in block.ops):
             source, _, *rest = groups(insert, [frame[value] for value in insert.operands])
-            insert_slice(insert, source[0], shared[insert.operands[1]], rest)  # type: ignore[index]
+            insert_slice(insert, source[0], shared[insert.operands[1]], rest)
     return list(shared.values())

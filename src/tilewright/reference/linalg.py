@@ -9,7 +9,7 @@ from tilewright.dialects.linalg import Linalg, StructuredOp
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.reference import structured
-from tilewright.reference.buffers import Buffer, elements
+from tilewright.reference.buffers import Buffer, elements, window
 from tilewright.reference.interpreter import Frame, Value, attribute, groups, implements, integers, mixed
 from tilewright.reference.numbers import round_to
 from tilewright.reference.tensors import spelled
@@ -63,7 +63,7 @@ class _Tiling:
         self.padded = [1] * plain.ndim
         for owner, size in zip(owners, packed.shape):
             self.padded[owner] *= size
-        self.inside = (*(slice(size) for size in plain.shape), ...)
+        self.inside = [slice(size) for size in plain.shape]
         if list(packed.shape[plain.ndim :]) != sizes or any(
             size > whole or (size < whole and dimension not in tiled)
             for dimension, (size, whole) in enumerate(zip(plain.shape, self.padded))
@@ -79,7 +79,7 @@ def _pack(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     if not padding and tiling.padded != list(plain.shape):
         raise Error(f"the tiles do not divide {spelled(plain.shape)}, and there is no padding value")
     padded = np.full(tiling.padded, padding[0] if padding else 0, plain.dtype)
-    padded[tiling.inside] = plain
+    window(padded, tiling.inside)[...] = plain
     tiles = padded.reshape(packed.transpose(tiling.order).shape)
     return deliver([tiles.transpose(np.argsort(tiling.order))], [output])
 
@@ -87,4 +87,5 @@ def _pack(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
 @implements("linalg.unpack")
 def _unpack(frame: Frame, op: Operation, source: Value, output: Value, *dynamic: Value) -> list[Value]:
     tiling = _Tiling(op, elements(output), elements(source), dynamic)
-    return deliver([elements(source).transpose(tiling.order).reshape(tiling.padded)[tiling.inside]], [output])
+    padded = elements(source).transpose(tiling.order).reshape(tiling.padded)
+    return deliver([window(padded, tiling.inside)], [output])

@@ -11,7 +11,7 @@ from xdsl.ir.affine import AffineDimExpr, AffineMap
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.reference import expressions
-from tilewright.reference.buffers import strided
+from tilewright.reference.buffers import strided, window
 
 Box = Sequence[slice]
 """A range of each loop."""
@@ -62,7 +62,7 @@ def boxes(
 
 def part(array: Array, box: Box) -> Array:
     """The view of a box in an array over the whole space."""
-    return array[(*(range if size > 1 else slice(None) for range, size in zip(box, array.shape)), ...)]
+    return window(array, (range if size > 1 else slice(None) for range, size in zip(box, array.shape)))
 
 
 class Access:
@@ -92,7 +92,7 @@ class Access:
             strides = [total + f * self.array.strides[dimension] for total, f in zip(strides, factors)]
             corner.append(slice(start, None))
         shape = [extent if loop in self.loops else 1 for loop, extent in enumerate(self.extents)]
-        return strided(self.array[(*corner, ...)], shape, strides)
+        return strided(window(self.array, corner), shape, strides)
 
     def _indices(self, box: Box) -> tuple[Array, ...]:
         indices = expressions.apply(self.map, loop_indices(box))

@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Operation
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.ir.types import SHAPED, shape_of
-from tilewright.reference.buffers import Buffer, check_sizes
+from tilewright.reference.buffers import Buffer, check_sizes, window
 from tilewright.reference.interpreter import Frame, Value, attribute, groups, implements, integers, mixed
 from tilewright.reference.numbers import storage
 from tilewright.reference.structured import generate
@@ -62,8 +62,8 @@ def check_slice(
 
 def sliced(array: Array, offsets: Sequence[int], sizes: Sequence[int], steps: Sequence[int]) -> Array:
     check_slice(array.shape, offsets, sizes, steps)
-    view = array[(*(slice(offset, None, step or 1) for offset, step in zip(offsets, steps)), ...)]
-    view = view[(*(slice(size if step else min(size, 1)) for size, step in zip(sizes, steps)), ...)]
+    view = window(array, (slice(offset, None, step or 1) for offset, step in zip(offsets, steps)))
+    view = window(view, (slice(size if step else min(size, 1)) for size, step in zip(sizes, steps)))
     return view if list(view.shape) == list(sizes) else np.broadcast_to(view, sizes)
 
 
@@ -221,14 +221,15 @@ def _pad(frame: Frame, op: Operation, *operands: Value) -> Array:
     check_sizes(sizes)
     check_shape(sizes, op.results[0].type)
     # A negative amount cuts elements off.
-    kept = source[
-        (*(slice(max(-a, 0), max(n + min(b, 0), 0)) for a, n, b in zip(low, source.shape, high)), ...)
-    ]
-    inside = (*(slice(max(before, 0), max(before, 0) + size) for before, size in zip(low, kept.shape)), ...)
+    cuts = zip(low, source.shape, high)
+    kept = window(
+        source, (slice(max(-before, 0), max(size + min(after, 0), 0)) for before, size, after in cuts)
+    )
+    inside = [slice(max(before, 0), max(before, 0) + size) for before, size in zip(low, kept.shape)]
     is_padding = np.ones(sizes, np.bool_)
-    is_padding[inside] = False
+    window(is_padding, inside)[...] = False
     result = generate(frame, op.regions[0], sizes, source.dtype, is_padding)
-    result[inside] = kept
+    window(result, inside)[...] = kept
     return result
 
 

@@ -72,7 +72,7 @@ def _prepare(module: ModuleOp) -> dict[str, list[_Check]]:
     functions = {name: op for name, op in Program(module).symbols.items() if op.name == "func.func"}
     callees = {
         name: {
-            callee.string_value()
+            callee.root_reference.data
             for op in walk(function)
             if isinstance(callee := attribute(op, "callee"), SymbolRefAttr)
         }

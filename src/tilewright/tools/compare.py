@@ -24,6 +24,10 @@ def is_float(array: Array) -> bool:
     return array.dtype in FLOATS.values()
 
 
+def _limits(dtype: np.dtype[Any]) -> Any:
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def _wide(array: Array) -> Array:
     with np.errstate(all="ignore"):
         return array.astype(np.float64)
@@ -77,7 +81,7 @@ def rounding_allowance(sums: Mapping[np.dtype[Any], int]) -> float:
     allowances = [0.0]
     for dtype, terms in sums.items():
         steps = 64 + 16 * sqrt(terms) if dtype.itemsize >= 4 else 1 + sqrt(terms)
-        allowances.append(steps * float(ml_dtypes.finfo(dtype).eps))
+        allowances.append(steps * float(_limits(dtype).eps))
     return min(max(allowances), 0.25)
 
 
@@ -88,10 +92,8 @@ def scaled_tolerance(expected: Array, allowance: float) -> Tolerance:
     sizes = np.abs(_wide(expected)).reshape(-1)
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     if not sizes.size:
-        return Tolerance(allowance * float(ml_dtypes.finfo(expected.dtype).eps), allowance)
+        return Tolerance(allowance * float(_limits(expected.dtype).eps), allowance)
     # Quantiles, since a few huge elements or a mask must not excuse the others.
     low, high = np.quantile(sizes, [0.1, 0.75])
     typical = high if high < 1e8 else min(high, max(low, 1.0))
-    return Tolerance(
-        allowance * typical + float(ml_dtypes.finfo(expected.dtype).smallest_subnormal), allowance
-    )
+    return Tolerance(allowance * typical + float(_limits(expected.dtype).smallest_subnormal), allowance)

@@ -1,7 +1,7 @@
 """Seeded arguments for a function that was given none."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,10 +12,17 @@ from tilewright.tools.values import parse_type
 
 _INDEX_LIMIT = 16
 
+Shapes = Sequence[Sequence[int | None]]
 
-def random_arguments(signature: Signature, seed: int = 0, first_line: str = "") -> list[Array]:
-    """`first_line` is that of the source: `// inputs: 10x20xf32 20xf32` there gives the dynamic sizes."""
-    shapes = _stated_shapes(signature, first_line) or _guessed_shapes(signature)
+
+def random_arguments(
+    signature: Signature, seed: int = 0, first_line: str = "", forced: Callable[[], Shapes] | None = None
+) -> list[Array]:
+    """`first_line` is that of the source: `// inputs: 10x20xf32 20xf32` there gives the dynamic sizes.
+
+    Without that line, `forced` gives those that must equal a static size.
+    """
+    shapes = _stated_shapes(signature, first_line) or _guessed_shapes(signature, forced)
     # A wide integer may well be an index into another argument.
     limit = min([_INDEX_LIMIT, *(size for shape in _tables(signature, shapes) for size in shape if size > 1)])
     generator = np.random.default_rng(seed)
@@ -40,17 +47,23 @@ def _stated_shapes(signature: Signature, first_line: str) -> list[tuple[int, ...
     return shapes
 
 
-def _guessed_shapes(signature: Signature) -> list[tuple[int, ...]]:
+def _guessed_shapes(signature: Signature, forced: Callable[[], Shapes] | None) -> list[tuple[int, ...]]:
     """One size for every dynamic dimension, so that they agree with each other. It has many divisors."""
-    most = max((type.shape.count(None) for type in signature.arguments), default=0)
+    shapes: Shapes = [type.shape for type in signature.arguments]
+    most = max((shape.count(None) for shape in shapes), default=0)
+    # Asking means parsing the program, which is too slow to do when no static size is in sight.
+    if forced and most and any(any(type.shape) for type in (*signature.arguments, *signature.results)):
+        shapes = forced()
     guess = 48 if most <= 3 else 12 if most <= 5 else 2
-    return [tuple(guess if size is None else size for size in type.shape) for type in signature.arguments]
+    return [tuple(guess if size is None else size for size in shape) for shape in shapes]
 
 
 def _random(generator: np.random.Generator, type: ValueType, shape: Sequence[int], limit: int) -> Array:
     dtype = DTYPES[type.element]
     if type.element in FLOATS:
-        numbers = np.asarray(generator.random(shape, np.float64 if dtype.itemsize == 8 else np.float32))
+        numbers: Array = np.asarray(
+            generator.random(shape, np.float64 if dtype.itemsize == 8 else np.float32)
+        )
         if type.element != "f8E8M0FNU":  # It has no sign.
             numbers *= 2
             numbers -= 1

@@ -52,7 +52,7 @@ def first_wrong_dispatch(
 
 
 def _entry_name(call: hal.DispatchOp) -> str:
-    return f"run_{call.function.string_value()}"
+    return f"run_{call.function.root_reference.data}"
 
 
 def _dispatches_alone(module: ModuleOp) -> ModuleOp:
@@ -107,5 +107,5 @@ class _Comparing(Program):
         generics = ops_of(self.lookup(call.function), GenericOp)
         place = location_of(call) or location_of(generics[-1] if generics else None)
         origin = "" if place is None else f", from {place}"
-        name = call.function.string_value()
+        name = call.function.root_reference.data
         return _Differs(f"the first dispatch that differs is @{name} (call {self.count}{origin}): {how}")

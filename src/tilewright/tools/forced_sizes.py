@@ -1,0 +1,63 @@
+"""Finds the dynamic sizes of a function's arguments that its ops leave no choice in."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineDimExpr
+
+from tilewright.dialects.linalg import StructuredOp
+from tilewright.frontend.signatures import public_functions
+from tilewright.ir.constants import constant_integer
+from tilewright.ir.passes import walk
+from tilewright.ir.types import Shape, shape_of
+
+_Size = tuple[SSAValue, int | None]
+"""A dimension of a value, or with None, the value of an index."""
+
+
+def forced_shapes(module: ModuleOp, name: str) -> list[Shape]:
+    """The shape of each argument, with None for a size that need not equal any static one."""
+    (function,) = (function for function in public_functions(module) if function.sym_name.data == name)
+    equal: dict[_Size, list[_Size]] = defaultdict(list)
+    for op in walk(function):
+        for first, second in _equal_sizes(op):
+            equal[first].append(second)
+            equal[second].append(first)
+
+    def forced(size: _Size) -> int | None:
+        reached, seen = [size], {size}
+        for value, dimension in reached:
+            known = constant_integer(value) if dimension is None else shape_of(value.type)[dimension]
+            if known is not None:
+                return known
+            reached += [other for other in equal[value, dimension] if other not in seen]
+            seen.update(equal[value, dimension])
+        return None
+
+    return [tuple(map(forced, _dimensions(argument))) for argument in function.body.blocks[0].args]
+
+
+def _dimensions(value: SSAValue) -> Sequence[_Size]:
+    return [(value, dimension) for dimension in range(len(shape_of(value.type)))]
+
+
+def _equal_sizes(op: Operation) -> Iterator[tuple[_Size, _Size]]:
+    if isinstance(op, StructuredOp):
+        loops: dict[int, _Size] = {}
+        for operand, map in zip(op.operands, op.maps):
+            for size, index in zip(_dimensions(operand), map.results):
+                if isinstance(index, AffineDimExpr):
+                    yield loops.setdefault(index.position, size), size
+        for result, output in zip(op.results, op.operands[op.input_count :]):
+            yield from zip(_dimensions(result), _dimensions(output))
+    elif op.name in ("tensor.dim", "memref.dim"):
+        if (dimension := constant_integer(op.operands[1])) in range(len(shape_of(op.operands[0].type))):
+            yield (op.results[0], None), (op.operands[0], dimension)
+    elif op.name in ("tensor.empty", "memref.alloc"):
+        dynamic = [d for d, size in enumerate(shape_of(op.results[0].type)) if size is None]
+        yield from (((op.results[0], d), (operand, None)) for d, operand in zip(dynamic, op.operands))
+    elif op.name.startswith(("arith.", "math.", "linalg.softmax", "tensor.cast", "memref.cast")):
+        for operand in op.operands if op.results else ():
+            yield from zip(_dimensions(op.results[0]), _dimensions(operand))
