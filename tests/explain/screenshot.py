@@ -10,6 +10,8 @@ from pathlib import Path
 
 from explain.browser import run_chromium
 
+from tilewright.cli import main
+
 HERE = Path(__file__).parent
 
 
@@ -21,8 +23,6 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         screenshot(*sys.argv[1:])
     else:
-        from tilewright.cli import main
-
         with tempfile.TemporaryDirectory() as folder, chdir(HERE):
             main(["explain", "attention.mlir", "-o", f"{folder}/page.html"], standalone_mode=False)
-            screenshot(f"{folder}/page.html", "../../docs/images/explain.png", 900)
+            screenshot(f"{folder}/page.html", "../../docs/images/explain.png", 905)

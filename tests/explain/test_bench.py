@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -74,7 +73,7 @@ def test_an_artifact_has_times_and_no_rates(tmp_path):
 
 
 def test_the_table_names_each_dispatch():
-    lines = bench(Path(__file__).with_name("attention.mlir")).stdout.splitlines()
+    lines = bench("-", *INPUTS, source=CHAIN).stdout.splitlines()
     assert lines[0].startswith("@main: ") and "GFLOP/s" in lines[0]
     assert lines[1].split()[:3] == ["dispatch", "computes", "calls"]
     assert lines[2].split()[0].startswith("main_dispatch_")

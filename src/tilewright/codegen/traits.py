@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable
 
 from xdsl.dialects.builtin import AffineMapAttr, MemRefType
+from xdsl.ir import Attribute
 
 from tilewright.ir.index import Index, Quotient, Remainder, Variable, map_indices
+from tilewright.ir.memo import by_identity
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import walk
 from tilewright.ir.types import Shape, element_bytes, shape_of, static_layout
@@ -52,7 +54,9 @@ def panel_width(access: Access) -> int | None:
 def stride(access: Access, loop: int) -> int:
     """Elements from one iteration of a loop to the next, within a panel if there are panels."""
     total = 0
-    for index, step in zip(physical_indices(access), _strides(access)):
+    for index, step in zip(physical_indices(access), _strides(access.value.type)):
+        if loop not in index.loops():
+            continue
         for atom, factor in index.terms.items():
             if atom == Variable(loop) or (isinstance(atom, Remainder) and atom.dividend.only_loop == loop):
                 total += factor * step
@@ -63,8 +67,8 @@ def stride(access: Access, loop: int) -> int:
     return total
 
 
-def _strides(access: Access) -> list[int]:
-    type = access.value.type
+@by_identity
+def _strides(type: Attribute) -> list[int]:
     sizes = [assumed(size) for size in shape_of(type)]
     if isinstance(type, MemRefType) and isinstance(type.layout, AffineMapAttr):
         box = [Index.atom(Variable(place, size)) for place, size in enumerate(sizes)]
