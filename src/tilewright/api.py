@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -121,10 +121,8 @@ def check_options(options: Options) -> None:
     require(is_pair, "aie_array", "a tuple of rows and columns")
 
 
-def _address(symbol: str, kernel: object) -> int:
-    if not isinstance(kernel, ctypes._CFuncPtr) or not (
-        address := ctypes.cast(kernel, ctypes.c_void_p).value
-    ):  # type: ignore[attr-defined]
+def _address(symbol: str, kernel: Any) -> int:
+    if not hasattr(kernel, "restype") or not (address := ctypes.cast(kernel, ctypes.c_void_p).value):
         raise Error(f"the micro-kernel {symbol} must be a ctypes function, not {type(kernel).__name__}")
     return address
 

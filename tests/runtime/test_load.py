@@ -38,6 +38,31 @@ def test_eight_callers_at_once(module):
         assert all(pool.map(hammer, [module] * 8, range(8)))
 
 
+def test_every_task_runs_once_as_pools_of_different_sizes_alternate():
+    text = """
+    func.func @count(%m: memref<?xi64>) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %one = arith.constant 1 : i64
+      %n = memref.dim %m, %c0 : memref<?xi64>
+      scf.parallel (%i) = (%c0) to (%n) step (%c1) {
+        %old = memref.load %m[%i] : memref<?xi64>
+        %new = arith.addi %old, %one : i64
+        memref.store %new, %m[%i] : memref<?xi64>
+        scf.reduce
+      }
+      return
+    }"""
+    functions = [build(text, threads=threads).count for threads in (2, 3, 64)]
+    counts, expected = np.zeros((2, 20_000), np.int64)
+    for step, size in enumerate(np.random.default_rng(0).choice([2, 3, 65, 513, 19_999], 3000)):
+        functions[step % 3](counts[:size])
+        expected[:size] += 1
+        if step % 100 == 0:
+            time.sleep(0.001)  # about when a worker falls asleep
+    np.testing.assert_array_equal(counts, expected)
+
+
 def test_calls_take_turns_at_mutable_state():
     module = build("""
     memref.global "private" @count : memref<i64> = dense<0>

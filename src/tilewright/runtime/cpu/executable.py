@@ -1,5 +1,6 @@
 """Native code with its weights. It is loaded on first use, so code for another machine can still be saved."""
 
+import gc
 import mmap
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +23,8 @@ from tilewright.runtime.native.memory import HUGE_PAGE
 from tilewright.runtime.native.pool import MAX_THREADS
 from tilewright.runtime.native.subset import LINE
 from tilewright.runtime.signature import Signature
+
+_WORTH_COLLECTING = 64 << 20
 
 
 class CpuExecutable:
@@ -115,7 +118,10 @@ def _place_globals(executable: CpuExecutable) -> list[Array]:
         for index, each in enumerate(globals)
         if each.mutable or data[index].size != each.size or not executable.keeps_data_in_place
     ]
-    free = _zeroed(sum(globals[index].size + LINE for index in moving))
+    total = sum(globals[index].size + LINE for index in moving)
+    if total > _WORTH_COLLECTING:
+        gc.collect()  # the compiler's IR is garbage full of cycles, and still refers to the originals
+    free = _zeroed(total)
     placed = list(data)
     for index in moving:
         size = globals[index].size

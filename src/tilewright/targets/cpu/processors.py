@@ -7,6 +7,7 @@ size open, the usual one.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Processor:
     l1_ways: int = 8
     l2_kib: int = 256
 
-    def plus(self, features: str = "", **caches: int) -> "Processor":
+    def plus(self, features: str = "", **caches: Any) -> "Processor":
         return replace(self, features=self.features | set(features.split()), **caches)
 
 
@@ -46,8 +47,7 @@ PROCESSORS: dict[str, Processor] = {
     "nehalem": _V2,
     "sandybridge": _AVX,
     "ivybridge": _AVX.plus("f16c"),
-    **dict.fromkeys(("haswell", "broadwell"), _V3),
-    "skylake": _V3,
+    **dict.fromkeys(("haswell", "broadwell", "skylake"), _V3),
     "skylake-avx512": _V4,
     "cascadelake": _CASCADE_LAKE,
     "cooperlake": _CASCADE_LAKE.plus("avx512bf16"),
@@ -59,7 +59,6 @@ PROCESSORS: dict[str, Processor] = {
     **dict.fromkeys(("znver1", "znver2", "znver3"), _V3.plus(l2_kib=512)),
     "znver4": _ICE_LAKE.plus("avx512bf16", l1_kib=32, l1_ways=8, l2_kib=1024),
     "znver5": _SAPPHIRE_RAPIDS.plus(l2_kib=1024),
-    "generic": _NEON,
     "cortex-a53": _NEON.plus(l2_kib=256),
     "cortex-a72": _NEON.plus(l1_ways=2),
     "cortex-a55": _DOT.plus(l1_kib=32, l2_kib=128),

@@ -98,7 +98,8 @@ def _wrapper(name: str, signature: Signature, program: Program) -> str:
 
 
 def _error_function(name: str, messages: Mapping[int, str]) -> str:
-    function, strings = FunctionText(), []
+    function = FunctionText()
+    strings: list[str] = []
 
     def string(text: str) -> str:
         data = text.encode(errors="replace") + b"\0"

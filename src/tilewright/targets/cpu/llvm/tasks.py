@@ -61,9 +61,9 @@ def _is_scratch(alloc: Operation, loop: Operation, defined: set[SSAValue]) -> bo
 
 
 def _whole_lines(function: Function, alloc: Operation) -> Value:
-    for size in alloc.operands:
-        if isinstance(size, OpResult) and size not in function.values:
-            function.values[size] = constant(function, size.op)
+    for operand in alloc.operands:
+        if isinstance(operand, OpResult) and operand not in function.values:
+            function.values[operand] = constant(function, operand.op)
     size = allocation_bytes(function, alloc)
     if size.is_constant:
         return word(-(-int(size.name) // LINE) * LINE)
