@@ -57,6 +57,59 @@ def test_batch_and_length_vary_without_recompiling(compilations):
     assert compilations() == [(4, 4)]
 
 
+@pytest.mark.parametrize(
+    ("norm_first", "masks"),
+    [
+        (False, {}),
+        (True, {"src_key_padding_mask": torch.arange(5) > torch.tensor([[2], [4]])}),
+        (True, {"src_mask": nn.Transformer.generate_square_subsequent_mask(5)}),
+    ],
+)
+def test_encoder_layer(norm_first, masks):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        8, 2, 12, activation=activation, batch_first=True, norm_first=norm_first
+    )
+    for weight in layer.eval().parameters():
+        weight.normal_(std=0.5)
+    check(lambda x: layer(x, **masks), torch.randn(2, 5, 8), options={"target": "reference"})
+
+
+def test_multi_head_attention():
+    attention = nn.MultiheadAttention(8, 2, batch_first=True).eval()
+    check(
+        lambda x: (attention(x, x, x), attention(x, x, x, need_weights=False)[0]),
+        torch.randn(2, 5, 8),
+        options={"target": "reference"},
+    )
+
+
+def test_attention_with_shared_heads_and_a_row_that_is_all_masked():
+    def attend(query, key, mask):
+        return nn.functional.scaled_dot_product_attention(query, key, key, mask, scale=0.7, enable_gqa=True)
+
+    mask = torch.ones(3, 5, dtype=torch.bool).tril(-1)
+    check(
+        attend,
+        torch.randn(2, 3, 4, 8).transpose(1, 2),
+        torch.randn(2, 2, 5, 8),
+        mask,
+        options={"target": "reference"},
+    )
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_lstm(bias):
+    model = nn.LSTM(3, 4, bias=bias, bidirectional=True).eval()
+    with torch._dynamo.config.patch(allow_rnn=True):
+        check(model, torch.randn(3, 2, 3), options={"target": "reference"})
+
+
+def test_dynamic_images():
+    model = nn.Sequential(nn.GroupNorm(2, 4), nn.Upsample(scale_factor=2))
+    check(model, torch.randn(3, 4, 5, 6), dynamic=True, options={"target": "reference"})
+
+
 def test_token_out_of_range_is_an_error():
     with pytest.raises(tilewright.Error):
         compiled(nn.Embedding(5, 4))(torch.tensor([1, 5]))

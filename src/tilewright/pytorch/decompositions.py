@@ -7,17 +7,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from tilewright.pytorch.boundary import hint
 
 aten = torch.ops.aten
+_PADDING_MASK = 1
+"""The `mask_type` of a mask with a row for each sequence of the batch."""
 
 
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-    return {**get_decomposition_table(), aten._scaled_dot_product_flash_attention_for_cpu.default: _attention}
+    return {
+        **get_decomposition_table(),
+        aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
+        aten._native_multi_head_attention.default: _multi_head_attention,
+        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+        aten.mkldnn_rnn_layer.default: _lstm_layer,
+        aten.true_divide.Tensor: aten.div.Tensor,
+    }
 
 
 def _attention(
@@ -52,3 +62,74 @@ def _attention(
     order = sorted(range(4), key=lambda dimension: -hint(query.stride(dimension)))
     result = result.to(query.dtype).permute(order).contiguous().permute([*map(order.index, range(4))])
     return result, scores.logsumexp(-1)
+
+
+def _multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    embed_dim: int,
+    num_head: int,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    proj_weight: Tensor,
+    proj_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_attn_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """What `nn.MultiheadAttention` calls in inference."""
+    query, key, value = (
+        functional.linear(x, weight, bias).unflatten(-1, (num_head, -1)).transpose(1, 2)
+        for x, weight, bias in zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3))
+    )
+    scores = query @ key.mT * (1 / math.sqrt(embed_dim // num_head))
+    if mask is not None:
+        scores = scores.masked_fill(
+            (mask[:, None, None] if mask_type == _PADDING_MASK else mask) != 0, -math.inf
+        )
+    weights = scores.softmax(-1)
+    result = functional.linear((weights @ value).transpose(1, 2).flatten(2), proj_weight, proj_bias)
+    if not need_weights:
+        return result, result.new_empty(0)
+    return result, weights.mean(1) if average_attn_weights else weights
+
+
+def _encoder_layer(x: Tensor, embed_dim: int, num_heads: int, *rest: Any) -> Tensor:
+    """What `nn.TransformerEncoderLayer` calls in inference."""
+    projections, (use_gelu, norm_first, epsilon) = rest[:4], rest[4:7]
+    first_norm, second_norm, widen, narrow = (rest[start : start + 2] for start in (7, 9, 11, 13))
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(x: Tensor) -> Tensor:
+        arguments = x, x, x, embed_dim, num_heads, *projections, mask, False, False, mask_type
+        return _multi_head_attention(*arguments)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        activation = functional.gelu if use_gelu else functional.relu
+        return functional.linear(activation(functional.linear(x, *widen)), *narrow)
+
+    for block, norm in ((attend, first_norm), (feed_forward, second_norm)):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, [embed_dim], *norm, epsilon))
+        else:
+            x = functional.layer_norm(x + block(x), [embed_dim], *norm, epsilon)
+    return x
+
+
+def _lstm_layer(sequence: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """One direction of one layer of `nn.LSTM`, unrolled over the sequence."""
+    input_weight, hidden_weight, input_bias, hidden_bias, hidden, cell, reverse = rest[:7]
+    has_biases = rest[11]
+    steps = functional.linear(
+        sequence, input_weight, input_bias + hidden_bias if has_biases else None
+    ).unbind()
+    states = []
+    for step in reversed(steps) if reverse else steps:
+        admit, forget, update, emit = (step + functional.linear(hidden, hidden_weight)).chunk(4, -1)
+        cell = forget.sigmoid() * cell + admit.sigmoid() * update.tanh()
+        hidden = emit.sigmoid() * cell.tanh()
+        states.append(hidden)
+    workspace = sequence.new_empty(0, dtype=torch.uint8)
+    return torch.cat(states[::-1] if reverse else states), hidden, cell, workspace

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from xdsl.dialects.builtin import FunctionType
+from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from tilewright import pipeline
@@ -22,8 +22,9 @@ from tilewright.pytorch.boundary import Input, simplify_inputs, simplify_outputs
 from tilewright.pytorch.importer import to_linalg
 from tilewright.pytorch.tensors import to_array, to_tensor
 from tilewright.pytorch.weights import snapshots
-from tilewright.runtime.module import Module
+from tilewright.runtime.module import Executable, Module
 from tilewright.runtime.progress import progress
+from tilewright.targets.reference import ReferenceExecutable
 
 _log = logging.getLogger("tilewright")
 
@@ -97,12 +98,18 @@ class CompiledGraph:
         program = parse(self.text, name="<torch.compile>")
         [function] = public_functions(program)
         _bind(function, self.inputs, constants)
-        with progress("the model") as finished:
-            module = Module(pipeline.build(program, self.options, lambda step, *_: finished(step.name)))
+        module = Module(_build(program, self.options))
         [signature] = module.signatures.values()
         passed = [input for input in self.inputs if input.position not in constants]
         dtypes = [DTYPES[type.element] for type in signature.arguments]
         return _Version(module[signature.name], list(zip(passed, dtypes)), constants, _addresses(constants))
+
+
+def _build(program: ModuleOp, options: Options) -> Executable:
+    if options.target == "reference":
+        return ReferenceExecutable(program)
+    with progress("the model") as finished:
+        return pipeline.build(program, options, lambda step, *_: finished(step.name))
 
 
 def _addresses(snapshots: Mapping[int, torch.Tensor]) -> list[int]:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tilewright.errors import Error
 
@@ -26,6 +27,7 @@ def to_linalg(graph: torch.fx.GraphModule) -> str:
     for node in graph.graph.nodes:
         if (reason := _obstacle(node)) is not None:
             raise _unsupported(str(node.target), reason, node)
+    _restate_reshapes(graph.graph)
     _flatten_dynamic_views(graph.graph)
     context = ir.Context()
     torch_dialect.register_dialect(context)
@@ -44,6 +46,15 @@ def to_linalg(graph: torch.fx.GraphModule) -> str:
     text = io.StringIO()
     module.print(file=text)
     return text.getvalue()
+
+
+def _restate_reshapes(graph: torch.fx.Graph) -> None:
+    """Makes a view of each `as_strided` that only reshapes, since torch-mlir needs that op's sizes static."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
+        source, result = node.args[0].meta["val"], node.meta["val"]
+        same = source.numel() == result.numel(), source.storage_offset() == result.storage_offset()
+        if source.is_contiguous() and result.is_contiguous() and all(map(statically_known_true, same)):
+            node.target, node.args, node.kwargs = torch.ops.aten.view.default, node.args[:2], {}
 
 
 def _flatten_dynamic_views(graph: torch.fx.Graph) -> None:
