@@ -107,5 +107,7 @@ def _exponent_code(x: Term) -> Term:
     """Ties round up. The smallest value is subnormal in f32."""
     layout = x.format
     code = (x.bits() + (1 << layout.fraction_bits - 1) >> layout.fraction_bits) - (layout.bias - 127)
-    code = select(x < 2.0**-126, select(x < 1.5 * 2.0**-127, code.like(0), 1), code.at_most(255))
+    # Before version 0.7, ml_dtypes rounds up all that lies between the two smallest values.
+    is_smallest = x <= 2.0**-127 if _code(_EXPONENT_ONLY, 1.25 * 2.0**-127) else x < 1.5 * 2.0**-127
+    code = select(x < 2.0**-126, select(is_smallest, code.like(0), 1), code.at_most(255))
     return select(x > 0, code, 255)
