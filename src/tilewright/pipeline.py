@@ -35,6 +35,10 @@ from tilewright.dispatch.materialize import Materialize
 from tilewright.dispatch.plan_memory import PlanMemory
 from tilewright.errors import Error
 from tilewright.frontend import stage as frontend
+from tilewright.graph.split_reductions import SplitReductions
+from tilewright.graph.winograd import Winograd
+from tilewright.graph.avoid_divisions import AvoidDivisions
+from tilewright.codegen.prefetch_rows import PrefetchRows
 from tilewright.graph.canonicalize import CanonicalizeGenerics
 from tilewright.graph.channels_last import ChannelsLast
 from tilewright.graph.drop_unit_dims import DropUnitDims
@@ -51,6 +55,7 @@ from tilewright.ir.simplify import RemoveUnused, Simplify
 from tilewright.machine import Machine
 from tilewright.options import Options
 from tilewright.runtime.module import Executable
+from tilewright.targets.cpu import description as cpu
 
 STAGES = ("input", "graph", "dispatch", "codegen")
 
@@ -79,11 +84,14 @@ def graph_passes(options: Options) -> list[Pass]:
         *fuse,
         FoldConstants(grow=True),
         FoldScales(),
+        AvoidDivisions(),
     ]
-    if (machine := _backend(options).machine(options)) is not None and not options.microkernels:
+    if (machine := backend_of(options).machine(options)) is not None and not options.microkernels:
         passes += [
             # Leaves transposes for fusion to fold away.
             ChannelsLast(machine),
+            *([Winograd()] if options.winograd else []),
+            SplitReductions(machine),
             *fuse,
             PrepareOperands(machine),
             FoldConstants(),
@@ -109,9 +117,12 @@ def dispatch_passes(options: Options) -> list[Pass]:
 
 
 def codegen_passes(options: Options) -> list[Pass]:
-    machine = _backend(options).machine(options)
-    if machine is None:
-        return _backend(options).passes(options)
+    """A target with its own code generator is handed the CPU's too, for the dispatches that it leaves."""
+    on_cpu = cpu_passes(options, cpu.machine(options))
+    return on_cpu if options.target == "cpu" else backend_of(options).passes(options, on_cpu)
+
+
+def cpu_passes(options: Options, machine: Machine) -> list[Pass]:
     return [
         Bufferize(),
         *([CallMicrokernels(provided=options.external_kernels)] if options.microkernels else []),
@@ -119,6 +130,7 @@ def codegen_passes(options: Options) -> list[Pass]:
         MergeLoops(),
         PackOperands(machine),
         SelectStrategy(machine),
+        PrefetchRows(machine),
         Tile(),
         # After tiling: a buffer with a packed layout has no subviews, but can be made smaller.
         NormalizeMemrefs(required=True),
@@ -126,35 +138,37 @@ def codegen_passes(options: Options) -> list[Pass]:
         # Only the loops over thread tiles: recovering indices inside a hot loop would cost more than its work.
         CoalesceLoops(parallel_only=True) if options.coalesce else SerializeInnerLoops(),
         OutlineCompute(strategy=options.outline),
+        ResolveBufferDescriptors(allow_unresolved=True),
         # While a body is still one scalar op for each op of the source, before unrolling multiplies it.
         *legalize.passes(machine),
         Vectorize(),
         LinalgToLoops(),
-        ResolveBufferDescriptors(allow_unresolved=True),
         FlattenMemrefs(),
         LowerAffine(),
         RemoveUnused(),
     ]
 
 
-def lower(
-    module: ModuleOp, options: Options, until: str = "codegen", observer: Observer | None = None
-) -> None:
-    """Runs the stages up to and including `until`, in place. A module that has dispatches resumes after them."""
-    stages = dict(zip(STAGES, (input_passes, graph_passes, dispatch_passes, codegen_passes)))
-    has_dispatches = any(isinstance(op, hal.ExportOp) for op in module.ops)
-    for name in STAGES[STAGES.index("codegen") if has_dispatches else 0 : STAGES.index(until) + 1]:
-        run_passes(stages[name](options), module, observer)
+def stages(module: ModuleOp, options: Options, until: str = "codegen") -> dict[str, list[Pass]]:
+    """The stages that a module still needs. One that already has dispatches resumes after them."""
+    passes = dict(zip(STAGES, (input_passes, graph_passes, dispatch_passes, codegen_passes)))
+    first = "codegen" if any(isinstance(op, hal.ExportOp) for op in module.ops) else "input"
+    return {name: passes[name](options) for name in STAGES[STAGES.index(first) : STAGES.index(until) + 1]}
+
+
+def lower(module: ModuleOp, options: Options, until: str = "codegen", observer: Observer | None = None) -> None:
+    for passes in stages(module, options, until).values():
+        run_passes(passes, module, observer)
 
 
 def build(module: ModuleOp, options: Options, observer: Observer | None = None) -> Executable:
     lower(module, options, observer=observer)
-    return _backend(options).build(module, options)
+    return backend_of(options).build(module, options)
 
 
 def emit(module: ModuleOp, options: Options, kind: str) -> str:
     lower(module, options)
-    return _backend(options).emit(module, options, kind)
+    return backend_of(options).emit(module, options, kind)
 
 
 class Backend(Protocol):
@@ -163,14 +177,14 @@ class Backend(Protocol):
     def machine(self, options: Options) -> Machine | None:
         """The processor that the shared code generator should tune for; None for a target with its own `passes`."""
 
-    def passes(self, options: Options) -> list[Pass]: ...
+    def passes(self, options: Options, on_cpu: list[Pass]) -> list[Pass]: ...
 
     def build(self, module: ModuleOp, options: Options) -> Executable: ...
 
     def emit(self, module: ModuleOp, options: Options, kind: str) -> str: ...
 
 
-def _backend(options: Options) -> Backend:
+def backend_of(options: Options) -> Backend:
     if options.target == "reference":
         raise Error("the reference target interprets a program as it is written, so it has no stages or code")
     return cast(Backend, import_module(f"tilewright.targets.{options.target}.backend"))

@@ -137,7 +137,7 @@ def main(
     start, seeds = time.monotonic(), range(first, first + count)
     for done in range(0, count, batch):
         has_failure([generate(seed, portable=tools is not None) for seed in seeds[done : done + batch]])
-        if (done + batch) // 500 > done // 500:
+        if (done + batch) // 100 > done // 100:
             click.echo(f"{done + batch} programs so far, {kinds.total()} failed")
     for kind, times in kinds.most_common():
         click.echo(f"{times:6} {kind}")

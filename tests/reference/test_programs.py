@@ -158,3 +158,14 @@ def test_freed_memory_cannot_be_read():
     }"""
     with pytest.raises(tilewright.Error, match=r":4:.*used after its dealloc"):
         run(source)
+
+
+def test_one_array_may_be_passed_as_two_memrefs():
+    source = """func.func @main(%a: memref<i64>, %b: memref<i64>) -> i64 {
+      %seven = arith.constant 7 : i64
+      memref.store %seven, %a[] : memref<i64>
+      %x = memref.load %b[] : memref<i64>
+      return %x : i64
+    }"""
+    memory = np.zeros((), np.int64)
+    assert run(source, memory, memory) == memory == 7

@@ -24,7 +24,7 @@ from tilewright.codegen.strategy.register_tile import (
     panel_layout,
     summation_order,
 )
-from tilewright.codegen.strategy.traits import panel_width, stride, volume
+from tilewright.codegen.traits import panel_width, stride, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.contraction import Factor

@@ -17,6 +17,8 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.ir.builder import Builder, replace
+from xdsl.ir import Operation, SSAValue
+from tilewright.ir.effects import users
 from tilewright.ir.index import Index
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.shaped import Slice, allocate, sizes_of, subview
@@ -54,4 +56,12 @@ class PlanScratch(Pass):
         for bound in bounds:
             outside.index(bound)
         scratch = allocate(top, bounds, element_type(allocation.memref.type))
-        replace(allocation, [scratch if bounds == sizes else subview(here, scratch, Slice.whole(sizes))])
+        _replace_view(allocation, scratch if bounds == sizes else subview(here, scratch, Slice.whole(sizes)))
+
+
+def _replace_view(op: Operation, memref_value: SSAValue) -> None:
+    """The type of a subview states its strides, so the subviews of a padded buffer are made again."""
+    views = [user for user in users(op.results[0]) if isinstance(user, memref.SubviewOp)]
+    replace(op, [memref_value])
+    for view in views:
+        _replace_view(view, subview(Builder.before(view), memref_value, Slice.of(view)))

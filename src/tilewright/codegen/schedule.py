@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from enum import IntEnum
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, DictionaryAttr, IntegerAttr, StringAttr, i64
@@ -11,6 +12,19 @@ from xdsl.ir import Attribute, Operation
 ATTRIBUTE = "tw.schedule"
 DYNAMIC = -1
 NO_LOOP = -1
+
+
+class Level(IntEnum):
+    """The levels of tiling, outermost first."""
+
+    THREADS = 0
+    """The tasks of the thread pool. All ops of the dispatch share these loops."""
+    ROWS = 1
+    """A few rows at a time through all the ops that have them."""
+    CACHE = 2
+    """Blocks of a long sum."""
+    STRIP = 3
+    """The rows of one register tile, with the op that prepares them."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +44,18 @@ class Schedule:
     axes: tuple[int, ...] = ()
     """Loops of different ops on the same axis are tiled as one."""
     tiles: tuple[tuple[int, ...], ...] = ()
-    """Tile sizes, 0 for a whole loop. Level 0 spreads the dispatch over threads; the others block for caches."""
+    """Tile sizes, 0 for a whole loop. There is one tuple for each `Level` in use."""
     stage: int = 0
-    """The ops of one stage share their cache-blocking loops."""
+    """The ops of one stage share their CACHE and STRIP loops."""
     fused: int = 0
     """1 on an op that starts or finishes a reduction's accumulators while they are in registers."""
     prefetch: tuple[int, ...] = ()
-    """The operands to fetch ahead of their use."""
+    """The packed inputs whose next block is fetched while this one is used."""
+    prefetch_results: int = 0
+    """1 to fetch, before a register tile's sum, the memory that it will touch afterwards."""
+
+    streams_results: int = 0
+    """1 to write results past the caches, which saves reading the memory that they replace."""
 
     def step(self, loop: int) -> int:
         """How many iterations of a loop one register tile covers."""

@@ -24,7 +24,7 @@ from xdsl.dialects import memref
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 
-from tilewright.codegen.schedule import Schedule
+from tilewright.codegen.schedule import Level, Schedule
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase, segments
 from tilewright.ir.effects import users
@@ -52,18 +52,20 @@ class Tile(Pass):
                 stages: dict[int, list[GenericOp]] = defaultdict(list)
                 for op in ops_of(loop, GenericOp):
                     if (schedule := Schedule.of(op)) and any(schedule.tile(level)):
-                        stages[schedule.stage].append(op)
+                        stages[schedule.stage if level >= Level.CACHE else 0].append(op)
                 for stage in stages.values():
                     _tile_level(stage, level)
 
 
 def _tile_level(ops: Sequence[GenericOp], level: int) -> list[GenericOp]:
     schedules = [Schedule.of(op) for op in ops]
+    # Threads share out the last op's output in its own order; blocks follow the loop order.
+    written = Nest.of(ops[-1]).outputs[0].plain_loops() if level == 0 else None
     sizes = {
         schedule.axes[loop]: size
         for schedule in reversed(schedules)
         if schedule is not None
-        for loop in schedule.order
+        for loop in (written if written and schedule is schedules[-1] else schedule.order)
         if (size := schedule.tile(level)[loop])
     }
     axes = [schedule.axes if schedule else () for schedule in schedules]

@@ -24,7 +24,7 @@ def _attribute_list(name: str, entries: Sequence[_Entry]) -> dict[str, Attribute
     return {name: ArrayAttr(DictionaryAttr(attributes) for _, attributes in entries)}
 
 
-@amended(optional=["no_inline"])
+@amended(optional=["no_inline", "tied_operands", "inlining_policy"])
 class FuncOp(func.FuncOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -86,6 +86,9 @@ class _Grouping:
             for value in op.operands
             if isinstance(owner := value.owner, GenericOp) and _serves_another(owner)
         ]
+        for distance, servant in enumerate(reversed(servants), start=1):
+            # Wherever the source had them: equal dispatches must list their ops in the same order.
+            self.position[servant] = self.position[op] - distance / (4 * len(servants))
         group = self._merge([self.group_of[member] for member in (*servants, op)])
         for source in self._sources([group]):
             # Attention is worth fusing only whole: the product before the softmax must come too.

@@ -5,7 +5,8 @@ Before:  %s = tensor.extract_slice %x ...        After:  %s = tensor.extract_sli
                                                          return %c
 
 Afterwards a slice is only ever an input of a generic, which reads it in place, and what an
-`insert_slice` inserts is the result of a generic, which writes it in place.
+`insert_slice` inserts is the result of a generic, which writes it in place. A reduction starts from a
+tensor that is its alone.
 """
 
 import math
@@ -18,7 +19,7 @@ from xdsl.ir import Operation, SSAValue, Use
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.generics import is_functional, is_uniform, producer, uniform_element
+from tilewright.ir.generics import give_own_starts, tensor_generics, is_functional, is_uniform, producer, uniform_element
 from tilewright.ir.nest import copy, fill
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import host_functions
@@ -37,6 +38,8 @@ class Materialize(Pass):
         for function in host_functions(module):
             for constant in ops_of(function, arith.ConstantOp):
                 _fill_splat(constant)
+            for op in tensor_generics(function):
+                give_own_starts(op)
             for insert in ops_of(function, tensor.InsertSliceOp):
                 if inserted_result(insert) is None:
                     insert.operands[0] = copied(Builder.before(insert), insert.source)

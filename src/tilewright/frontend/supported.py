@@ -10,9 +10,10 @@ from xdsl.dialects.builtin import (
     UnrankedTensorType,
     VectorType,
 )
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute
 
 from tilewright.elements import DTYPES
+from tilewright.frontend.verify import types_in
 from tilewright.ir.passes import error_at, walk
 from tilewright.ir.types import element_name
 
@@ -20,7 +21,7 @@ from tilewright.ir.types import element_name
 def require_supported(module: ModuleOp) -> None:
     seen: set[int] = set()
     for op in walk(module):
-        for type in _types(op):
+        for type in types_in(op):
             if id(type) not in seen:
                 seen.add(id(type))
                 if (problem := _problem(type)) is not None:
@@ -28,12 +29,6 @@ def require_supported(module: ModuleOp) -> None:
         mode = op.properties.get("roundingmode")
         if isinstance(mode, IntegerAttr) and mode.value.data != 0 and not op.name.endswith("truncf"):
             raise error_at(op, f"'{op.name}' can only round to_nearest_even")
-
-
-def _types(op: Operation) -> list[Attribute]:
-    types = [result.type for result in op.results]
-    types += [value.type for region in op.regions for block in region.blocks for value in block.args]
-    return types + [op.properties[name] for name in ("function_type", "type") if name in op.properties]
 
 
 def _problem(type: Attribute) -> str | None:

@@ -19,6 +19,7 @@ from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import is_removable, is_unused
 from tilewright.ir.generics import (
+    give_own_starts,
     covers,
     is_elementwise,
     is_empty,
@@ -120,21 +121,11 @@ def _tidy(op: GenericOp) -> GenericOp:
 
 
 def _finish(op: GenericOp) -> None:
-    nest, builder = Nest.of(op), Builder.before(op)
-    if _is_plain_copy(op, nest):
+    if _is_plain_copy(op, Nest.of(op)):
         replace(op, op.inputs)
         return
-    for number, output in enumerate(nest.outputs):
-        if not covers(output, nest.rank) and not _is_own_start(output.value, op):
-            start = copy(builder, output.value, empty_like(builder, output.value))
-            op.operands[len(nest.inputs) + number] = start.res[0]
-            _tidy(start)
-
-
-def _is_own_start(value: SSAValue, user: Operation) -> bool:
-    start = producer(value)
-    is_own = start is not None and len(start.res) == 1 and value.has_one_use() and start.parent is user.parent
-    return is_own and start is not None and is_elementwise(Nest.of(start))
+    for start in give_own_starts(op):
+        _tidy(start)
 
 
 def _is_plain_copy(op: GenericOp, nest: Nest) -> bool:

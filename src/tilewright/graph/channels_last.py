@@ -18,15 +18,15 @@ from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.codegen.strategy.traits import assumed, stride
+from tilewright.codegen.traits import assumed, stride
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import transposed
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import is_empty, is_functional, is_regular
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.generics import is_empty, is_functional, is_regular, is_uniform, uniform_element
+from tilewright.ir.nest import Access, Nest, fill
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, reshape, sizes_of
@@ -63,9 +63,10 @@ class _Mover:
     def _stored(self, builder: Builder, value: SSAValue, order: Order) -> SSAValue:
         if value in self.moved and self.moved[value][1] == order:
             return self.moved[value][0]
-        if is_empty(value):
+        if is_empty(value) or is_uniform(value):
             sizes = sizes_of(builder, value)
-            return empty(builder, [sizes[dimension] for dimension in order], element_type(value.type))
+            fresh = empty(builder, [sizes[dimension] for dimension in order], element_type(value.type))
+            return fresh if is_empty(value) else fill(builder, uniform_element(builder, value), fresh).res[0]
         return transposed(builder, value, order)
 
     def _replace(self, builder: Builder, op: Operation, stored: SSAValue, order: Order) -> None:

@@ -105,6 +105,12 @@ class FoldConstants(Pass):
         return True
 
 
+def fold(op: GenericOp) -> None:
+    """Folds a generic whose inputs are constant, however large its result."""
+    if (arrays := _run(op)) is not None:
+        _replace_by_arrays(op, arrays)
+
+
 def _replace_by_arrays(op: Operation, arrays: list[Array]) -> None:
     builder, sources = Builder.before(op), list(op.operands)
     replace(op, [builder.array(array, type) for array, type in zip(arrays, op.result_types)])

@@ -27,6 +27,7 @@ from tilewright.ir.types import element_type
 
 _LARGEST_BODY = 160
 _MOST_INPUTS = 24
+_MOST_TRANSPOSED_READS = 16
 _CHEAP = frozenset(
     f"arith.{name}" for name in ("addf", "subf", "mulf", "addi", "subi", "extf", "extsi", "extui", "constant")
 )
@@ -93,20 +94,18 @@ class _Fusion:
             return False
         if not self._keeps_shapes_valid(access, source):
             return False
+        readers = sum(other.value is access.value for other in self.inputs)
         if is_view(source):
-            return True
+            # Many reads through a transpose would each gather; stored once, it is transposed in registers.
+            return readers <= _MOST_TRANSPOSED_READS or not _moves_last_dimension(source)
         if op.parent is not self.op.parent or len(op.res) > 1:
             return False
         if self.is_contraction or not covers(access, self.nest.rank):
             decline(op, "its consumer reads each element more than once")
             return False
-        if (
-            self.size + len(source.body.ops) > _LARGEST_BODY
-            or len(self.inputs) + len(source.inputs) > _MOST_INPUTS
-        ):
+        if self.size > _LARGEST_BODY or len(self.inputs) > _MOST_INPUTS:
             decline(op, "the fused body would be too large")
             return False
-        readers = sum(other.value is access.value for other in self.inputs)
         is_ours = (
             readers == 1 and access.value not in self.op.outputs and self._only_absorbed_users(access.value)
         )
@@ -144,6 +143,10 @@ class _Fusion:
         argument.replace_all_uses_with(source.inline(builder, elements, loops)[0])
         self.absorbed.add(op)
         self.size += len(source.body.ops) - 1
+
+
+def _moves_last_dimension(view: Nest) -> bool:
+    return any(access.indices[-1:] != view.outputs[0].indices[-1:] for access in view.inputs)
 
 
 def _is_worth_repeating(nest: Nest) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.codegen.strategy.register_tile import choose_register_tile, oriented, panel_layout
-from tilewright.codegen.strategy.traits import stride
+from tilewright.codegen.traits import stride
 from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array

@@ -20,7 +20,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr, bf16, f32, i8,
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.codegen.strategy.register_tile import oriented, summation_order
-from tilewright.codegen.strategy.traits import volume
+from tilewright.codegen.traits import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder, replace

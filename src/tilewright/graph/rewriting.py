@@ -56,19 +56,26 @@ def split_loops(op: GenericOp, parts: Sequence[Sequence[Index]]) -> GenericOp:
             value if touched == sizes else extract_slice(builder, value, Slice.whole(touched)), tuple(indices)
         )
 
-    inputs, outputs = list(map(split, nest.inputs)), list(map(split, nest.outputs))
-    inputs += shape_donors(builder, inputs + outputs, extents)
     reductions = [reduces for reduces, own in zip(nest.reductions, parts) for _ in own]
-    count = len(nest.inputs)
-    new = generic(
-        builder,
-        inputs,
-        outputs,
-        reductions,
-        lambda b, x: nest.inline(b, [*x[:count], *x[len(inputs) :]], merged),
+    return rebuilt(builder, nest, list(map(split, nest.inputs)), list(map(split, nest.outputs)), reductions, extents, merged)
+
+
+def rebuilt(
+    builder: Builder,
+    nest: Nest,
+    inputs: list[Access],
+    outputs: list[Access],
+    reductions: list[bool],
+    extents: Sequence[Index],
+    loops: Sequence[Index],
+) -> GenericOp:
+    """The body of `nest` over other loops and operands; `loops` gives its own loops in terms of the new ones."""
+    count, donors = len(inputs), shape_donors(builder, inputs + outputs, extents)
+    op = generic(
+        builder, inputs + donors, outputs, reductions, lambda b, x: nest.inline(b, [*x[:count], *x[count + len(donors) :]], loops)
     )
-    new.attributes.update(nest.attributes)
-    return new
+    op.attributes.update(nest.attributes)
+    return op
 
 
 def shape_donors(builder: Builder, accesses: Sequence[Access], extents: Sequence[Index]) -> list[Access]:
@@ -113,16 +120,7 @@ def with_inputs(op: GenericOp, inputs: Mapping[int, Access]) -> GenericOp:
     nest, builder = Nest.of(op), Builder.before(op)
     old = [op.operands[position] for position in inputs]
     accesses = [inputs.get(position, access) for position, access in enumerate(nest.inputs)]
-    donors = shape_donors(builder, accesses + nest.outputs, nest.extents(builder))
-    count, loops = len(accesses), loop_indices(nest.rank)
-    new = generic(
-        builder,
-        accesses + donors,
-        nest.outputs,
-        nest.reductions,
-        lambda b, x: nest.inline(b, [*x[:count], *x[count + len(donors) :]], loops),
-    )
-    new.attributes.update(op.attributes)
+    new = rebuilt(builder, nest, accesses, nest.outputs, nest.reductions, nest.extents(builder), loop_indices(nest.rank))
     replace(op, new.res)
     for value in old:
         drop_if_spent(value)

@@ -33,7 +33,7 @@ from tilewright.elements import Array
 from tilewright.ir.constants import array_attribute, splat
 from tilewright.ir.index import Atom, Index, IndexLike, Leaf, Product, Quotient, Remainder, affine_expression
 from tilewright.ir.structure import attribute_key
-from tilewright.ir.types import INDEX, SHAPED, dtype_of, is_float, static_shape, with_element
+from tilewright.ir.types import INDEX, SHAPED, dtype_of, is_float, static_shape, type_key, with_element
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -114,7 +114,7 @@ class Builder:
         properties: Mapping[str, Attribute] = {},
     ) -> SSAValue:
         """An op with one result and no effect. The result has the last operand's type unless told."""
-        key = (name, operands, type, *map(attribute_key, properties.values()))
+        key = (name, operands, type and type_key(type), *map(attribute_key, properties.values()))
         if (value := self.known.get(key)) is None:
             value = self.known[key] = self.op(
                 name, operands, [type or operands[-1].type], properties
@@ -123,7 +123,7 @@ class Builder:
 
     def constant(self, number: int | float, type: Attribute = INDEX) -> SSAValue:
         """A scalar, or a vector or tensor that repeats it. An integer wraps to fit."""
-        key = (repr(number), type)  # repr tells -0.0 from 0.0
+        key = (repr(number), type_key(type))  # repr tells -0.0 from 0.0
         if (value := self.known.get(key)) is None:
             attribute: Attribute
             if isinstance(type, SHAPED):
@@ -166,7 +166,7 @@ class Builder:
     def minimum(self, *indices: Index) -> Index:
         """The least of some indices; an `affine.min` only where their ranges do not settle it."""
         kept = list(dict.fromkeys(indices))
-        for index in list(kept):
+        for index in kept[::-1]:
             if any(other is not index and (index - other).bounds()[0] >= 0 for other in kept):
                 kept.remove(index)
         return kept[0] if len(kept) == 1 else Index.atom(self._affine("affine.min", kept))

@@ -50,9 +50,8 @@ def _is_quiet(op: Operation) -> bool:
 
 def touches_memory(op: Operation) -> bool:
     """Whether an op, or one inside it, works on a memref or calls a function."""
-    return any(
-        inner.name == "func.call" or any(isinstance(value.type, MemRefType) for value in inner.operands)
-        for inner in walk(op)
+    return any(inner.name.startswith(("memref.", "func.", "vector.")) for inner in walk(op)) or any(
+        type(value.type) is MemRefType for value in op.operands
     )
 
 

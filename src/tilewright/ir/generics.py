@@ -8,7 +8,8 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_number, is_splat
 from tilewright.ir.effects import touches_memory
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.nest import Access, Nest, copy
+from tilewright.ir.shaped import empty_like
 from tilewright.ir.passes import ops_of
 from tilewright.ir.types import element_type, is_float
 
@@ -19,7 +20,7 @@ def tensor_generics(root: Operation) -> list[GenericOp]:
 
 
 def is_functional(op: GenericOp) -> bool:
-    return bool(op.res) and not touches_memory(op)
+    return bool(op.results) and not touches_memory(op)
 
 
 def producer(value: SSAValue) -> GenericOp | None:
@@ -83,3 +84,20 @@ def uniform_element(builder: Builder, value: SSAValue) -> SSAValue:
 def starts_at_zero(op: GenericOp) -> bool:
     start = op.outputs[0]
     return is_uniform(start) and constant_number(uniform_element(Builder.before(op), start)) == 0
+
+
+def give_own_starts(op: GenericOp) -> list[GenericOp]:
+    """Makes each output whose old contents matter the result of an elementwise op that nothing else uses.
+
+    Returns the copies that this took. The op can then update its outputs in place.
+    """
+    nest, builder, copies = Nest.of(op), Builder.before(op), []
+    for position, output in enumerate(nest.outputs, start=len(nest.inputs)):
+        if is_empty(output.value) and covers(output, nest.rank):
+            continue
+        start = producer(output.value)
+        is_own = start is not None and len(start.res) == 1 and output.value.has_one_use() and start.parent is op.parent
+        if not (start is not None and is_own and is_elementwise(Nest.of(start)) and is_empty(start.outputs[0])):
+            copies.append(copy(builder, output.value, empty_like(builder, output.value)))
+            op.operands[position] = copies[-1].res[0]
+    return copies

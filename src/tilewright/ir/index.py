@@ -12,7 +12,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from xdsl.dialects.builtin import AffineMapAttr, IndexType
@@ -28,6 +28,7 @@ from xdsl.ir.affine import (
 from xdsl.ir.affine import AffineBinaryOpKind as Kind
 
 from tilewright.ir.constants import constant_integer
+from tilewright.ir.memo import by_identity
 
 Bounds: TypeAlias = tuple[float, float]
 """The least and greatest value, either of which may be infinite."""
@@ -69,18 +70,20 @@ class NotAffine(ValueError):
 
 
 class Index:
-    __slots__ = ("_hash", "constant", "terms")
+    __slots__ = ("_hash", "_loops", "constant", "terms")
 
     def __init__(self, constant: int = 0, terms: dict[Atom, int] | None = None):
         self.constant = constant
         self.terms: dict[Atom, int] = terms or {}
         self._hash: int | None = None
+        self._loops: tuple[frozenset[int], int | None] | None = None
 
     @staticmethod
     def atom(atom: Atom) -> Index:
         return Index(0, {atom: 1})
 
     @staticmethod
+    @cache
     def loop(position: int) -> Index:
         return Index(0, {Variable(position): 1})
 
@@ -105,17 +108,19 @@ class Index:
     @property
     def only_loop(self) -> int | None:
         """The loop's position, when this is one loop of an indexing map and nothing else."""
-        atom = self.only_atom
-        return atom.key if isinstance(atom, Variable) and isinstance(atom.key, int) else None
+        return (self._loops or self._find_loops())[1]
 
     def leaves(self) -> Iterator[Leaf]:
         for atom in self.terms:
             yield from _leaves(atom)
 
-    def loops(self) -> set[int]:
-        return {
-            leaf.key for leaf in self.leaves() if isinstance(leaf, Variable) and isinstance(leaf.key, int)
-        }
+    def loops(self) -> frozenset[int]:
+        return (self._loops or self._find_loops())[0]
+
+    def _find_loops(self) -> tuple[frozenset[int], int | None]:
+        keys = [leaf.key for leaf in self.leaves() if isinstance(leaf, Variable) and isinstance(leaf.key, int)]
+        self._loops = frozenset(keys), keys[0] if keys and isinstance(self.only_atom, Variable) else None
+        return self._loops
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, int):
@@ -135,6 +140,8 @@ class Index:
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.constant + other, self.terms)
+        if not (self.terms and other.terms):
+            return Index(self.constant + other.constant, self.terms or other.terms)
         terms = dict(self.terms)
         for atom, coefficient in other.terms.items():
             if total := terms.get(atom, 0) + coefficient:
@@ -155,7 +162,11 @@ class Index:
         return -self + other
 
     def __mul__(self, other: Index | int) -> Index:
+        if not isinstance(other, int) and not other.terms:
+            other = other.constant
         if isinstance(other, int):
+            if other == 1:
+                return self
             terms = {atom: factor * other for atom, factor in self.terms.items()} if other else None
             return Index(self.constant * other, terms)
         result = self * other.constant
@@ -398,6 +409,7 @@ def evaluate_map(map: AffineMap, operands: Sequence[Index]) -> list[Index]:
     return [evaluate(result) for result in map.results]
 
 
+@by_identity
 @lru_cache(maxsize=4096)
 def map_indices(map: AffineMap) -> tuple[Index, ...]:
     """The results of an indexing map, over `Index.loop`s."""
@@ -406,6 +418,11 @@ def map_indices(map: AffineMap) -> tuple[Index, ...]:
 
 def indexing_map(loops: int, indices: Iterable[Index]) -> AffineMap:
     """The inverse of `map_indices`."""
+    return _indexing_map(loops, tuple(indices))
+
+
+@lru_cache(maxsize=4096)
+def _indexing_map(loops: int, indices: tuple[Index, ...]) -> AffineMap:
     dimensions: dict[Leaf, AffineExpr] = {Variable(loop): AffineDimExpr(loop) for loop in range(loops)}
     return AffineMap(loops, 0, tuple(affine_expression(index, dimensions) for index in indices))
 

@@ -53,8 +53,10 @@ class Nest:
     @staticmethod
     def of(op: GenericOp) -> Nest:
         accesses = [Access(value, map_indices(map)) for value, map in zip(op.operands, op.maps)]
-        count = len(op.inputs)
-        return Nest(accesses[:count], accesses[count:], op.reductions, op.body.block, dict(op.attributes))
+        body = op.regions[0].block
+        # Counted from the yield, since xDSL decodes the operand groups anew on every access.
+        count = len(accesses) - len(body.last_op.operands if body.last_op else ())
+        return Nest(accesses[:count], accesses[count:], op.reductions, body, dict(op.attributes))
 
     @property
     def rank(self) -> int:
@@ -82,11 +84,12 @@ class Nest:
         ]
 
     def static_extents(self) -> list[int | None]:
-        sizes = (
-            [shape_of(value.type)[dimension] for value, dimension in self._sources(loop)]
-            for loop in range(self.rank)
-        )
-        return [next((size for size in candidates if size is not None), None) for candidates in sizes]
+        extents: list[int | None] = [None] * self.rank
+        for access in reversed(self.accesses):
+            for index, size in zip(access.indices, shape_of(access.value.type)):
+                if size is not None and (loop := index.only_loop) is not None:
+                    extents[loop] = size
+        return extents
 
     def extents(self, builder: Builder) -> list[Index]:
         """How many times each loop runs."""

@@ -1,5 +1,6 @@
 """What a pass is, how it reports, and the driver that runs a list of them."""
 
+import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -32,9 +33,22 @@ Observer = Callable[[Pass, ModuleOp, float], None]
 def run_passes(passes: Iterable[Pass], module: ModuleOp, observer: Observer | None = None) -> None:
     for step in passes:
         start = time.perf_counter()
-        step.run(module)
+        with _without_collection():
+            step.run(module)
         if observer is not None:
             observer(step, module, time.perf_counter() - start)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """IR is millions of linked objects that mostly stay alive; scanning them again and again is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def ops_of(root: Operation, kind: type[OpT]) -> list[OpT]:
@@ -49,9 +63,16 @@ def walk(root: Operation) -> list[Operation]:
     def visit(op: Operation) -> None:
         found.append(op)
         for region in op.regions:
-            for block in region.blocks:
-                for child in block.ops:
-                    visit(child)
+            block = region.first_block
+            while block is not None:
+                child = block.first_op
+                while child is not None:
+                    if child.regions:
+                        visit(child)
+                    else:
+                        found.append(child)
+                    child = child.next_op
+                block = block.next_block
 
     visit(root)
     return found

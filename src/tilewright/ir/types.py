@@ -1,7 +1,7 @@
 """Questions about types, and types made once and shared."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 
 from tilewright.elements import DTYPES, FLOATS
+from tilewright.ir.memo import by_identity
 
 INDEX = IndexType()
 
@@ -27,11 +28,13 @@ Shape = tuple[int | None, ...]
 SHAPED = (TensorType, MemRefType, VectorType)
 
 
+@by_identity
 def element_type(type: Attribute) -> Attribute:
     """The element of a tensor, memref or vector; a scalar is its own."""
     return type.element_type if isinstance(type, SHAPED) else type
 
 
+@by_identity
 def shape_of(type: Attribute) -> Shape:
     if not isinstance(type, SHAPED):
         return ()
@@ -48,6 +51,7 @@ def _name(element: Attribute) -> str:
     return str(element)
 
 
+@by_identity
 def element_name(type: Attribute) -> str:
     return _name(element_type(type))
 
@@ -78,6 +82,11 @@ def _sizes(shape: Sequence[int | None]) -> list[int]:
 
 
 def tensor_type(shape: Sequence[int | None], element: Attribute) -> TensorType[Attribute]:
+    return _tensor_type(tuple(shape), element)
+
+
+@lru_cache(maxsize=1024)
+def _tensor_type(shape: Shape, element: Attribute) -> TensorType[Attribute]:
     return TensorType(element, _sizes(shape))
 
 
@@ -87,9 +96,23 @@ def memref_type(
     return MemRefType(element, _sizes(shape), layout or NoneAttr(), space or NoneAttr())
 
 
-@cache
 def vector_type(lanes: int, element: Attribute) -> VectorType[Attribute]:
-    return VectorType(element, [lanes])
+    known = _vectors_of(element)
+    if lanes not in known:
+        known[lanes] = VectorType(element, [lanes])
+    return known[lanes]
+
+
+@by_identity
+@cache
+def _vectors_of(element: Attribute) -> dict[int, VectorType[Attribute]]:
+    return {}
+
+
+@by_identity
+def type_key(type: Attribute) -> str:
+    """Equal for equal types, and much quicker to hash."""
+    return str(type)
 
 
 def with_element(type: Attribute, element: Attribute) -> Attribute:

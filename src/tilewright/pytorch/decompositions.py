@@ -26,7 +26,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._native_multi_head_attention.default: _multi_head_attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
         aten.mkldnn_rnn_layer.default: _lstm_layer,
-        aten.true_divide.Tensor: aten.div.Tensor,
     }
 
 

@@ -27,6 +27,9 @@ def to_linalg(graph: torch.fx.GraphModule) -> str:
     for node in graph.graph.nodes:
         if (reason := _obstacle(node)) is not None:
             raise _unsupported(str(node.target), reason, node)
+    # AOTAutograd adds this alias for symbolic floats, after it has applied the decompositions.
+    for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.true_divide.Tensor):
+        node.target = torch.ops.aten.div.Tensor
     _restate_reshapes(graph.graph)
     _flatten_dynamic_views(graph.graph)
     context = ir.Context()

@@ -3,14 +3,28 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp, NoneAttr
+from xdsl.ir import Attribute
 
 from tilewright.elements import DTYPES, Array
 from tilewright.errors import Error
-from tilewright.reference.buffers import Buffer, elements
+from tilewright.reference.buffers import Buffer, elements, row_major
 from tilewright.reference.interpreter import Frame, Program
 from tilewright.reference.numbers import storage
-from tilewright.runtime.signature import Signature
+from tilewright.runtime.signature import Signature, ValueType
+
+
+def _passed(argument: Array, type: Attribute, declared: ValueType) -> Array | Buffer:
+    """A memref is the caller's own memory, unless its type asks for another layout."""
+    array = np.asarray(argument).view(storage(type))
+    if not isinstance(type, MemRefType):
+        return array
+    is_written = declared.kind == "memref"
+    if not isinstance(type.layout, NoneAttr):
+        return Buffer.holding(array, type, is_written)
+    base = array.reshape(-1)
+    base.flags.writeable &= is_written
+    return Buffer(base, 0, array.shape, row_major(array.shape))
 
 
 class Interpreted:
@@ -25,11 +39,7 @@ class Interpreted:
     def invoke(self, name: str, arguments: Sequence[Array]) -> list[Array]:
         function, signature = self.program.symbols[name], self.signatures[name]
         types = function.regions[0].blocks[0].arg_types
-        values: list[Array | Buffer] = []
-        for argument, type, declared in zip(arguments, types, signature.arguments):
-            array = np.asarray(argument).view(storage(type))
-            is_memref = isinstance(type, MemRefType)
-            values.append(Buffer.holding(array, type, declared.kind == "memref") if is_memref else array)
+        values = list(map(_passed, arguments, types, signature.arguments))
         try:
             with np.errstate(all="ignore"):
                 results = Frame(self.program).call(function, values)
@@ -39,6 +49,6 @@ class Interpreted:
         except MemoryError:
             raise Error(f"out of memory for the results of @{name}") from None
         for argument, value, declared in zip(arguments, values, signature.arguments):
-            if declared.kind == "memref" and argument.flags.writeable:
+            if declared.kind == "memref" and not np.may_share_memory(argument, elements(value)):
                 argument[...] = elements(value).view(argument.dtype)
         return [array.view(DTYPES[type.element]) for array, type in zip(arrays, signature.results)]

@@ -6,13 +6,14 @@ After:   linalg.generic ins(%a, %b) outs(%c) {tw.schedule = {kind = "matmul", ti
 
 Nothing else changes: `Tile` and `Vectorize` carry the decisions out. An op that gets no schedule
 becomes plain loops. The models are by kind of op: `register_tile`, `blocking` and `products` for
-matrix products, `vectors` and `rows` for the rest.
+matrix products, `attention` for two of them in a row, `vectors` and `rows` for the rest.
 """
 
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tilewright.codegen.strategy.attention import plan_attention
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.products import plan_product
 from tilewright.codegen.strategy.register_tile import oriented
@@ -48,6 +49,8 @@ class SelectStrategy(Pass):
                 plan_product(plan, op, products[op], alone)
             else:
                 plan_reduction(plan, op)
-        if not alone:
-            plan_rows(plan, self.machine.l2_bytes // 2 if products else self.machine.l1_bytes // 2)
+        if products and not alone:
+            plan_attention(plan, next(iter(products)))
+        elif not alone:
+            plan_rows(plan)
         plan.attach()

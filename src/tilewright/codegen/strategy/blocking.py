@@ -10,8 +10,8 @@ import math
 from dataclasses import dataclass
 
 from tilewright.codegen.strategy.cuts import Cut, cuts
-from tilewright.codegen.strategy.register_tile import RegisterTile
-from tilewright.codegen.strategy.traits import footprint, volume
+from tilewright.codegen.strategy.register_tile import RegisterTile, summation_order
+from tilewright.codegen.traits import assumed, footprint, volume
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 
@@ -19,10 +19,11 @@ LAUNCH_CYCLES = 3000
 """To hand work to other threads and collect them again."""
 _TASK_CYCLES = 300
 _READ_CYCLES_PER_BYTE = 0.08
-_PACK_CYCLES_PER_BYTE = 0.2
-_PACK_CYCLES_PER_ROW = 30
+_STREAM_CYCLES_PER_BYTE = 0.3
+_PACK_CYCLES_PER_BYTE = 0.15
+_PACK_CYCLES_PER_ROW = 200
 """A short piece of a row is over before the hardware has begun to prefetch it."""
-_RESUME_CYCLES_PER_ELEMENT = 0.25
+_RESUME_CYCLES_PER_ELEMENT = 0.15
 """To store an accumulator between two blocks of the sum, and load it again."""
 _DEPTH_MULTIPLE = 16
 _JITTER = 0.04
@@ -40,6 +41,8 @@ class Surroundings:
     keeps_result: bool
     """Whether the block of results waits in a local buffer for an op that does not run on the accumulators."""
     has_epilogue: bool
+    streams: bool
+    """Whether packed weights pass by once for each task, with the next block being prefetched."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,7 @@ Measure = tuple[int, int, int]
 def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) -> Blocks:
     product, extents = tile.product, tile.product.nest.static_extents()
     groups = (product.batch, product.m, product.n, product.k)
-    options = [cuts(loops, extents, tile.step, machine.threads) for loops in groups[:3]] + [
-        depth_cuts(tile, machine)
-    ]
+    options = [cuts(loops, extents, tile.step, machine.threads) for loops in groups[:3]] + [depth_cuts(tile, machine, around.streams)]
     guesses = _DYNAMIC_EXTENTS if None in extents else _DYNAMIC_EXTENTS[:1]
 
     def measured(cut: Cut, loops: tuple[int, ...]) -> tuple[Cut, list[Measure]]:
@@ -80,22 +81,24 @@ def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) ->
     return Blocks({loop: size for cut, _ in best[:3] for loop, size in cut.tiles.items()}, best[3][0].tiles)
 
 
-def depth_cuts(tile: RegisterTile, machine: Machine) -> list[Cut]:
-    """Equal blocks of the longest `k` loop, such that one panel takes half, a quarter or an eighth of L2."""
+def depth_cuts(tile: RegisterTile, machine: Machine, streams: bool) -> list[Cut]:
+    """Equal blocks of the sum, such that one panel takes half of L2, or a quarter, and so on."""
     product, extents = tile.product, tile.product.nest.static_extents()
-    longest = max(product.k, key=lambda loop: extents[loop] or math.inf)
-    row = (
-        tile.width
-        * element_bytes(product.rhs.access.value.type)
-        * volume(extents, set(product.k) - {longest})
-    )
-    sizes = []
-    for share in (2, 4, 8):
-        size, extent = max(1, machine.l2_bytes // share // row), extents[longest]
-        if extent is not None:
-            size = math.ceil(extent / math.ceil(extent / size) / _DEPTH_MULTIPLE) * _DEPTH_MULTIPLE
-        sizes.append(0 if size >= (extent or math.inf) else size)
-    return [Cut({longest: size} if size else {}) for size in dict.fromkeys(sizes)]
+    summed, size = summation_order(product), element_bytes(product.rhs.access.value.type)
+    found = []
+    for share in (4, 8) if streams else (2, 4, 8, 16, 32):
+        rows, tiles = machine.l2_bytes // share // (tile.width * size), {}
+        for place, loop in enumerate(summed):
+            block, extent = rows // volume(extents, summed[place + 1 :]), extents[loop]
+            if block and extent is not None:
+                block = math.ceil(extent / math.ceil(extent / block))
+                block += -block % _DEPTH_MULTIPLE if block > 4 * _DEPTH_MULTIPLE else 0
+            if block < (extent or math.inf):
+                tiles[loop] = max(1, block)
+            if block:
+                break
+        found.append(Cut(tiles))
+    return [cut for number, cut in enumerate(found) if cut not in found[:number]]
 
 
 class _Model:
@@ -108,6 +111,9 @@ class _Model:
             tile.cycles,
         )
         self.left, self.right = (element_bytes(side.access.value.type) for side in (product.lhs, product.rhs))
+        self.width = tile.width
+        is_far = footprint(product.rhs.access) > machine.l2_bytes
+        self.row_cycles = _PACK_CYCLES_PER_ROW if is_far else _PACK_CYCLES_PER_ROW / 10
         self.result = element_bytes(product.output.value.type)
         # A sliding window reads the same elements again from the cache.
         touched = volume(product.nest.static_extents(), (*product.batch, *product.m, *product.k)) * self.left
@@ -124,18 +130,25 @@ class _Model:
         rounds = math.ceil(count / self.threads)
 
         # Tasks go along the columns first, so a thread meets the same rows several times running.
-        left_stays = left + right / blocks <= 0.75 * self.cache
-        cycles += left * _READ_CYCLES_PER_BYTE / (min(rounds, columns[0]) if left_stays else 1)
+        held = right * depth / total_depth / (1 if around.packs_rhs else batches[1])
+        if around.streams:
+            held = 2 * depth * min(columns[1], self.width) * self.right
+        left_stays = left + held <= 0.8 * self.cache
+        block_stays = left / blocks + held <= 0.8 * self.cache
+        trips = columns[1] / self.width if around.streams and not block_stays else 1
+        cycles += left * _READ_CYCLES_PER_BYTE * trips / (min(rounds, columns[0]) if left_stays else 1)
         if around.prepares_lhs:
             cycles += left * _READ_CYCLES_PER_BYTE
         if around.packs_rhs:
-            cycles += right * _PACK_CYCLES_PER_BYTE + batches[1] * total_depth * _PACK_CYCLES_PER_ROW
+            cycles += right * _PACK_CYCLES_PER_BYTE + batches[1] * total_depth * self.row_cycles
+        elif around.streams:
+            cycles = max(cycles, right * _STREAM_CYCLES_PER_BYTE) + right * _READ_CYCLES_PER_BYTE / 2
         else:
             right_stays = right * columns[0] <= self.cache / 2
             cycles += right * _READ_CYCLES_PER_BYTE / (max(1, rounds // columns[0]) if right_stays else 1)
         if blocks > 1:
-            cycles += outputs * (blocks + 1) * _RESUME_CYCLES_PER_ELEMENT
-        held = right * depth / total_depth / (1 if around.packs_rhs else batches[1])
+            is_near = outputs * self.result + held <= self.cache
+            cycles += outputs * (blocks + 1) * _RESUME_CYCLES_PER_ELEMENT * (1 if is_near else 2)
         cycles *= max(1, 0.5 + held / self.cache)
         if around.keeps_result or (blocks > 1 and around.has_epilogue):
             cycles *= max(1, 0.98 + 0.08 * outputs * self.result / self.cache)

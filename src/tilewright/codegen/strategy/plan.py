@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.codegen.strategy.traits import body_cycles, stride
-from tilewright.codegen.strategy.vectors import plan_vectors
+from tilewright.codegen.traits import body_cycles, stride
+from tilewright.codegen.strategy.vectors import plan_vectors, selecting_loops
 from tilewright.codegen.tile import granularity
 from tilewright.codegen.vectorize.body import can_widen
 from tilewright.dialects.linalg import GenericOp
@@ -15,8 +15,6 @@ from tilewright.ir.generics import covers, is_elementwise
 from tilewright.ir.nest import Nest
 from tilewright.machine import Machine
 
-THREADS, CACHE, STRIP = range(3)
-"""The levels of tiling."""
 
 _LIGHT_CYCLES = 6
 """A longer epilogue, repeated for every accumulator, would spill them and swell the code."""
@@ -42,12 +40,11 @@ class Plan:
 
     def granularity(self, axis: int) -> int | None:
         """What an axis's tile size must be a multiple of; None if it cannot be cut."""
-        multiples = [granularity(self.nests[op], loop) for op, loop in self.loops_on(axis)]
-        return (
-            None
-            if None in multiples or axis in self.alignment.tangled
-            else math.lcm(*filter(None, multiples))
-        )
+        loops = [(self.nests[op], loop) for op, loop in self.loops_on(axis)]
+        multiples = [granularity(nest, loop) for nest, loop in loops]
+        if None in multiples or axis in self.alignment.tangled or any(loop in selecting_loops(nest) for nest, loop in loops):
+            return None
+        return math.lcm(*filter(None, multiples))
 
     def tile(self, ops: Iterable[GenericOp], level: int, sizes: Mapping[int, int]) -> None:
         """Cuts axes at one level in some of the ops."""
@@ -99,7 +96,7 @@ class Plan:
     def can_fuse(self, op: GenericOp, neighbour: GenericOp) -> bool:
         """Whether a start or finish runs well on the accumulators of `op`."""
         nest, schedule = self.nests[neighbour], self.schedules[op]
-        if not can_widen(nest.body) or (neighbour is not self.finish(op) and len(nest.outputs) > 1):
+        if not can_widen(nest.body) or selecting_loops(nest) or (neighbour is not self.finish(op) and len(nest.outputs) > 1):
             return False
         axis = self.axes[op][schedule.vector] if schedule.lanes > 1 else None
         if axis not in self.axes[neighbour]:

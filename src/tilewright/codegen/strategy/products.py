@@ -4,15 +4,18 @@ import math
 
 from tilewright.codegen.schedule import Schedule
 from tilewright.codegen.strategy.blocking import Blocks, Surroundings, choose_blocks, depth_cuts
-from tilewright.codegen.strategy.plan import CACHE, STRIP, THREADS, Plan
+from tilewright.codegen.schedule import Level
+from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.register_tile import RegisterTile, choose_register_tile, summation_order
-from tilewright.codegen.strategy.traits import assumed, footprint, panel_width
+from tilewright.codegen.traits import footprint, panel_width, volume
 from tilewright.codegen.strategy.vectors import stated_extents
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.program import PANEL
+from tilewright.machine import Machine
 
 _SHORT_SUM = 3
+_LARGE_PRODUCT = 1 << 18
 
 
 def plan_product(plan: Plan, op: GenericOp, product: Contraction, alone: bool) -> RegisterTile:
@@ -21,9 +24,9 @@ def plan_product(plan: Plan, op: GenericOp, product: Contraction, alone: bool) -
     stage, axes = plan.schedules[op].stage, plan.axes[op]
     left, right = (_panel(plan, op, side.position) for side in (product.lhs, product.rhs))
     streams = (
-        panel_width(product.rhs.access) is not None and right is None and _streams_weights(plan, product)
+        panel_width(product.rhs.access) is not None and right is None and left is None and _streams_weights(plan, product)
     )
-    plan.schedules[op] = _kernel_schedule(tile, stage, streams)
+    plan.schedules[op] = _kernel_schedule(tile, stage, streams, plan.machine)
     for panel in filter(None, (left, right)):
         plan.update(panel, kind="pack", stage=stage)
 
@@ -33,25 +36,26 @@ def plan_product(plan: Plan, op: GenericOp, product: Contraction, alone: bool) -
         prepares_lhs=left is not None,
         keeps_result=finish is not None and not plan.can_fuse(op, finish),
         has_epilogue=finish is not None,
+        streams=streams,
     )
     blocks = (
         choose_blocks(tile, around, plan.machine)
         if alone
-        else Blocks({}, depth_cuts(tile, plan.machine)[0].tiles)
+        else Blocks({}, depth_cuts(tile, plan.machine, streams)[0].tiles)
     )
-    plan.tile(plan.ops, THREADS, {axes[loop]: size for loop, size in blocks.task.items()})
+    plan.tile(plan.ops, Level.THREADS, {axes[loop]: size for loop, size in blocks.task.items()})
     plan.tile(
-        filter(None, (left, right, op)), CACHE, {axes[loop]: size for loop, size in blocks.depth.items()}
+        filter(None, (left, right, op)), Level.CACHE, {axes[loop]: size for loop, size in blocks.depth.items()}
     )
-    fused = [] if any(plan.schedules[op].tile(CACHE)) else plan.fuse(op)
+    fused = [] if any(plan.schedules[op].tile(Level.CACHE)) else plan.fuse(op)
     if left is not None:
         # The left operand is prepared a few rows at a time, which then stay in L1 for the whole block.
         steps = dict(zip(plan.axes[left], map(plan.schedules[left].step, range(len(plan.axes[left])))))
         strip = {
             axes[loop]: math.lcm(tile.step(loop), steps.get(axes[loop], 1))
-            for loop in (*product.batch, *product.m)
+            for loop in product.m
         }
-        plan.tile([left, op, *fused], STRIP, strip)
+        plan.tile([left, op, *fused], Level.STRIP, strip)
     return tile
 
 
@@ -61,20 +65,25 @@ def _panel(plan: Plan, op: GenericOp, position: int) -> GenericOp | None:
 
 
 def _streams_weights(plan: Plan, product: Contraction) -> bool:
-    """Whether the left operand is small enough to stay in L2 while packed weights pass by once."""
-    return footprint(product.lhs.access) <= plan.machine.l2_bytes * 0.6
+    """Whether packed weights should pass by once, panel after panel, rather than stay in L2 as the rows pass."""
+    return footprint(product.rhs.access) > min(plan.machine.l2_bytes // 4, footprint(product.lhs.access))
 
 
-def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool) -> Schedule:
+def _sum_unrolling(extent: int | None, work: int) -> int:
+    """A short loop is unrolled whole. A long one gains a few percent, which only a large product repays."""
+    if extent is not None and extent <= _SHORT_SUM:
+        return extent
+    return next(count for count in (4, 2, 1) if (extent or 0) % count == 0) if work >= _LARGE_PRODUCT else 1
+
+
+def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool, machine: Machine) -> Schedule:
     product = tile.product
     extents, summed = product.nest.static_extents(), summation_order(product)
     unroll = [
         tile.vectors if loop == tile.vector else tile.rows.get(loop, 1) for loop in range(product.nest.rank)
     ]
-    if assumed(extents[summed[-1]]) <= _SHORT_SUM:
-        unroll[summed[-1]] = assumed(extents[summed[-1]])
+    unroll[summed[-1]] = _sum_unrolling(extents[summed[-1]], volume(extents, range(product.nest.rank)))
     order = (*product.batch, *((*product.n, *product.m) if streams else (*product.m, *product.n)), *summed)
     kind = "convolution" if product.is_windowed else "matmul"
     return Schedule(
-        kind, stated_extents(product.nest), order, tuple(unroll), tile.vector, tile.lanes, stage=stage
-    )
+        kind, stated_extents(product.nest), order, tuple(unroll), tile.vector, tile.lanes, stage=stage, prefetch=(product.rhs.position,) if streams else (), prefetch_results=int(footprint(product.output) > machine.l2_bytes // 4))

@@ -9,10 +9,11 @@ import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 
 from xdsl.ir.affine import AffineMap
 
-from tilewright.codegen.strategy.traits import assumed, panel_width, stride, volume
+from tilewright.codegen.traits import assumed, panel_width, stride, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.index import Index, indexing_map
@@ -80,23 +81,53 @@ def panel_layout(product: Contraction, width: int) -> AffineMap | None:
     return indexing_map(len(loops), [*outer, column // width, *summed, column % width])
 
 
+@dataclass(frozen=True)
+class _Problem:
+    """All that the choice depends on. The layers of a model repeat it."""
+
+    columns: int | None
+    rows: tuple[int | None, ...]
+    """The extents of the last two `m` loops."""
+    row_bytes: tuple[int, ...]
+    """Their strides in the left operand."""
+    depth: int
+    lanes: int
+    element_bytes: int
+    widths: tuple[int, ...]
+    """The numbers of vectors to choose from."""
+    registers: int
+    most_rows: int
+
+
 def choose_register_tile(product: Contraction, machine: Machine) -> RegisterTile:
-    extents = product.nest.static_extents()
+    extents, left, row_loops = product.nest.static_extents(), product.lhs.access, product.m[-2:]
     columns = assumed(extents[product.n[-1]])
     lanes = machine.vector_bytes // element_bytes(product.output.value.type)
     lanes = min(lanes, max(2, 1 << (columns - 1).bit_length()))
-    packed = panel_width(product.rhs.access)
-    if packed:
+    if packed := panel_width(product.rhs.access):
         lanes = min(lanes, packed & -packed)
-    widths = [packed // lanes] if packed else range(1, min(_MOST_VECTORS, math.ceil(columns / lanes)) + 1)
-    candidates = [
-        RegisterTile(product, lanes, vectors, rows, _cycles(product, machine, lanes, vectors, rows))
-        for vectors in widths
-        for rows in _row_shapes(
-            product, max(1, (machine.vector_registers - _spare_registers(product, machine)) // vectors - 1)
-        )
-    ]
-    return min(candidates, key=lambda tile: tile.cycles)
+    problem = _Problem(
+        columns=extents[product.n[-1]],
+        rows=tuple(extents[loop] for loop in row_loops),
+        row_bytes=tuple(stride(left, loop) * element_bytes(left.value.type) for loop in row_loops),
+        depth=volume(extents, product.k),
+        lanes=lanes,
+        element_bytes=element_bytes(product.rhs.access.value.type),
+        widths=(packed // lanes,) if packed else tuple(range(1, min(_MOST_VECTORS, math.ceil(columns / lanes)) + 1)),
+        registers=machine.vector_registers - _spare_registers(product, machine),
+        most_rows=_MOST_ROW_POINTERS if None in shape_of(left.value.type)[1:] else machine.vector_registers,
+    )
+    cycles, vectors, rows = _cheapest(problem, machine)
+    return RegisterTile(product, lanes, vectors, dict(zip(row_loops, rows)), cycles)
+
+
+@lru_cache(maxsize=256)
+def _cheapest(problem: _Problem, machine: Machine) -> tuple[float, int, tuple[int, ...]]:
+    return min(
+        (_cycles(problem, machine, vectors, rows), vectors, rows)
+        for vectors in problem.widths
+        for rows in _row_shapes(problem, max(1, min(problem.most_rows, problem.registers // vectors - 1)))
+    )
 
 
 def _spare_registers(product: Contraction, machine: Machine) -> int:
@@ -107,44 +138,30 @@ def _spare_registers(product: Contraction, machine: Machine) -> int:
     return 1 if machine.has_fma and is_float(product.output.value.type) else 2
 
 
-def _row_shapes(product: Contraction, most: int) -> list[dict[int, int]]:
+def _row_shapes(problem: _Problem, most: int) -> list[tuple[int, ...]]:
     """Part of the last `m` loop; or all of it, when it is short, and part of the one before."""
-    extents = product.nest.static_extents()
-    *outer, inner = product.m
-    if None in shape_of(product.lhs.access.value.type)[1:]:
-        most = min(most, _MOST_ROW_POINTERS)
-    length = assumed(extents[inner])
-    shapes = [{inner: rows} for rows in range(1, min(most, length) + 1)]
-    if outer:
-        shapes += [
-            {outer[-1]: rows, inner: length}
-            for rows in range(2, min(most // length, assumed(extents[outer[-1]])) + 1)
-        ]
-    return shapes
+    *outer, inner = map(assumed, problem.rows)
+    shapes = [(*(1 for _ in outer), rows) for rows in range(1, min(most, inner) + 1)]
+    return shapes + [(rows, inner) for extent in outer for rows in range(2, min(most // inner, extent) + 1)]
 
 
-def _cycles(product: Contraction, machine: Machine, lanes: int, vectors: int, rows: dict[int, int]) -> float:
-    extents = product.nest.static_extents()
-    vector, size = product.n[-1], element_bytes(product.rhs.access.value.type)
-    depth = volume(extents, product.k)
-    from_l2 = depth * vectors * lanes * size > machine.l1_bytes // 2
+def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, ...]) -> float:
+    vector_bytes = problem.lanes * problem.element_bytes
+    from_l2 = problem.depth * vectors * vector_bytes > machine.l1_bytes // 2
 
     def step(height: int, width: int) -> float:
         multiplies, loads = height * width, height + width
-        stream = width * lanes * size / _L2_BYTES_PER_CYCLE if from_l2 else 0
+        stream = width * vector_bytes / _L2_BYTES_PER_CYCLE if from_l2 else 0
         bound = max(multiplies / 2, loads / 2, (multiplies + loads + 2) / 4, _LATENCY, stream)
         # Among equals, prefer less traffic, and fewer tiles to start and finish.
-        return bound + 0.04 * loads + 0.1 * stream + (20 + multiplies) / max(depth, 1)
+        return bound + 0.15 * loads + 0.05 * stream + (20 + multiplies) / max(problem.depth, 1)
 
-    heights = [_pieces(extents[loop], count, 1) for loop, count in rows.items()]
-    total = sum(
-        math.prod(times for _, times in parts)
-        * times
-        * step(math.prod(size for size, _ in parts), math.ceil(width / lanes))
-        for parts in itertools.product(*heights)
-        for width, times in _pieces(extents[vector], vectors * lanes, lanes)
-    )
-    return total * _conflict_penalty(product, machine, rows) / volume(extents, [*rows, vector])
+    total = 0.0
+    for parts in itertools.product(*(_pieces(extent, count, 1) for extent, count in zip(problem.rows, rows))):
+        height, repeats = math.prod(size for size, _ in parts), math.prod(times for _, times in parts)
+        for width, times in _pieces(problem.columns, vectors * problem.lanes, problem.lanes):
+            total += repeats * times * step(height, math.ceil(width / problem.lanes))
+    return total * _conflict_penalty(problem, machine, rows) / math.prod(map(assumed, (*problem.rows, problem.columns)))
 
 
 def _pieces(extent: int | None, step: int, unit: int) -> list[tuple[int, float]]:
@@ -155,12 +172,9 @@ def _pieces(extent: int | None, step: int, unit: int) -> list[tuple[int, float]]
     return [(size, times) for size, times in ((step, extent // step), (extent % step, 1)) if size]
 
 
-def _conflict_penalty(product: Contraction, machine: Machine, rows: dict[int, int]) -> float:
+def _conflict_penalty(problem: _Problem, machine: Machine, rows: tuple[int, ...]) -> float:
     """Rows a multiple of 4 KiB apart compete for the ways of one L1 set."""
-    size = element_bytes(product.lhs.access.value.type)
-    strides = [
-        [n * stride(product.lhs.access, loop) * size for n in range(count)] for loop, count in rows.items()
-    ]
+    strides = [[row * step for row in range(count)] for step, count in zip(problem.row_bytes, rows)]
     lines = {sum(offsets) // machine.line_bytes for offsets in itertools.product(*strides)}
     sets = machine.l1_bytes // machine.l1_ways // machine.line_bytes
     return 1.5 if max(Counter(line % sets for line in lines).values()) > machine.l1_ways - 2 else 1.0

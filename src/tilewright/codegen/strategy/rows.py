@@ -5,8 +5,10 @@ import math
 from xdsl.dialects import memref
 
 from tilewright.codegen.strategy.blocking import LAUNCH_CYCLES
-from tilewright.codegen.strategy.plan import CACHE, THREADS, Plan
-from tilewright.codegen.strategy.traits import assumed, body_cycles, footprint, stride, volume
+from tilewright.codegen.schedule import Level
+from tilewright.codegen.strategy.plan import Plan
+from tilewright.codegen.traits import assumed, body_cycles, footprint, stride, volume
+from tilewright.codegen.strategy.vectors import selecting_loops
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.reduction import is_reorderable
 from tilewright.ir.types import element_bytes
@@ -18,6 +20,8 @@ _CYCLES_PER_BYTE = 0.03
 _ROWS_IN_FLIGHT = 8
 """A sum down columns walks this many rows side by side, few enough for the hardware to prefetch them all."""
 _TRANSPOSED_BYTES = 256
+_UNCACHED_L2S = 12
+"""A result this many times as large as L2 would be gone from L3 too before anything read it."""
 
 
 def plan_reduction(plan: Plan, op: GenericOp) -> None:
@@ -29,13 +33,13 @@ def plan_reduction(plan: Plan, op: GenericOp) -> None:
     far_apart = abs(stride(widest, inner)) > 2 * schedule.step(schedule.vector) if is_column else False
     is_large = None in extents or footprint(widest) > plan.machine.l2_bytes // 2
     if far_apart and is_large and assumed(extents[inner]) > 4 * _ROWS_IN_FLIGHT:
-        plan.tile([op], CACHE, {plan.axes[op][inner]: _ROWS_IN_FLIGHT})
-    if not any(plan.schedules[op].tile(CACHE)):
+        plan.tile([op], Level.CACHE, {plan.axes[op][inner]: _ROWS_IN_FLIGHT})
+    if not any(plan.schedules[op].tile(Level.CACHE)):
         plan.fuse(op)
 
 
-def plan_rows(plan: Plan, buffer_bytes: int) -> None:
-    """Spreads the axes that all ops share over threads. Buffers between the ops take at most `buffer_bytes`."""
+def plan_rows(plan: Plan) -> None:
+    """Spreads the axes that all ops share over threads. Buffers between the ops stay in L1."""
     anchor = max(plan.ops, key=lambda op: _cycles(plan, op))
     shared = set(plan.alignment.rows())
     rows = [
@@ -46,13 +50,13 @@ def plan_rows(plan: Plan, buffer_bytes: int) -> None:
     count = math.prod(assumed(plan.extents[axis]) for axis in rows)
     cycles = sum(_cycles(plan, op) for op in plan.ops)
     is_dynamic = None in plan.extents.values()
-    tasks = plan.machine.threads * (1 if any(plan.schedules[anchor].tile(CACHE)) else _TASKS_PER_THREAD)
+    tasks = plan.machine.threads * (1 if any(plan.schedules[anchor].tile(Level.CACHE)) else _TASKS_PER_THREAD)
     wanted = max(_SHORTEST_TASK_CYCLES, cycles / tasks)
     if is_dynamic and any(plan.extents[axis] is None for axis in rows):
         wanted = _DYNAMIC_TASK_CYCLES
     elif not is_dynamic and (cycles < 3 * LAUNCH_CYCLES or plan.machine.threads == 1):
         wanted = cycles
-    budget = min(count * wanted / max(cycles, 1), count * buffer_bytes / max(_buffer_bytes(plan), 1))
+    budget = min(count * wanted / max(cycles, 1), count * plan.machine.l1_bytes / 2 / max(_buffer_bytes(plan), 1))
     sizes: dict[int, int] = {}
     floors = {axis: _smallest_tile(plan, anchor, axis) for axis in rows}
     # From the innermost axis out, each takes as much of the task as the outer ones can spare.
@@ -66,7 +70,12 @@ def plan_rows(plan: Plan, buffer_bytes: int) -> None:
         if extent is None or steps * floor < extent:
             sizes[axis] = steps * floor
         budget /= min(steps, math.ceil(assumed(extent) / floor))
-    plan.tile(plan.ops, THREADS, sizes)
+    plan.tile(plan.ops, Level.THREADS, sizes)
+    nest, schedule = plan.nests[anchor], plan.schedules[anchor]
+    fills_lines = schedule.step(schedule.vector) * element_bytes(nest.outputs[0].value.type) >= plan.machine.line_bytes if schedule.lanes > 1 else False
+    is_too_large = footprint(nest.outputs[0]) >= _UNCACHED_L2S * plan.machine.l2_bytes and not is_dynamic
+    if plan.ops == [anchor] and fills_lines and is_too_large:
+        plan.update(anchor, streams_results=1)
 
 
 def _smallest_tile(plan: Plan, anchor: GenericOp, axis: int) -> int:
@@ -74,9 +83,7 @@ def _smallest_tile(plan: Plan, anchor: GenericOp, axis: int) -> int:
     ops = [(op, loop) for op, loop in plan.loops_on(axis) if 8 * _cycles(plan, op) >= _cycles(plan, anchor)]
     step = math.lcm(plan.granularity(axis) or 1, *(plan.schedules[op].step(loop) for op, loop in ops))
     nest, loop = plan.nests[anchor], plan.axes[anchor].index(axis)
-    along = [
-        access for access in nest.accesses if stride(access, loop) == 1 and len(access.loops()) == nest.rank
-    ]
+    along = [access for access in nest.accesses if stride(access, loop) == 1 and len(access.loops()) == nest.rank]
     if along and not any(nest.reductions):
         step *= math.ceil(_TRANSPOSED_BYTES / element_bytes(along[0].value.type) / step)
     return step
@@ -85,6 +92,7 @@ def _smallest_tile(plan: Plan, anchor: GenericOp, axis: int) -> int:
 def _cycles(plan: Plan, op: GenericOp) -> float:
     nest = plan.nests[op]
     iterations = volume(nest.static_extents(), range(nest.rank))
+    iterations //= volume(nest.static_extents(), selecting_loops(nest)) // 2 or 1
     compute = iterations * (0.5 + body_cycles(nest)) / plan.schedules[op].lanes
     return compute + sum(map(footprint, nest.accesses)) * _CYCLES_PER_BYTE
 

@@ -3,8 +3,9 @@
 import math
 
 from tilewright.codegen.schedule import DYNAMIC, NO_LOOP, Schedule
-from tilewright.codegen.strategy.traits import assumed, body_cycles, footprint, panel_width, stride, volume
-from tilewright.codegen.vectorize.body import can_widen
+from tilewright.codegen.traits import assumed, body_cycles, footprint, panel_width, stride, volume
+from tilewright.codegen.vectorize.body import can_widen, tested_counter
+from tilewright.dialects.linalg import IndexOp
 from tilewright.codegen.vectorize.memory import SHUFFLED_STRIDES
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import is_reorderable
@@ -18,9 +19,11 @@ _HEAVY_CYCLES = 6
 _WIDEST_TRANSPOSE = 16
 _HORIZONTAL_CYCLES = 8
 _SHORT_WINDOW = 3
+_LONGEST_SELECTION = 6
+_LONGEST_ORDERED_TOTAL = 512
 
 
-def plan_vectors(nest: Nest, machine: Machine, kind: str | None = None) -> Schedule:
+def plan_vectors(nest: Nest, machine: Machine) -> Schedule:
     """A schedule with no tiles yet, for an op that `is_regular`."""
     extents = nest.static_extents()
     vector, lanes = _choose_vector_loop(nest, machine)
@@ -45,8 +48,19 @@ def plan_vectors(nest: Nest, machine: Machine, kind: str | None = None) -> Sched
             )
         else:
             _unroll(nest, unroll, order, vector, lanes)
-    kind = kind or ("reduction" if any(nest.reductions) else "elementwise")
+        if selecting := selecting_loops(nest):
+            unroll = [assumed(extents[loop]) if loop in selecting and loop != vector else 1 for loop in range(nest.rank)]
+    kind = ("reduction" if any(nest.reductions) else "elementwise")
     return Schedule(kind, stated_extents(nest), tuple(order), tuple(unroll), vector, lanes)
+
+
+def selecting_loops(nest: Nest) -> set[int]:
+    """Short loops whose counter picks among values in the body: unrolled whole, they cost nothing."""
+    tested = (tested_counter(op.operands[0]) for op in nest.body.ops if op.name == "arith.select")
+    counters = {index.dim.value.data for sides in tested if sides and isinstance(index := sides[0].owner, IndexOp)}
+    extents = nest.static_extents()
+    loops = {loop for loop in counters if assumed(extents[loop]) <= _LONGEST_SELECTION and not nest.reductions[loop]}
+    return loops if len(loops) <= 2 else set()
 
 
 def stated_extents(nest: Nest) -> tuple[int, ...]:
@@ -91,14 +105,15 @@ def _transposing_loop(nest: Nest, access: Access, vector: int) -> int | None:
 
 def _choose_vector_loop(nest: Nest, machine: Machine) -> tuple[int, int]:
     """The loop with the fewest estimated cycles an element, and its lanes."""
-    if not can_widen(nest.body):
+    if not can_widen(nest.body) or _is_short_total(nest):
         return NO_LOOP, 1
     extents, widest, body = nest.static_extents(), natural_lanes(nest, machine), body_cycles(nest)
     depth = max(1, volume(extents, (loop for loop in range(nest.rank) if nest.reductions[loop])))
     best = (body + len(nest.accesses) * 0.5 + (3 if any(nest.reductions) else 0), NO_LOOP, 1)
+    selecting = selecting_loops(nest)
     for loop in reversed(_loop_order(nest)):
         extent = assumed(extents[loop])
-        if extent < 2 or (nest.reductions[loop] and not is_reorderable(nest)):
+        if extent < 2 or loop in selecting or (nest.reductions[loop] and not is_reorderable(nest)):
             continue
         lanes = min(widest, 1 << (extent - 1).bit_length())
         cycles = body + sum(_access_cycles(nest, access, loop, lanes) for access in _read(nest))
@@ -111,6 +126,13 @@ def _choose_vector_loop(nest: Nest, machine: Machine) -> tuple[int, int]:
         if (cost := cycles * math.ceil(extent / lanes) / extent) < best[0]:
             best = (cost, loop, lanes)
     return best[1], best[2]
+
+
+def _is_short_total(nest: Nest) -> bool:
+    """A short float reduction to a single number keeps the order it was written in, for about a microsecond."""
+    extents = nest.static_extents()
+    is_total = all(nest.reductions) and None not in extents and is_float(nest.outputs[0].value.type)
+    return is_total and volume(extents, range(nest.rank)) <= _LONGEST_ORDERED_TOTAL
 
 
 def _access_cycles(nest: Nest, access: Access, loop: int, lanes: int) -> float:

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from xdsl.dialects import memref, scf
+from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import i1
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.codegen.vectorize.lanes import Lanes, Mask, Value, is_vector
 from tilewright.codegen.vectorize.memory import Buffer
+from tilewright.codegen.vectorize.prefetch import prefetch_elements
+from tilewright.ir.constants import constant_integer
 from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.effects import captures
@@ -17,7 +19,7 @@ from tilewright.ir.passes import ops_of, walk
 from tilewright.ir.types import INDEX, element_type, vector_type
 
 _LANEWISE = ("arith.", "math.", "tw.dot")
-_UNDERSTOOD = frozenset(["linalg.index", "linalg.yield", "memref.load", "cf.assert", "scf.if", "scf.yield"])
+_UNDERSTOOD = frozenset(["linalg.index", "linalg.yield", "memref.load", "memref.prefetch", "cf.assert", "scf.if", "scf.yield"])
 
 
 def can_widen(body: Block) -> bool:
@@ -36,6 +38,14 @@ def _is_affine(op: Operation) -> bool:
     except NotAffine:
         return False
     return True
+
+
+def tested_counter(condition: SSAValue) -> Sequence[SSAValue] | None:
+    """The two sides of `linalg.index == constant`."""
+    test = condition.owner
+    if not isinstance(test, arith.CmpiOp) or test.predicate.value.data != 0:
+        return None
+    return test.operands if isinstance(test.lhs.owner, IndexOp) and constant_integer(test.rhs) is not None else None
 
 
 def horizontal(builder: Builder, kind: str, vector: SSAValue) -> SSAValue:
@@ -69,6 +79,11 @@ class Body:
             return [self.loops[op.dim.value.data]]
         if isinstance(op, memref.LoadOp) and op.memref in self.buffers:
             return [self.buffers[op.memref].load(builder, [self._index(index) for index in op.indices], mask)]
+        if op.name == "memref.prefetch":
+            prefetch_elements(builder, self.buffers[op.operands[0]], [[self._index(index) for index in op.operands[1:]]])
+            return []
+        if op.name == "arith.select" and (known := self._decided(op.operands[0])) is not None:
+            return [self.values.get(chosen := op.operands[1 if known else 2], chosen)]
         if isinstance(op, scf.IfOp):
             return self._branch(builder, op, mask)
         if op.name == "cf.assert":
@@ -81,6 +96,13 @@ class Body:
         if _is_affine(op):
             return [self._affine(builder, op)]
         return self._copy(builder, op)
+
+    def _decided(self, condition: SSAValue) -> bool | None:
+        """The outcome of testing a loop's counter for equality, when unrolling has made it a constant."""
+        if (sides := tested_counter(condition)) is None:
+            return None
+        difference = (self._index(sides[0]) - self._index(sides[1])).static
+        return None if difference is None else difference == 0
 
     def _index_arithmetic(self, op: Operation) -> list[Index]:
         if op.name not in ("arith.addi", "arith.subi", "arith.muli") or op.results[0].type != INDEX:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from xdsl.dialects import memref
+from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import SSAValue
 
 from tilewright.codegen.descriptors import root_of
@@ -18,9 +19,11 @@ from tilewright.codegen.schedule import Schedule
 from tilewright.codegen.vectorize.body import Body, horizontal
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.memory import Buffer
+from tilewright.codegen.vectorize.prefetch import prefetch_elements, prefetch_next_block
+from tilewright.codegen.traits import stride
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.effects import users
+from tilewright.ir.effects import captures, users
 from tilewright.ir.index import Index, Remainder
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import ops_of
@@ -61,7 +64,7 @@ class Kernel:
         self.extents = self.nest.extents(self.builder)
         ops = [*starts, op, *([finish] if finish else [])]
         memrefs = [value for member in ops for value in member.operands]
-        memrefs += [load.memref for member in ops for load in ops_of(member, memref.LoadOp)]
+        memrefs += [value for member in ops for value in captures(member) if isinstance(value.type, MemRefType)]
         self.buffers = {value: Buffer(self.builder, value, self.lanes) for value in dict.fromkeys(memrefs)}
 
         reducing = {loop for loop, reduces in enumerate(self.nest.reductions) if reduces}
@@ -151,7 +154,11 @@ class Kernel:
         if not self.reducing:
             self._compute(builder, self.nest, points)
             return []
+        # Along the vector loop last, so that a broadcast element is spent before the next is loaded.
+        points = sorted(points, key=lambda point: [point.loops[n].constant for n in self.parallel if n != self.schedule.vector])
         outputs = [self.nest.outputs[number] for number in self.carried]
+        if self.schedule.prefetch_results:
+            self._prefetch_results(builder, points)
         initial = [self._initial(builder, output, point) for point in points for output in outputs]
         if self.across_lanes:
             types = [vector_type(self.lanes.count, element_type(output.value.type)) for output in outputs]
@@ -173,6 +180,16 @@ class Kernel:
         )
         return []
 
+    def _prefetch_results(self, builder: Builder, points: list[Point]) -> None:
+        [output], nest = self.nest.outputs, self.finish or self.nest
+        if self.finish is not None:
+            read = next(access for access in nest.inputs if access.value is output.value)
+            points = [_follow(point, output, read) for point in points]
+        for access in nest.accesses if self.finish else nest.outputs:
+            is_local = isinstance(root_of(access.value).owner, memref.AllocOp)
+            if len(access.loops()) == len(output.indices) and not is_local:
+                prefetch_elements(builder, self.buffers[access.value], [access.at(point.loops).indices for point in points])
+
     def _widened(self, builder: Builder, value: SSAValue) -> SSAValue:
         return self.lanes.vector(builder, value) if self.lanes.count > 1 else value
 
@@ -191,6 +208,8 @@ class Kernel:
         """`points` holds, for each of the tile's `groups` parallel points, its unrolled reduction steps."""
         running, steps, width = list(running), len(points) // groups, len(self.carried)
         self._preload(builder, self.nest, points)
+        for access in (self.nest.inputs[position] for position in self.schedule.prefetch):
+            prefetch_next_block(builder, self.buffers[access.value], access, self.nest, self.schedule, self.extents, points[0].loops)
         for step, group in itertools.product(range(steps), range(groups)):
             point = points[group * steps + step]
             first = (group * self.slots + point.slot) * width
@@ -243,10 +262,10 @@ class Kernel:
                 self._store(builder, output, point, value)
 
     def _preload(self, builder: Builder, nest: Nest, points: list[Point]) -> None:
-        for position, access in enumerate(nest.inputs):
-            if nest.is_read(position) and self.schedule.vector in access.loops():
-                wanted = [(access.at(point.loops).indices, point.mask) for point in points]
-                self.buffers[access.value].load_transposed(builder, wanted)
+        read = [a for n, a in enumerate(nest.inputs) if nest.is_read(n) and self.schedule.vector in a.loops()]
+        for value in dict.fromkeys(access.value for access in read if abs(stride(access, self.schedule.vector)) > 1):
+            wanted = [(a.at(point.loops).indices, point.mask) for a in read if a.value is value for point in points]
+            self.buffers[value].load_transposed(builder, dict.fromkeys(wanted))
 
     def _evaluate(
         self, builder: Builder, nest: Nest, point: Point, given: dict[int, SSAValue]
@@ -258,14 +277,19 @@ class Kernel:
         return body.run(builder, nest.body, point.mask)
 
     def _load(self, builder: Builder, access: Access, point: Point) -> SSAValue:
-        indices = access.at(point.loops).indices
-        return self.buffers[access.value].load(builder, indices, self._mask(access, indices, point))
+        # Most points of a register tile share each element; this finds that out before any address is formed.
+        loops = access.loops()
+        key = (access, *(point.loops[loop] for loop in loops), point.mask)
+        if (value := builder.known.get(key)) is None:
+            indices = access.at(point.loops).indices
+            value = builder.known[key] = self.buffers[access.value].load(builder, indices, self._mask(access, indices, point))
+        return value
 
     def _store(self, builder: Builder, access: Access, point: Point, value: SSAValue) -> None:
         indices = access.at(point.loops).indices
         is_scratch = isinstance(root_of(access.value).owner, memref.AllocOp)
         mask = self._mask(access, indices, point) if is_scratch else point.mask
-        self.buffers[access.value].store(builder, indices, value, mask)
+        self.buffers[access.value].store(builder, indices, value, mask, bool(self.schedule.streams_results))
 
     def _mask(self, access: Access, indices: Sequence[Index], point: Point) -> Mask | None:
         """None for a panel, whose last one is padded to full width; a mask in the hot loop is not free."""

@@ -8,7 +8,7 @@ neighbouring columns too, in which case rows are loaded and transposed.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import BoolAttr, i32
 from xdsl.ir import SSAValue
 
 from tilewright.codegen.descriptors import describe, flat_view
@@ -33,7 +33,10 @@ class Buffer:
         self.type = vector_type(lanes.count, self.element)
 
     def address(self, indices: Sequence[Index]) -> Index:
-        return self.descriptor.address(indices).recombined()
+        return self.descriptor.address(indices)
+
+    def shared_address(self, indices: Sequence[Index]) -> Index:
+        return self.lanes.split(self.address(indices))[0]
 
     def load(self, builder: Builder, indices: Sequence[Index], mask: Mask | None) -> SSAValue:
         """A scalar when every lane reads the same element."""
@@ -59,7 +62,7 @@ class Buffer:
         builder.known[key] = value
         return value
 
-    def store(self, builder: Builder, indices: Sequence[Index], value: SSAValue, mask: Mask | None) -> None:
+    def store(self, builder: Builder, indices: Sequence[Index], value: SSAValue, mask: Mask | None, past_cache: bool) -> None:
         shared, varying = self.lanes.split(self.address(indices))
         if not any(map(self.lanes.varies, indices)):
             builder.op("memref.store", [value, self.flat, builder.arithmetic(shared)])
@@ -68,7 +71,8 @@ class Buffer:
         if self.lanes.stride(varying) != 1:
             builder.op("vector.scatter", [*self._scattered(builder, shared, varying, mask), vector])
         elif mask is None:
-            builder.op("vector.store", [vector, self.flat, builder.arithmetic(shared)])
+            hint = {"nontemporal": BoolAttr.from_bool(True)} if past_cache else {}
+            builder.op("vector.store", [vector, self.flat, builder.arithmetic(shared)], [], hint)
         else:
             builder.op("vector.maskedstore", [self.flat, builder.arithmetic(shared), mask.value, vector])
 

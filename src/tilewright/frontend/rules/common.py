@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase
+from xdsl.dialects.builtin import DYNAMIC_INDEX, AnyFloat, DenseArrayBase, IntegerAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
@@ -87,3 +87,16 @@ def ends_with(block: Block, name: str, types: Sequence[Attribute] | None = None)
     if types is not None:
         same_types(last.operand_types, types, f"a '{name}'")
     return last
+
+
+def one_of(attribute: Attribute, words: Sequence[str]) -> str:
+    """The word whose position an attribute holds."""
+    position = attribute.value.data if isinstance(attribute, IntegerAttr) else -1
+    need(0 <= position < len(words), "has {}, which stands for none of {}", attribute, [*words])
+    return words[position]
+
+
+def combines(kind: str, type: Attribute) -> None:
+    """A kind of reduction, such as `addf` or `maxsi`, suits an element type."""
+    suits = kind in ("add", "mul", "assign") or kind.endswith("f") == isinstance(element_type(type), AnyFloat)
+    need(suits, "cannot use '{}' on {}", kind, type)
