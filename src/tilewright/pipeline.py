@@ -19,6 +19,7 @@ from tilewright.codegen.outline import OutlineCompute
 from tilewright.codegen.pack_operands import PackOperands
 from tilewright.codegen.plain_layouts import PlainLayouts
 from tilewright.codegen.plan_scratch import PlanScratch
+from tilewright.codegen.prefetch_rows import PrefetchRows
 from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
 from tilewright.codegen.serialize_loops import SerializeInnerLoops
 from tilewright.codegen.strategy import SelectStrategy
@@ -35,10 +36,7 @@ from tilewright.dispatch.materialize import Materialize
 from tilewright.dispatch.plan_memory import PlanMemory
 from tilewright.errors import Error
 from tilewright.frontend import stage as frontend
-from tilewright.graph.split_reductions import SplitReductions
-from tilewright.graph.winograd import Winograd
 from tilewright.graph.avoid_divisions import AvoidDivisions
-from tilewright.codegen.prefetch_rows import PrefetchRows
 from tilewright.graph.canonicalize import CanonicalizeGenerics
 from tilewright.graph.channels_last import ChannelsLast
 from tilewright.graph.drop_unit_dims import DropUnitDims
@@ -49,7 +47,9 @@ from tilewright.graph.pack_weights import PackWeights
 from tilewright.graph.prepare_operands import PrepareOperands
 from tilewright.graph.propagate_reshapes import PropagateReshapes
 from tilewright.graph.separate_bias import SeparateBias
+from tilewright.graph.split_reductions import SplitReductions
 from tilewright.graph.widen_accumulators import WidenAccumulators
+from tilewright.graph.winograd import Winograd
 from tilewright.ir.passes import Observer, Pass, run_passes
 from tilewright.ir.simplify import RemoveUnused, Simplify
 from tilewright.machine import Machine
@@ -156,7 +156,9 @@ def stages(module: ModuleOp, options: Options, until: str = "codegen") -> dict[s
     return {name: passes[name](options) for name in STAGES[STAGES.index(first) : STAGES.index(until) + 1]}
 
 
-def lower(module: ModuleOp, options: Options, until: str = "codegen", observer: Observer | None = None) -> None:
+def lower(
+    module: ModuleOp, options: Options, until: str = "codegen", observer: Observer | None = None
+) -> None:
     for passes in stages(module, options, until).values():
         run_passes(passes, module, observer)
 

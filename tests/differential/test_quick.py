@@ -32,12 +32,12 @@ def test_a_seed_always_gives_the_same_program():
 def test_a_planted_fault_is_found_and_shrunk():
     def fails(function):
         failure = compare.failure_of(
-            [function], lambda text: compare.REFERENCE(text.replace("arith.addi", "arith.subi"))
+            [function], lambda text: compare.REFERENCE(text.replace("arith.muli", "arith.addi"))
         )
         return failure is not None and failure.kind == "wrong result"
 
     found = next(
-        f for f in map(generate, range(200)) if len(f.statements) > 12 and "arith.addi" in f.text and fails(f)
+        f for f in map(generate, range(200)) if len(f.statements) > 12 and "arith.muli" in f.text and fails(f)
     )
     small = shrink(found, fails)
     assert fails(small)

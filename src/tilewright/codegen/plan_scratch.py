@@ -15,9 +15,9 @@ from dataclasses import dataclass
 
 from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
 
 from tilewright.ir.builder import Builder, replace
-from xdsl.ir import Operation, SSAValue
 from tilewright.ir.effects import users
 from tilewright.ir.index import Index
 from tilewright.ir.passes import Pass, ops_of

@@ -3,9 +3,26 @@
 from typing import Self
 
 from xdsl.dialects import memref
-from xdsl.dialects.builtin import AffineMapAttr, IndexType, MemRefType, StringAttr, TensorType, UnitAttr, i32
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    IndexType,
+    MemRefType,
+    StringAttr,
+    TensorType,
+    UnitAttr,
+    i1,
+    i32,
+)
 from xdsl.ir import Attribute, Dialect
-from xdsl.irdl import operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
+from xdsl.irdl import (
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import NoMemoryEffect
@@ -170,6 +187,20 @@ MemRef = Dialect(
         amend(memref.SubviewOp, Template(f"%source{SLICE} attributes : type(source) to type(result)")),
         amend(
             memref.ViewOp, Template("%source[%byte_shift][%sizes] attributes : type(source) to type(result)")
+        ),
+        define(
+            "memref.prefetch",
+            Template(
+                "%memref[%indices], $isWrite, locality<$localityHint>, $isDataCache attributes : type(memref)",
+                isWrite=Keyword(("read", "write"), i1),
+                localityHint=Integer(i32),
+                isDataCache=Keyword(("instr", "data"), i1),
+            ),
+            memref=operand_def(MemRefType),
+            indices=var_operand_def(IndexType),
+            isWrite=prop_def(),
+            localityHint=prop_def(),
+            isDataCache=prop_def(),
         ),
         define(
             "memref.realloc",

@@ -73,10 +73,12 @@ def _is_attention(products: list[GenericOp], ops: Sequence[GenericOp], alignment
         # Each tile of rows reads the whole right operand, which must therefore be small.
         extents = contraction.nest.static_extents()
         right = math.prod(extents[loop] or 1 for loop in (*contraction.n, *contraction.k))
-        if right > _LONGEST_ROW or contraction.rhs.access.plain_loops() is None or contraction.lhs.access.plain_loops() is None:
+        if (
+            right > _LONGEST_ROW
+            or contraction.rhs.access.plain_loops() is None
+            or contraction.lhs.access.plain_loops() is None
+        ):
             return False
-        if not rows >= {
-            axes[loop] for loop in (*contraction.batch, *contraction.m)
-        }:
+        if not rows >= {axes[loop] for loop in (*contraction.batch, *contraction.m)}:
             return False
     return _shares_rows(alignment)

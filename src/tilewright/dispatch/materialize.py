@@ -19,7 +19,14 @@ from xdsl.ir import Operation, SSAValue, Use
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.generics import give_own_starts, tensor_generics, is_functional, is_uniform, producer, uniform_element
+from tilewright.ir.generics import (
+    give_own_starts,
+    is_functional,
+    is_uniform,
+    producer,
+    tensor_generics,
+    uniform_element,
+)
 from tilewright.ir.nest import copy, fill
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import host_functions

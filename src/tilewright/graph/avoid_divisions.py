@@ -32,20 +32,34 @@ class AvoidDivisions(Pass):
     def run(self, module: ModuleOp) -> None:
         for op in tensor_generics(module):
             for division in ops_of(op, arith.DivfOp):
-                if division.result.type in (f32, f64) and (factor := _reciprocal(op, division.rhs, Builder.before(division))):
-                    replace(division, Builder.before(division).op("arith.mulf", [division.lhs, factor], [factor.type]).results)
+                if division.result.type in (f32, f64) and (
+                    factor := _reciprocal(op, division.rhs, Builder.before(division))
+                ):
+                    replace(
+                        division,
+                        Builder.before(division)
+                        .op("arith.mulf", [division.lhs, factor], [factor.type])
+                        .results,
+                    )
 
 
 def _reciprocal(op: GenericOp, divisor: SSAValue, inner: Builder) -> SSAValue | None:
     if (number := constant_number(divisor)) is not None:
         fraction, exponent = math.frexp(number)
-        return inner.constant(1 / number, divisor.type) if abs(fraction) == 0.5 and abs(exponent) < 100 else None
+        return (
+            inner.constant(1 / number, divisor.type) if abs(fraction) == 0.5 and abs(exponent) < 100 else None
+        )
     sums = _operand(divisor)
     if sums is None or not divisor.has_one_use() or not _is_softmax_sum(sums):
         return None
     assert isinstance(divisor, BlockArgument)
     builder = Builder.before(op)
-    inverse = elementwise(builder, [sums], empty_like(builder, sums), lambda b, x: b.pure("arith.divf", b.constant(1, divisor.type), x[0]))
+    inverse = elementwise(
+        builder,
+        [sums],
+        empty_like(builder, sums),
+        lambda b, x: b.pure("arith.divf", b.constant(1, divisor.type), x[0]),
+    )
     op.operands[divisor.index] = inverse.res[0]
     return divisor
 
@@ -73,4 +87,7 @@ def _is_softmax_sum(sums: SSAValue) -> bool:
     if not isinstance(exponential := term.owner, Operation) or exponential.name != "math.exp":
         return False
     difference = exponential.operands[0].owner
-    return isinstance(difference, arith.SubfOp) and _reduced(_operand(difference.rhs), "maximumf", "maxnumf") is not None
+    return (
+        isinstance(difference, arith.SubfOp)
+        and _reduced(_operand(difference.rhs), "maximumf", "maxnumf") is not None
+    )

@@ -12,24 +12,22 @@ After:   %r = linalg.generic ins(%x, %y) outs(tensor.empty)      // the body use
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import is_removable, is_unused
 from tilewright.ir.generics import (
-    give_own_starts,
     covers,
-    is_elementwise,
+    give_own_starts,
     is_empty,
     is_uniform,
-    producer,
     tensor_generics,
     uniform_element,
 )
 from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, copy, generic, loop_indices
+from tilewright.ir.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.program import PANEL
 from tilewright.ir.shaped import empty_like

@@ -57,7 +57,15 @@ def split_loops(op: GenericOp, parts: Sequence[Sequence[Index]]) -> GenericOp:
         )
 
     reductions = [reduces for reduces, own in zip(nest.reductions, parts) for _ in own]
-    return rebuilt(builder, nest, list(map(split, nest.inputs)), list(map(split, nest.outputs)), reductions, extents, merged)
+    return rebuilt(
+        builder,
+        nest,
+        list(map(split, nest.inputs)),
+        list(map(split, nest.outputs)),
+        reductions,
+        extents,
+        merged,
+    )
 
 
 def rebuilt(
@@ -72,7 +80,11 @@ def rebuilt(
     """The body of `nest` over other loops and operands; `loops` gives its own loops in terms of the new ones."""
     count, donors = len(inputs), shape_donors(builder, inputs + outputs, extents)
     op = generic(
-        builder, inputs + donors, outputs, reductions, lambda b, x: nest.inline(b, [*x[:count], *x[count + len(donors) :]], loops)
+        builder,
+        inputs + donors,
+        outputs,
+        reductions,
+        lambda b, x: nest.inline(b, [*x[:count], *x[count + len(donors) :]], loops),
     )
     op.attributes.update(nest.attributes)
     return op
@@ -120,7 +132,9 @@ def with_inputs(op: GenericOp, inputs: Mapping[int, Access]) -> GenericOp:
     nest, builder = Nest.of(op), Builder.before(op)
     old = [op.operands[position] for position in inputs]
     accesses = [inputs.get(position, access) for position, access in enumerate(nest.inputs)]
-    new = rebuilt(builder, nest, accesses, nest.outputs, nest.reductions, nest.extents(builder), loop_indices(nest.rank))
+    new = rebuilt(
+        builder, nest, accesses, nest.outputs, nest.reductions, nest.extents(builder), loop_indices(nest.rank)
+    )
     replace(op, new.res)
     for value in old:
         drop_if_spent(value)

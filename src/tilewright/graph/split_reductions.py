@@ -10,16 +10,15 @@ outputs. They also keep the rounding error of a long float sum from growing with
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace as changed
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
+from tilewright.codegen.tile import build_tile, operand_slice
 from tilewright.codegen.traits import volume
-from tilewright.codegen.tile import build_tile, granularity, operand_slice
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import rebuilt
-from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.builder import Builder, replace
 from tilewright.ir.contraction import is_matrix_product
 from tilewright.ir.generics import is_regular, tensor_generics
 from tilewright.ir.index import Index
@@ -46,7 +45,11 @@ class SplitReductions(Pass):
     def run(self, module: ModuleOp) -> None:
         for op in tensor_generics(module):
             nest = Nest.of(op)
-            reduced = reduced_term(nest, 0) if len(op.res) == 1 and any(nest.reductions) and is_regular(nest) else None
+            reduced = (
+                reduced_term(nest, 0)
+                if len(op.res) == 1 and any(nest.reductions) and is_regular(nest)
+                else None
+            )
             if reduced is not None and (choice := self._choose(op, nest, reduced[0])) is not None:
                 _split(op, *choice, reduced[0])
 
@@ -60,13 +63,23 @@ class SplitReductions(Pass):
         depth, outputs = volume(extents, summed), volume(extents, others)
         is_product, threads = is_matrix_product(op), self.machine.threads
         is_dynamic = extents[summed[0]] is None and not others
-        along_rows = not is_product and all(access.indices[-1].loops() & set(summed) for access in nest.inputs if len(access.loops()) == nest.rank)
+        along_rows = not is_product and all(
+            access.indices[-1].loops() & set(summed)
+            for access in nest.inputs
+            if len(access.loops()) == nest.rank
+        )
         is_narrow = threads > 1 and outputs < threads * (2 if along_rows else _OUTPUTS_PER_TILE)
         is_long = combiner.name == "arith.addf" and depth > _LONGEST_FLOAT_SUM and not is_product
-        if not (is_dynamic or is_long or (is_narrow and depth >= 2 * _PART and depth * outputs >= _LEAST_PARALLEL_WORK)):
+        if not (
+            is_dynamic
+            or is_long
+            or (is_narrow and depth >= 2 * _PART and depth * outputs >= _LEAST_PARALLEL_WORK)
+        ):
             return None
         for place, loop in enumerate(summed):
-            plain = all(index.only_loop == loop for a in nest.accesses for index in a.indices if loop in index.loops())
+            plain = all(
+                index.only_loop == loop for a in nest.accesses for index in a.indices if loop in index.loops()
+            )
             part = max(1, _PART // volume(extents, summed[place + 1 :]))
             if plain and (extents[loop] or math.inf) >= 2 * part:
                 exact = (size for size in range(part, part // 4, -1) if (extents[loop] or 0) % size == 0)
@@ -84,10 +97,20 @@ def _split(op: GenericOp, loop: int, part: int, combiner: Combiner) -> None:
     loops = list(loop_indices(range(1, nest.rank + 1)))
     loops[loop] += Index.loop(0) * part
     sizes = [count, *sizes_of(builder, output.value)]
-    start = fill(builder, builder.constant(combiner.neutral(element), element), empty(builder, sizes, element))
+    start = fill(
+        builder, builder.constant(combiner.neutral(element), element), empty(builder, sizes, element)
+    )
     inputs = [_in_parts(builder, access, loop, loops, count, part, extents[loop]) for access in nest.inputs]
     partial = Access(start.res[0], (Index.loop(0), *output.at(loops).indices))
-    parts = rebuilt(builder, nest, inputs, [partial], [False, *nest.reductions], [count, *extents[:loop], Index(part), *extents[loop + 1 :]], loops)
+    parts = rebuilt(
+        builder,
+        nest,
+        inputs,
+        [partial],
+        [False, *nest.reductions],
+        [count, *extents[:loop], Index(part), *extents[loop + 1 :]],
+        loops,
+    )
 
     rank = len(sizes)
     total = generic(
@@ -99,12 +122,23 @@ def _split(op: GenericOp, loop: int, part: int, combiner: Combiner) -> None:
     )
     if (rest := extents[loop] % part) != 0:
         cut = {loop: (count * part, rest)}
-        tails = [Access(extract_slice(builder, a.value, operand_slice(builder, a, cut, extents)), a.indices) for a in nest.inputs]
+        tails = [
+            Access(extract_slice(builder, a.value, operand_slice(builder, a, cut, extents)), a.indices)
+            for a in nest.inputs
+        ]
         total = build_tile(builder, nest, [*tails, Access(total.res[0], output.indices)], cut)
     replace(op, total.res)
 
 
-def _in_parts(builder: Builder, access: Access, loop: int, loops: Sequence[Index], count: Index, part: int, extent: Index) -> Access:
+def _in_parts(
+    builder: Builder,
+    access: Access,
+    loop: int,
+    loops: Sequence[Index],
+    count: Index,
+    part: int,
+    extent: Index,
+) -> Access:
     """Reshaped where the parts divide the operand exactly, since a plain operand can be packed."""
     moved = access.at(loops)
     if count * part != extent:

@@ -19,7 +19,7 @@ from functools import reduce
 from typing import Any
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, UnitAttr, f32
+from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
@@ -32,7 +32,6 @@ from tilewright.ir.generics import starts_at_zero, tensor_generics
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, fill, generic, loop_indices, loop_value
 from tilewright.ir.passes import Pass, ops_of
-from tilewright.ir.program import PANEL
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, reshape, sizes_of
 from tilewright.ir.types import element_bytes, element_type, static_shape
 
@@ -54,9 +53,14 @@ class Winograd(Pass):
     def run(self, module: ModuleOp) -> None:
         convolutions = [found for op in tensor_generics(module) if (found := _Convolution.of(op))]
         types = [op.result.type for op in ops_of(module, arith.ConstantOp)] if convolutions else []
-        budget = _STORED_GROWTH * sum(math.prod(static_shape(type) or ()) * element_bytes(type) for type in types)
+        budget = _STORED_GROWTH * sum(
+            math.prod(static_shape(type) or ()) * element_bytes(type) for type in types
+        )
         for found in sorted(convolutions, key=lambda found: found.growth):
-            stores = constant_attribute(found.op.operands[found.product.rhs.position]) is not None and found.growth <= budget
+            stores = (
+                constant_attribute(found.op.operands[found.product.rhs.position]) is not None
+                and found.growth <= budget
+            )
             budget -= found.growth if stores else 0
             if stores or found.outputs >= _MANY_OUTPUTS:
                 # Found afresh, since an earlier rewrite may have replaced its input.
@@ -83,7 +87,13 @@ class _Convolution:
     @staticmethod
     def of(op: GenericOp) -> "_Convolution | None":
         product = Contraction.of(op)
-        if product is None or not product.is_windowed or product.batch or product.lhs.steps or product.rhs.steps:
+        if (
+            product is None
+            or not product.is_windowed
+            or product.batch
+            or product.lhs.steps
+            or product.rhs.steps
+        ):
             return None
         product = product.swapped() if product.rhs.access.plain_loops() is None else product
         extents, filters = product.nest.static_extents(), product.rhs.access
@@ -93,19 +103,34 @@ class _Convolution:
             for tap in product.k
             if Index.loop(place) + Index.loop(tap) in product.lhs.access.indices and extents[tap] == _TAPS
         ]
-        if len(windows) != 2 or len(product.k) != 3 or len(product.n) != 1 or element_type(filters.value.type) != f32:
+        if (
+            len(windows) != 2
+            or len(product.k) != 3
+            or len(product.n) != 1
+            or element_type(filters.value.type) != f32
+        ):
             return None
         places, taps = (list(loops) for loops in zip(*windows))
         images, channels = [n for n in product.m if n not in places], [n for n in product.k if n not in taps]
         plain = [index.only_loop for index in product.lhs.access.indices if index.only_loop is not None]
-        if len(channels) != 1 or sorted(plain) != sorted(images + channels) or len(plain) + 2 != len(product.lhs.access.indices):
+        if (
+            len(channels) != 1
+            or sorted(plain) != sorted(images + channels)
+            or len(plain) + 2 != len(product.lhs.access.indices)
+        ):
             return None
         height, width, depth, count = (extents[loop] or 0 for loop in (*places, *channels, *product.n))
         fills_tiles = height * width > 0.7 * _round_up(height) * _round_up(width)
         outputs = height * width * math.prod(extents[loop] or 1 for loop in images)
         pays = min(depth, count) >= _FEWEST_CHANNELS and outputs >= _FEWEST_OUTPUTS and fills_tiles
-        is_simple = len(filters.plain_loops() or []) == 4 and static_shape(filters.value.type) and starts_at_zero(op)
-        return _Convolution(op, product, images, places, taps, channels[0], outputs) if pays and is_simple else None
+        is_simple = (
+            len(filters.plain_loops() or []) == 4 and static_shape(filters.value.type) and starts_at_zero(op)
+        )
+        return (
+            _Convolution(op, product, images, places, taps, channels[0], outputs)
+            if pays and is_simple
+            else None
+        )
 
 
 def _round_up(size: int) -> int:
@@ -115,7 +140,10 @@ def _round_up(size: int) -> int:
 def _rewrite(found: _Convolution, stores_filters: bool) -> None:
     op, product, builder = found.op, found.product, Builder.before(found.op)
     extents = product.nest.extents(builder)
-    images, tiles = [extents[loop] for loop in found.images], [extents[loop].ceil_div(_TILE) for loop in found.places]
+    images, tiles = (
+        [extents[loop] for loop in found.images],
+        [extents[loop].ceil_div(_TILE) for loop in found.places],
+    )
     points, rows = [Index(_POINTS)] * 2, len(images) + 2
     channels, count = extents[found.channel], extents[product.n[0]]
 
@@ -124,11 +152,15 @@ def _rewrite(found: _Convolution, stores_filters: bool) -> None:
 
     # Loops: images, 2 over tiles, 2 over points, channels.
     *outer, top, left, _, _, channel = loop_indices(rows + 3)
-    order = sorted(range(rows + 1), key=lambda place: product.lhs.access.indices[place].only_loop == found.channel)
+    order = sorted(
+        range(rows + 1), key=lambda place: product.lhs.access.indices[place].only_loop == found.channel
+    )
     source = product.lhs.access
     image = Access(transposed(builder, source.value, order), tuple(source.indices[place] for place in order))
     image = _padded(builder, image, dict(zip(found.places, tiles)))
-    base = dict(zip([*found.images, *found.places, found.channel], [*outer, top * _TILE, left * _TILE, channel]))
+    base = dict(
+        zip([*found.images, *found.places, found.channel], [*outer, top * _TILE, left * _TILE, channel])
+    )
     patch = _grid(_POINTS, lambda i, j: moved(image, base | dict(zip(found.taps, (i, j)))))
     inputs = _transform(builder, patch, [*images, *tiles, *points, channels], (rows, rows + 1), _evaluate_row)
 
@@ -140,7 +172,10 @@ def _rewrite(found: _Convolution, stores_filters: bool) -> None:
     zeros = fill(builder, builder.constant(0, f32), empty(builder, [*images, *tiles, *points, count], f32))
     products = generic(
         builder,
-        [Access(inputs.res[0], (*shared, summed)), Access(filters.res[0], (*shared[rows:], summed, filter_loop))],
+        [
+            Access(inputs.res[0], (*shared, summed)),
+            Access(filters.res[0], (*shared[rows:], summed, filter_loop)),
+        ],
         [Access(zeros.res[0], (*shared, filter_loop))],
         [False] * (rows + 3) + [True],
         lambda b, x: [b.pure("arith.addf", x[2], b.pure("arith.mulf", x[0], x[1]))],
@@ -163,14 +198,19 @@ def _rewrite(found: _Convolution, stores_filters: bool) -> None:
 def _padded(builder: Builder, image: Access, tiles: dict[int, Index]) -> Access:
     """The image, with zeros added where the last tiles reach past it."""
     sizes = sizes_of(builder, image.value)
-    reach = [next((tiles[loop] * _TILE + _TAPS - 1 for loop in index.loops() if loop in tiles), size) for index, size in zip(image.indices, sizes)]
+    reach = [
+        next((tiles[loop] * _TILE + _TAPS - 1 for loop in index.loops() if loop in tiles), size)
+        for index, size in zip(image.indices, sizes)
+    ]
     needed = [size if (size - wanted).bounds()[0] >= 0 else wanted for size, wanted in zip(sizes, reach)]
     if needed == sizes:
         return image
     kept = [builder.minimum(size, wanted) for size, wanted in zip(sizes, needed)]
     zeros = fill(builder, builder.constant(0, f32), empty(builder, needed, f32)).res[0]
     part = Slice.whole(kept)
-    return Access(insert_slice(builder, extract_slice(builder, image.value, part), zeros, part), image.indices)
+    return Access(
+        insert_slice(builder, extract_slice(builder, image.value, part), zeros, part), image.indices
+    )
 
 
 def _grid(size: int, access: Callable[[Index, Index], Access]) -> list[Access]:
@@ -181,13 +221,18 @@ Rule = Callable[[Callable[..., SSAValue], Sequence[SSAValue]], list[SSAValue]]
 """A transform in one dimension. It is given `mix(a, x, b, y, ...)`, which makes `a * x + b * y + ...`."""
 
 
-def _transform(builder: Builder, grid: list[Access], sizes: list[Index], chosen: tuple[int, int], rule: Rule) -> GenericOp:
+def _transform(
+    builder: Builder, grid: list[Access], sizes: list[Index], chosen: tuple[int, int], rule: Rule
+) -> GenericOp:
     """Applies `rule` down the columns of a square of inputs and then along the row; `chosen` are the loops over its results."""
     side = math.isqrt(len(grid))
 
     def body(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
         def mix(*parts: Any) -> SSAValue:
-            terms = [x if k == 1 else inner.pure("arith.mulf", x, inner.constant(k, f32)) for k, x in zip(parts[::2], parts[1::2])]
+            terms = [
+                x if k == 1 else inner.pure("arith.mulf", x, inner.constant(k, f32))
+                for k, x in zip(parts[::2], parts[1::2])
+            ]
             return reduce(lambda total, term: inner.pure("arith.addf", total, term), terms)
 
         def choose(loop: int, options: list[SSAValue]) -> SSAValue:
@@ -199,7 +244,13 @@ def _transform(builder: Builder, grid: list[Access], sizes: list[Index], chosen:
         row = [choose(chosen[0], rule(mix, elements[column:-1:side])) for column in range(side)]
         return [choose(chosen[1], rule(mix, row))]
 
-    return generic(builder, grid, [Access(empty(builder, sizes, f32), loop_indices(len(sizes)))], [False] * len(sizes), body)
+    return generic(
+        builder,
+        grid,
+        [Access(empty(builder, sizes, f32), loop_indices(len(sizes)))],
+        [False] * len(sizes),
+        body,
+    )
 
 
 def _evaluate_row(mix: Callable[..., SSAValue], d: Sequence[SSAValue]) -> list[SSAValue]:

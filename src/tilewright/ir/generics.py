@@ -9,8 +9,8 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_number, is_splat
 from tilewright.ir.effects import touches_memory
 from tilewright.ir.nest import Access, Nest, copy
-from tilewright.ir.shaped import empty_like
 from tilewright.ir.passes import ops_of
+from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import element_type, is_float
 
 
@@ -96,8 +96,15 @@ def give_own_starts(op: GenericOp) -> list[GenericOp]:
         if is_empty(output.value) and covers(output, nest.rank):
             continue
         start = producer(output.value)
-        is_own = start is not None and len(start.res) == 1 and output.value.has_one_use() and start.parent is op.parent
-        if not (start is not None and is_own and is_elementwise(Nest.of(start)) and is_empty(start.outputs[0])):
+        is_own = (
+            start is not None
+            and len(start.res) == 1
+            and output.value.has_one_use()
+            and start.parent is op.parent
+        )
+        if not (
+            start is not None and is_own and is_elementwise(Nest.of(start)) and is_empty(start.outputs[0])
+        ):
             copies.append(copy(builder, output.value, empty_like(builder, output.value)))
             op.operands[position] = copies[-1].res[0]
     return copies

@@ -118,7 +118,9 @@ class Index:
         return (self._loops or self._find_loops())[0]
 
     def _find_loops(self) -> tuple[frozenset[int], int | None]:
-        keys = [leaf.key for leaf in self.leaves() if isinstance(leaf, Variable) and isinstance(leaf.key, int)]
+        keys = [
+            leaf.key for leaf in self.leaves() if isinstance(leaf, Variable) and isinstance(leaf.key, int)
+        ]
         self._loops = frozenset(keys), keys[0] if keys and isinstance(self.only_atom, Variable) else None
         return self._loops
 

@@ -35,11 +35,21 @@ def plan_attention(plan: Plan, first: GenericOp) -> None:
     strips = math.ceil(assumed(plan.extents[row]) / strip)
 
     def slowest_thread(each: int) -> int:
-        return math.ceil(count * math.ceil(strips / each) / plan.machine.threads) * (each * strip + _PACKING_ROWS)
+        return math.ceil(count * math.ceil(strips / each) / plan.machine.threads) * (
+            each * strip + _PACKING_ROWS
+        )
 
-    each = _DYNAMIC_STRIPS_PER_TASK if plan.extents[row] is None else min(range(1, strips + 1), key=slowest_thread)
+    each = (
+        _DYNAMIC_STRIPS_PER_TASK
+        if plan.extents[row] is None
+        else min(range(1, strips + 1), key=slowest_thread)
+    )
     sizes = heads | {row: each * strip}
-    plan.tile(plan.ops, Level.THREADS, {axis: size for axis, size in sizes.items() if size < (plan.extents[axis] or math.inf)})
+    plan.tile(
+        plan.ops,
+        Level.THREADS,
+        {axis: size for axis, size in sizes.items() if size < (plan.extents[axis] or math.inf)},
+    )
     if each > 1:
         with_rows = [op for op in plan.ops if row in plan.axes[op]]
         assert all(op in with_rows or PANEL in op.attributes for op in plan.ops)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tilewright.codegen.strategy.cuts import Cut, cuts
 from tilewright.codegen.strategy.register_tile import RegisterTile, summation_order
-from tilewright.codegen.traits import assumed, footprint, volume
+from tilewright.codegen.traits import footprint, volume
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 
@@ -59,7 +59,9 @@ Measure = tuple[int, int, int]
 def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) -> Blocks:
     product, extents = tile.product, tile.product.nest.static_extents()
     groups = (product.batch, product.m, product.n, product.k)
-    options = [cuts(loops, extents, tile.step, machine.threads) for loops in groups[:3]] + [depth_cuts(tile, machine, around.streams)]
+    options = [cuts(loops, extents, tile.step, machine.threads) for loops in groups[:3]] + [
+        depth_cuts(tile, machine, around.streams)
+    ]
     guesses = _DYNAMIC_EXTENTS if None in extents else _DYNAMIC_EXTENTS[:1]
 
     def measured(cut: Cut, loops: tuple[int, ...]) -> tuple[Cut, list[Measure]]:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.codegen.traits import body_cycles, stride
 from tilewright.codegen.strategy.vectors import plan_vectors, selecting_loops
 from tilewright.codegen.tile import granularity
+from tilewright.codegen.traits import body_cycles, stride
 from tilewright.codegen.vectorize.body import can_widen
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.alignment import align
@@ -14,7 +14,6 @@ from tilewright.ir.effects import users
 from tilewright.ir.generics import covers, is_elementwise
 from tilewright.ir.nest import Nest
 from tilewright.machine import Machine
-
 
 _LIGHT_CYCLES = 6
 """A longer epilogue, repeated for every accumulator, would spill them and swell the code."""
@@ -42,7 +41,11 @@ class Plan:
         """What an axis's tile size must be a multiple of; None if it cannot be cut."""
         loops = [(self.nests[op], loop) for op, loop in self.loops_on(axis)]
         multiples = [granularity(nest, loop) for nest, loop in loops]
-        if None in multiples or axis in self.alignment.tangled or any(loop in selecting_loops(nest) for nest, loop in loops):
+        if (
+            None in multiples
+            or axis in self.alignment.tangled
+            or any(loop in selecting_loops(nest) for nest, loop in loops)
+        ):
             return None
         return math.lcm(*filter(None, multiples))
 
@@ -96,7 +99,11 @@ class Plan:
     def can_fuse(self, op: GenericOp, neighbour: GenericOp) -> bool:
         """Whether a start or finish runs well on the accumulators of `op`."""
         nest, schedule = self.nests[neighbour], self.schedules[op]
-        if not can_widen(nest.body) or selecting_loops(nest) or (neighbour is not self.finish(op) and len(nest.outputs) > 1):
+        if (
+            not can_widen(nest.body)
+            or selecting_loops(nest)
+            or (neighbour is not self.finish(op) and len(nest.outputs) > 1)
+        ):
             return False
         axis = self.axes[op][schedule.vector] if schedule.lanes > 1 else None
         if axis not in self.axes[neighbour]:

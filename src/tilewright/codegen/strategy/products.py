@@ -2,13 +2,12 @@
 
 import math
 
-from tilewright.codegen.schedule import Schedule
+from tilewright.codegen.schedule import Level, Schedule
 from tilewright.codegen.strategy.blocking import Blocks, Surroundings, choose_blocks, depth_cuts
-from tilewright.codegen.schedule import Level
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.register_tile import RegisterTile, choose_register_tile, summation_order
-from tilewright.codegen.traits import footprint, panel_width, volume
 from tilewright.codegen.strategy.vectors import stated_extents
+from tilewright.codegen.traits import footprint, panel_width, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.program import PANEL
@@ -24,7 +23,10 @@ def plan_product(plan: Plan, op: GenericOp, product: Contraction, alone: bool) -
     stage, axes = plan.schedules[op].stage, plan.axes[op]
     left, right = (_panel(plan, op, side.position) for side in (product.lhs, product.rhs))
     streams = (
-        panel_width(product.rhs.access) is not None and right is None and left is None and _streams_weights(plan, product)
+        panel_width(product.rhs.access) is not None
+        and right is None
+        and left is None
+        and _streams_weights(plan, product)
     )
     plan.schedules[op] = _kernel_schedule(tile, stage, streams, plan.machine)
     for panel in filter(None, (left, right)):
@@ -45,16 +47,15 @@ def plan_product(plan: Plan, op: GenericOp, product: Contraction, alone: bool) -
     )
     plan.tile(plan.ops, Level.THREADS, {axes[loop]: size for loop, size in blocks.task.items()})
     plan.tile(
-        filter(None, (left, right, op)), Level.CACHE, {axes[loop]: size for loop, size in blocks.depth.items()}
+        filter(None, (left, right, op)),
+        Level.CACHE,
+        {axes[loop]: size for loop, size in blocks.depth.items()},
     )
     fused = [] if any(plan.schedules[op].tile(Level.CACHE)) else plan.fuse(op)
     if left is not None:
         # The left operand is prepared a few rows at a time, which then stay in L1 for the whole block.
         steps = dict(zip(plan.axes[left], map(plan.schedules[left].step, range(len(plan.axes[left])))))
-        strip = {
-            axes[loop]: math.lcm(tile.step(loop), steps.get(axes[loop], 1))
-            for loop in product.m
-        }
+        strip = {axes[loop]: math.lcm(tile.step(loop), steps.get(axes[loop], 1)) for loop in product.m}
         plan.tile([left, op, *fused], Level.STRIP, strip)
     return tile
 
@@ -86,4 +87,13 @@ def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool, machine: Mac
     order = (*product.batch, *((*product.n, *product.m) if streams else (*product.m, *product.n)), *summed)
     kind = "convolution" if product.is_windowed else "matmul"
     return Schedule(
-        kind, stated_extents(product.nest), order, tuple(unroll), tile.vector, tile.lanes, stage=stage, prefetch=(product.rhs.position,) if streams else (), prefetch_results=int(footprint(product.output) > machine.l2_bytes // 4))
+        kind,
+        stated_extents(product.nest),
+        order,
+        tuple(unroll),
+        tile.vector,
+        tile.lanes,
+        stage=stage,
+        prefetch=(product.rhs.position,) if streams else (),
+        prefetch_results=int(footprint(product.output) > machine.l2_bytes // 4),
+    )

@@ -113,7 +113,9 @@ def choose_register_tile(product: Contraction, machine: Machine) -> RegisterTile
         depth=volume(extents, product.k),
         lanes=lanes,
         element_bytes=element_bytes(product.rhs.access.value.type),
-        widths=(packed // lanes,) if packed else tuple(range(1, min(_MOST_VECTORS, math.ceil(columns / lanes)) + 1)),
+        widths=(packed // lanes,)
+        if packed
+        else tuple(range(1, min(_MOST_VECTORS, math.ceil(columns / lanes)) + 1)),
         registers=machine.vector_registers - _spare_registers(product, machine),
         most_rows=_MOST_ROW_POINTERS if None in shape_of(left.value.type)[1:] else machine.vector_registers,
     )
@@ -161,7 +163,11 @@ def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, 
         height, repeats = math.prod(size for size, _ in parts), math.prod(times for _, times in parts)
         for width, times in _pieces(problem.columns, vectors * problem.lanes, problem.lanes):
             total += repeats * times * step(height, math.ceil(width / problem.lanes))
-    return total * _conflict_penalty(problem, machine, rows) / math.prod(map(assumed, (*problem.rows, problem.columns)))
+    return (
+        total
+        * _conflict_penalty(problem, machine, rows)
+        / math.prod(map(assumed, (*problem.rows, problem.columns)))
+    )
 
 
 def _pieces(extent: int | None, step: int, unit: int) -> list[tuple[int, float]]:

@@ -4,11 +4,11 @@ import math
 
 from xdsl.dialects import memref
 
-from tilewright.codegen.strategy.blocking import LAUNCH_CYCLES
 from tilewright.codegen.schedule import Level
+from tilewright.codegen.strategy.blocking import LAUNCH_CYCLES
 from tilewright.codegen.strategy.plan import Plan
-from tilewright.codegen.traits import assumed, body_cycles, footprint, stride, volume
 from tilewright.codegen.strategy.vectors import selecting_loops
+from tilewright.codegen.traits import assumed, body_cycles, footprint, stride, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.reduction import is_reorderable
 from tilewright.ir.types import element_bytes
@@ -56,7 +56,9 @@ def plan_rows(plan: Plan) -> None:
         wanted = _DYNAMIC_TASK_CYCLES
     elif not is_dynamic and (cycles < 3 * LAUNCH_CYCLES or plan.machine.threads == 1):
         wanted = cycles
-    budget = min(count * wanted / max(cycles, 1), count * plan.machine.l1_bytes / 2 / max(_buffer_bytes(plan), 1))
+    budget = min(
+        count * wanted / max(cycles, 1), count * plan.machine.l1_bytes / 2 / max(_buffer_bytes(plan), 1)
+    )
     sizes: dict[int, int] = {}
     floors = {axis: _smallest_tile(plan, anchor, axis) for axis in rows}
     # From the innermost axis out, each takes as much of the task as the outer ones can spare.
@@ -72,7 +74,11 @@ def plan_rows(plan: Plan) -> None:
         budget /= min(steps, math.ceil(assumed(extent) / floor))
     plan.tile(plan.ops, Level.THREADS, sizes)
     nest, schedule = plan.nests[anchor], plan.schedules[anchor]
-    fills_lines = schedule.step(schedule.vector) * element_bytes(nest.outputs[0].value.type) >= plan.machine.line_bytes if schedule.lanes > 1 else False
+    fills_lines = (
+        schedule.step(schedule.vector) * element_bytes(nest.outputs[0].value.type) >= plan.machine.line_bytes
+        if schedule.lanes > 1
+        else False
+    )
     is_too_large = footprint(nest.outputs[0]) >= _UNCACHED_L2S * plan.machine.l2_bytes and not is_dynamic
     if plan.ops == [anchor] and fills_lines and is_too_large:
         plan.update(anchor, streams_results=1)
@@ -83,7 +89,9 @@ def _smallest_tile(plan: Plan, anchor: GenericOp, axis: int) -> int:
     ops = [(op, loop) for op, loop in plan.loops_on(axis) if 8 * _cycles(plan, op) >= _cycles(plan, anchor)]
     step = math.lcm(plan.granularity(axis) or 1, *(plan.schedules[op].step(loop) for op, loop in ops))
     nest, loop = plan.nests[anchor], plan.axes[anchor].index(axis)
-    along = [access for access in nest.accesses if stride(access, loop) == 1 and len(access.loops()) == nest.rank]
+    along = [
+        access for access in nest.accesses if stride(access, loop) == 1 and len(access.loops()) == nest.rank
+    ]
     if along and not any(nest.reductions):
         step *= math.ceil(_TRANSPOSED_BYTES / element_bytes(along[0].value.type) / step)
     return step

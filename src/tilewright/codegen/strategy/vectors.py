@@ -5,8 +5,8 @@ import math
 from tilewright.codegen.schedule import DYNAMIC, NO_LOOP, Schedule
 from tilewright.codegen.traits import assumed, body_cycles, footprint, panel_width, stride, volume
 from tilewright.codegen.vectorize.body import can_widen, tested_counter
-from tilewright.dialects.linalg import IndexOp
 from tilewright.codegen.vectorize.memory import SHUFFLED_STRIDES
+from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import is_reorderable
 from tilewright.ir.types import element_bytes, is_float
@@ -49,17 +49,26 @@ def plan_vectors(nest: Nest, machine: Machine) -> Schedule:
         else:
             _unroll(nest, unroll, order, vector, lanes)
         if selecting := selecting_loops(nest):
-            unroll = [assumed(extents[loop]) if loop in selecting and loop != vector else 1 for loop in range(nest.rank)]
-    kind = ("reduction" if any(nest.reductions) else "elementwise")
+            unroll = [
+                assumed(extents[loop]) if loop in selecting and loop != vector else 1
+                for loop in range(nest.rank)
+            ]
+    kind = "reduction" if any(nest.reductions) else "elementwise"
     return Schedule(kind, stated_extents(nest), tuple(order), tuple(unroll), vector, lanes)
 
 
 def selecting_loops(nest: Nest) -> set[int]:
     """Short loops whose counter picks among values in the body: unrolled whole, they cost nothing."""
     tested = (tested_counter(op.operands[0]) for op in nest.body.ops if op.name == "arith.select")
-    counters = {index.dim.value.data for sides in tested if sides and isinstance(index := sides[0].owner, IndexOp)}
+    counters = {
+        index.dim.value.data for sides in tested if sides and isinstance(index := sides[0].owner, IndexOp)
+    }
     extents = nest.static_extents()
-    loops = {loop for loop in counters if assumed(extents[loop]) <= _LONGEST_SELECTION and not nest.reductions[loop]}
+    loops = {
+        loop
+        for loop in counters
+        if assumed(extents[loop]) <= _LONGEST_SELECTION and not nest.reductions[loop]
+    }
     return loops if len(loops) <= 2 else set()
 
 

@@ -10,16 +10,18 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilewright.codegen.vectorize.lanes import Lanes, Mask, Value, is_vector
 from tilewright.codegen.vectorize.memory import Buffer
 from tilewright.codegen.vectorize.prefetch import prefetch_elements
-from tilewright.ir.constants import constant_integer
 from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.builder import Builder, replace
+from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import captures
 from tilewright.ir.index import Index, NotAffine, evaluate_map, is_modest_product, map_of
 from tilewright.ir.passes import ops_of, walk
 from tilewright.ir.types import INDEX, element_type, vector_type
 
 _LANEWISE = ("arith.", "math.", "tw.dot")
-_UNDERSTOOD = frozenset(["linalg.index", "linalg.yield", "memref.load", "memref.prefetch", "cf.assert", "scf.if", "scf.yield"])
+_UNDERSTOOD = frozenset(
+    ["linalg.index", "linalg.yield", "memref.load", "memref.prefetch", "cf.assert", "scf.if", "scf.yield"]
+)
 
 
 def can_widen(body: Block) -> bool:
@@ -45,7 +47,11 @@ def tested_counter(condition: SSAValue) -> Sequence[SSAValue] | None:
     test = condition.owner
     if not isinstance(test, arith.CmpiOp) or test.predicate.value.data != 0:
         return None
-    return test.operands if isinstance(test.lhs.owner, IndexOp) and constant_integer(test.rhs) is not None else None
+    return (
+        test.operands
+        if isinstance(test.lhs.owner, IndexOp) and constant_integer(test.rhs) is not None
+        else None
+    )
 
 
 def horizontal(builder: Builder, kind: str, vector: SSAValue) -> SSAValue:
@@ -80,7 +86,9 @@ class Body:
         if isinstance(op, memref.LoadOp) and op.memref in self.buffers:
             return [self.buffers[op.memref].load(builder, [self._index(index) for index in op.indices], mask)]
         if op.name == "memref.prefetch":
-            prefetch_elements(builder, self.buffers[op.operands[0]], [[self._index(index) for index in op.operands[1:]]])
+            prefetch_elements(
+                builder, self.buffers[op.operands[0]], [[self._index(index) for index in op.operands[1:]]]
+            )
             return []
         if op.name == "arith.select" and (known := self._decided(op.operands[0])) is not None:
             return [self.values.get(chosen := op.operands[1 if known else 2], chosen)]

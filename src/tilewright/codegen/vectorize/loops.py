@@ -16,17 +16,16 @@ from xdsl.ir import SSAValue
 
 from tilewright.codegen.descriptors import root_of
 from tilewright.codegen.schedule import Schedule
+from tilewright.codegen.traits import stride
 from tilewright.codegen.vectorize.body import Body, horizontal
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.memory import Buffer
 from tilewright.codegen.vectorize.prefetch import prefetch_elements, prefetch_next_block
-from tilewright.codegen.traits import stride
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, users
 from tilewright.ir.index import Index, Remainder
 from tilewright.ir.nest import Access, Nest
-from tilewright.ir.passes import ops_of
 from tilewright.ir.reduction import Combiner, combiner_of
 from tilewright.ir.types import element_type, vector_type
 
@@ -64,7 +63,9 @@ class Kernel:
         self.extents = self.nest.extents(self.builder)
         ops = [*starts, op, *([finish] if finish else [])]
         memrefs = [value for member in ops for value in member.operands]
-        memrefs += [value for member in ops for value in captures(member) if isinstance(value.type, MemRefType)]
+        memrefs += [
+            value for member in ops for value in captures(member) if isinstance(value.type, MemRefType)
+        ]
         self.buffers = {value: Buffer(self.builder, value, self.lanes) for value in dict.fromkeys(memrefs)}
 
         reducing = {loop for loop, reduces in enumerate(self.nest.reductions) if reduces}
@@ -155,7 +156,10 @@ class Kernel:
             self._compute(builder, self.nest, points)
             return []
         # Along the vector loop last, so that a broadcast element is spent before the next is loaded.
-        points = sorted(points, key=lambda point: [point.loops[n].constant for n in self.parallel if n != self.schedule.vector])
+        points = sorted(
+            points,
+            key=lambda point: [point.loops[n].constant for n in self.parallel if n != self.schedule.vector],
+        )
         outputs = [self.nest.outputs[number] for number in self.carried]
         if self.schedule.prefetch_results:
             self._prefetch_results(builder, points)
@@ -188,7 +192,9 @@ class Kernel:
         for access in nest.accesses if self.finish else nest.outputs:
             is_local = isinstance(root_of(access.value).owner, memref.AllocOp)
             if len(access.loops()) == len(output.indices) and not is_local:
-                prefetch_elements(builder, self.buffers[access.value], [access.at(point.loops).indices for point in points])
+                prefetch_elements(
+                    builder, self.buffers[access.value], [access.at(point.loops).indices for point in points]
+                )
 
     def _widened(self, builder: Builder, value: SSAValue) -> SSAValue:
         return self.lanes.vector(builder, value) if self.lanes.count > 1 else value
@@ -209,7 +215,15 @@ class Kernel:
         running, steps, width = list(running), len(points) // groups, len(self.carried)
         self._preload(builder, self.nest, points)
         for access in (self.nest.inputs[position] for position in self.schedule.prefetch):
-            prefetch_next_block(builder, self.buffers[access.value], access, self.nest, self.schedule, self.extents, points[0].loops)
+            prefetch_next_block(
+                builder,
+                self.buffers[access.value],
+                access,
+                self.nest,
+                self.schedule,
+                self.extents,
+                points[0].loops,
+            )
         for step, group in itertools.product(range(steps), range(groups)):
             point = points[group * steps + step]
             first = (group * self.slots + point.slot) * width
@@ -263,8 +277,12 @@ class Kernel:
 
     def _preload(self, builder: Builder, nest: Nest, points: list[Point]) -> None:
         read = [a for n, a in enumerate(nest.inputs) if nest.is_read(n) and self.schedule.vector in a.loops()]
-        for value in dict.fromkeys(access.value for access in read if abs(stride(access, self.schedule.vector)) > 1):
-            wanted = [(a.at(point.loops).indices, point.mask) for a in read if a.value is value for point in points]
+        for value in dict.fromkeys(
+            access.value for access in read if abs(stride(access, self.schedule.vector)) > 1
+        ):
+            wanted = [
+                (a.at(point.loops).indices, point.mask) for a in read if a.value is value for point in points
+            ]
             self.buffers[value].load_transposed(builder, dict.fromkeys(wanted))
 
     def _evaluate(
@@ -282,7 +300,9 @@ class Kernel:
         key = (access, *(point.loops[loop] for loop in loops), point.mask)
         if (value := builder.known.get(key)) is None:
             indices = access.at(point.loops).indices
-            value = builder.known[key] = self.buffers[access.value].load(builder, indices, self._mask(access, indices, point))
+            value = builder.known[key] = self.buffers[access.value].load(
+                builder, indices, self._mask(access, indices, point)
+            )
         return value
 
     def _store(self, builder: Builder, access: Access, point: Point, value: SSAValue) -> None:

@@ -62,7 +62,9 @@ class Buffer:
         builder.known[key] = value
         return value
 
-    def store(self, builder: Builder, indices: Sequence[Index], value: SSAValue, mask: Mask | None, past_cache: bool) -> None:
+    def store(
+        self, builder: Builder, indices: Sequence[Index], value: SSAValue, mask: Mask | None, past_cache: bool
+    ) -> None:
         shared, varying = self.lanes.split(self.address(indices))
         if not any(map(self.lanes.varies, indices)):
             builder.op("memref.store", [value, self.flat, builder.arithmetic(shared)])

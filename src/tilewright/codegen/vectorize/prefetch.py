@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import BoolAttr, IntegerAttr, i32
-
 from xdsl.ir import SSAValue
+
 from tilewright.codegen.schedule import Schedule
 from tilewright.codegen.vectorize.memory import Buffer
 from tilewright.ir.builder import Builder
@@ -23,7 +23,13 @@ _INTO_L2 = 2
 
 
 def prefetch_next_block(
-    builder: Builder, buffer: Buffer, access: Access, nest: Nest, schedule: Schedule, extents: Sequence[Index], at: Sequence[Index]
+    builder: Builder,
+    buffer: Buffer,
+    access: Access,
+    nest: Nest,
+    schedule: Schedule,
+    extents: Sequence[Index],
+    at: Sequence[Index],
 ) -> None:
     """For the step of the sum that begins with the iteration `at`."""
     summed = [loop for loop in range(nest.rank) if nest.reductions[loop]]
@@ -31,7 +37,10 @@ def prefetch_next_block(
     here = buffer.shared_address(access.at(at).indices)
 
     def panel(column: Index) -> Index:
-        loops = [Index(0) if loop in summed else column if loop == schedule.vector else at[loop] for loop in range(nest.rank)]
+        loops = [
+            Index(0) if loop in summed else column if loop == schedule.vector else at[loop]
+            for loop in range(nest.rank)
+        ]
         return buffer.shared_address(access.at(loops).indices)
 
     column = buffer.lanes.split(at[schedule.vector])[0]
@@ -48,8 +57,12 @@ def prefetch_next_block(
     following = start + rows * width
     if any(level[loop] for level in schedule.tiles for loop in summed):
         # The sum is cut into blocks: the same block of the next panel comes next, until the panels run out.
-        is_last = builder.compare("sge", builder.arithmetic(column + width), builder.arithmetic(extents[schedule.vector]))
-        choices = (builder.arithmetic(place) for place in (panel(Index(0)) + rows * width, panel(column + width)))
+        is_last = builder.compare(
+            "sge", builder.arithmetic(column + width), builder.arithmetic(extents[schedule.vector])
+        )
+        choices = (
+            builder.arithmetic(place) for place in (panel(Index(0)) + rows * width, panel(column + width))
+        )
         following = Index.atom(builder.select(is_last, *choices))
     target = following + (this_pass * rows + row) * share
     steps = math.prod(schedule.unroll[loop] for loop in summed)
@@ -70,8 +83,6 @@ def prefetch_address(builder: Builder, buffer: Buffer, address: Index) -> None:
 
 
 def prefetch(builder: Builder, memref: SSAValue, indices: Sequence[SSAValue]) -> None:
-    from tilewright.dialects import _CONTEXT  # HACK
-    if _CONTEXT.get_optional_op("memref.prefetch") is None: return  # HACK
     properties = {
         "isWrite": BoolAttr.from_bool(False),
         "localityHint": IntegerAttr(_INTO_L2, i32),
