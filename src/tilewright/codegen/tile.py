@@ -118,8 +118,8 @@ def tile_together(
             )
             accesses.append(Access(view, access.indices))
         tiled.append(build_tile(inner, nest, accesses, cut))
-    for op in [*ops, *private.values()]:
-        erase(op)
+    for spent in (*ops, *private.values()):
+        erase(spent)
     return tiled
 
 

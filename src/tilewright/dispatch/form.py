@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
@@ -105,7 +105,8 @@ class _Grouping:
 
     def _sources(self, groups: list[_Group]) -> list[_Group]:
         """The groups whose results these read, latest first."""
-        owners = (value.owner for group in groups for op in group.generics for value in op.inputs)
+        values = (value for group in groups for op in group.generics for value in op.inputs)
+        owners = (value.op for value in values if isinstance(value, OpResult))
         found = {self.group_of[owner] for owner in owners if owner in self.group_of} - set(groups)
         return sorted(
             (group for group in found if not group.tail), key=lambda group: -self.position[group.generics[-1]]
@@ -134,7 +135,9 @@ class _Grouping:
         result = inserted_result(insert)
         assert result is not None and isinstance(result.owner, Operation)
         group = self.group_of[result.owner]
-        tail = (insert,) if result is insert.source else (insert.source.owner, insert)
+        tail: tuple[Operation, ...] = (insert,)
+        if isinstance(view := insert.source.owner, flow.ReshapeOp):
+            tail = (view, insert)
         read = {unviewed(value) for op in group.generics for value in (*op.operands, *captures(op))}
         made: set[SSAValue] = {value for op in group.generics for value in op.res}
         # Writing in place to a tensor that the same dispatch reads would be a race.

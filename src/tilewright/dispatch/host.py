@@ -177,12 +177,9 @@ class _Function:
         if isinstance(insert := ops[-1], tensor.InsertSliceOp):
             whole = self._take(step, insert.dest)
             self._define(step, insert.result, whole)
-            result = (
-                insert.source.owner.source
-                if isinstance(insert.source.owner, flow.ReshapeOp)
-                else insert.source
-            )
-            outliner.store(result, Place(whole.buffer, whole.sizes, Slice.of(insert)))
+            view = insert.source.owner
+            inserted = view.source if isinstance(view, flow.ReshapeOp) else insert.source
+            outliner.store(inserted, Place(whole.buffer, whole.sizes, Slice.of(insert)))
         name = self.symbols.fresh(f"{self.function.sym_name.data}_dispatch")
         Builder.before(self.function).block.insert_ops_before(outliner.finish(name), self.function)
         self.spent += ops

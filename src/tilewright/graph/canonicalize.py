@@ -9,6 +9,7 @@ After:   %r = linalg.generic ins(%x, %y) outs(tensor.empty)      // the body use
 - A plain copy, and an op with a loop that never runs, are gone.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -97,8 +98,8 @@ def _tidy(op: GenericOp) -> GenericOp:
     inputs += shape_donors(builder, inputs + outputs, nest.extents(builder))
     loops = loop_indices([order.index(loop) for loop in range(nest.rank)])
 
-    def body(inner: Builder, elements: list[SSAValue]) -> list[SSAValue]:
-        arguments = list(nest.body.args)
+    def body(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
+        arguments: list[SSAValue] = list(nest.body.args)
         for number, element in zip(live, elements[len(inputs) :]):
             arguments[len(nest.inputs) + number] = element
         for position, access in sources.items():

@@ -28,8 +28,8 @@ class DropUnitDims(Pass):
     name = "drop-unit-dims"
 
     def run(self, module: ModuleOp) -> None:
-        for op in tensor_generics(module):
-            _drop_loops(op)
+        for generic in tensor_generics(module):
+            _drop_loops(generic)
         for op in walk(module):
             if isinstance(op, tensor.ExtractSliceOp | tensor.InsertSliceOp):
                 _drop_from_slice(op)

@@ -79,7 +79,7 @@ def _fold(op: GenericOp, weights: Factor, consumer: GenericOp) -> None:
         """A constant that varies only along loops of the weights, spread over the product's loops."""
         if (number := constant_number(value)) is not None:
             return np.full((1,) * product.rank, number, np.float64)
-        access = dict(zip(nest.body.args, nest.inputs)).get(value)
+        access = next((own for argument, own in zip(nest.body.args, nest.inputs) if argument is value), None)
         loops = None if access is None else access.plain_loops()
         if access is None or loops is None or not channels.issuperset(theirs[loop] for loop in loops):
             return None

@@ -64,8 +64,8 @@ class _Fusion:
         for access, argument in zip(self.nest.inputs, body.args):
             self._read(access, argument)
         running = body.args[len(self.nest.inputs) :]
-        while (access := next(filter(self._should_fuse, self.inputs), None)) is not None:
-            self._absorb(access)
+        while (fusable := next(filter(self._should_fuse, self.inputs), None)) is not None:
+            self._absorb(fusable)
         if len(self.absorbed) == 1:
             return
         inputs = list(self.inputs)

@@ -97,11 +97,7 @@ def _convert_ahead(op: GenericOp, product: Contraction) -> None:
     remaining: list[Factor | None] = []
     for side, others in ((product.lhs, product.n), (product.rhs, product.m)):
         if side.steps and volume(extents, others) >= _FEWEST_REUSES:
-            output = empty_like(builder, side.access.value, side.value.type)
-            converted = elementwise(
-                builder, [side.access.value], output, lambda b, x, s=side: s.compute(b, x[0])
-            )
-            accesses.append(_as_panel(converted, side.access))
+            accesses.append(_converted(builder, side))
             remaining.append(None)
         else:
             accesses.append(side.access)
@@ -118,6 +114,12 @@ def _convert_ahead(op: GenericOp, product: Contraction) -> None:
     replace(op, [_product(builder, product, accesses, product.nest.extents(builder), body)])
 
 
+def _converted(builder: Builder, side: Factor) -> Access:
+    output = empty_like(builder, side.access.value, side.value.type)
+    converted = elementwise(builder, [side.access.value], output, lambda b, x: side.compute(b, x[0]))
+    return _as_panel(converted, side.access)
+
+
 def _product(
     builder: Builder,
     product: Contraction,
@@ -126,9 +128,8 @@ def _product(
     body: Callable[[Builder, Sequence[SSAValue]], SSAValue],
 ) -> SSAValue:
     inputs = inputs + shape_donors(builder, [*inputs, product.output], extents)
-    return generic(builder, inputs, [product.output], product.nest.reductions, lambda b, x: [body(b, x)]).res[
-        0
-    ]
+    op = generic(builder, inputs, [product.output], product.nest.reductions, lambda b, x: [body(b, x)])
+    return op.res[0]
 
 
 def _as_panel(prepared: GenericOp, access: Access) -> Access:

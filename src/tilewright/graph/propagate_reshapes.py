@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
@@ -53,8 +53,8 @@ class PropagateReshapes(Pass):
                 if op.parent is not None and (changed := _remove_reshape(op, position)):
                     pending.extendleft(changed)
                     break
-        for op in ops_of(module, flow.ReshapeOp):
-            _move_before_slice(op)
+        for view in ops_of(module, flow.ReshapeOp):
+            _move_before_slice(view)
 
 
 def _remove_reshape(consumer: GenericOp, position: int) -> list[GenericOp]:
@@ -129,8 +129,8 @@ def _are_available(parts: list[list[Index]], op: GenericOp) -> bool:
         assert isinstance(leaf, SSAValue)
         owner = leaf.owner
         block = owner if isinstance(owner, Block) else owner.parent
-        here = block and block.find_ancestor_op_in_block(op)
-        if here is None or not (isinstance(owner, Block) or owner.is_before_in_block(here)):
+        here = None if block is None else block.find_ancestor_op_in_block(op)
+        if here is None or (isinstance(owner, Operation) and not owner.is_before_in_block(here)):
             return False
     return True
 
@@ -143,10 +143,8 @@ def _split(op: GenericOp, parts: list[list[Index]]) -> list[GenericOp]:
     ]
     stale = [value.owner for value in op.operands]
     replace(op, restored)
-    for value in [
-        *new.operands,
-        *(result for value in restored for user in users(value) for result in user.results),
-    ]:
+    downstream = [result for value in restored for user in users(value) for result in user.results]
+    for value in (*new.operands, *downstream):
         _fold_reshapes(value)
     for owner in [*stale, *(value.owner for value in restored)]:
         _erase_if_unused(owner)

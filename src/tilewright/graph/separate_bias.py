@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.contraction import is_matrix_product
 from tilewright.ir.generics import starts_at_zero, tensor_generics
@@ -26,13 +27,14 @@ class SeparateBias(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in filter(is_matrix_product, tensor_generics(module)):
-            [start], [result], before = op.outputs, op.res, Builder.before(op)
-            if starts_at_zero(op):
-                continue
-            zero = before.constant(-0.0, element_type(start.type))
-            op.operands[len(op.inputs)] = fill(before, zero, empty_like(before, start)).res[0]
-            after, add = Builder.after(op), "arith.addf" if is_float(start.type) else "arith.addi"
-            total = elementwise(
-                after, [result, start], empty_like(after, start), lambda b, x, add=add: b.pure(add, *x)
-            )
-            result.replace_uses_with_if(total.res[0], lambda use, total=total: use.operation is not total)
+            if not starts_at_zero(op):
+                _separate(op)
+
+
+def _separate(op: GenericOp) -> None:
+    [start], [result], before = op.outputs, op.res, Builder.before(op)
+    zero = before.constant(-0.0, element_type(start.type))
+    op.operands[len(op.inputs)] = fill(before, zero, empty_like(before, start)).res[0]
+    after, add = Builder.after(op), "arith.addf" if is_float(start.type) else "arith.addi"
+    total = elementwise(after, [result, start], empty_like(after, start), lambda b, x: b.pure(add, *x))
+    result.replace_uses_with_if(total.res[0], lambda use: use.operation is not total)

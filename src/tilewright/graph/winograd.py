@@ -185,7 +185,7 @@ def _rewrite(found: _Convolution, stores_filters: bool) -> None:
     *outer, top, _, left, _, last = loop_indices(rows + 3)
     values = _grid(_POINTS, lambda i, j: Access(products.res[0], (*outer, top, left, i, j, last)))
     sizes = [*images, tiles[0], Index(_TILE), tiles[1], Index(_TILE), count]
-    result = _transform(builder, values, sizes, (rows - 1, rows + 1), _interpolate).res[0]
+    result: SSAValue = _transform(builder, values, sizes, (rows - 1, rows + 1), _interpolate).res[0]
     result = reshape(builder, result, [*images, *(size * _TILE for size in tiles), count])
     stored = [*found.images, *found.places, *product.n]
     result = extract_slice(builder, result, Slice.whole([extents[loop] for loop in stored]))

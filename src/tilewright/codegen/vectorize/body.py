@@ -45,13 +45,12 @@ def _is_affine(op: Operation) -> bool:
 def tested_counter(condition: SSAValue) -> Sequence[SSAValue] | None:
     """The two sides of `linalg.index == constant`."""
     test = condition.owner
-    if not isinstance(test, arith.CmpiOp) or test.predicate.value.data != 0:
-        return None
-    return (
-        test.operands
-        if isinstance(test.lhs.owner, IndexOp) and constant_integer(test.rhs) is not None
-        else None
-    )
+    is_equality = isinstance(test, arith.CmpiOp) and test.predicate.value.data == 0
+    if isinstance(test, Operation) and is_equality:
+        counter, number = test.operands
+        if isinstance(counter.owner, IndexOp) and constant_integer(number) is not None:
+            return counter, number
+    return None
 
 
 def horizontal(builder: Builder, kind: str, vector: SSAValue) -> SSAValue:
@@ -69,7 +68,7 @@ class Body:
     def run(self, builder: Builder, block: Block, mask: Mask | None) -> list[SSAValue]:
         """What the block yields, given `values` for its arguments."""
         for op in block.ops:
-            if op is block.last_op:
+            if op.next_op is None:
                 return [self._value(builder, value) for value in op.operands]
             self.values.update(zip(op.results, self._evaluate(builder, op, mask)))
         return []

@@ -5,10 +5,10 @@ loop that does not divide into whole tiles ends in an edge: one smaller tile if 
 or else single steps. The last vector of an edge is masked.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType
@@ -59,7 +59,7 @@ class Kernel:
         self.builder = Builder.before(finish or op)
         self.nest, self.schedule, self.lanes = Nest.of(op), schedule, Lanes(schedule.lanes)
         self.starts = {start.outputs[0]: Nest.of(start) for start in starts}
-        self.finish = finish and Nest.of(finish)
+        self.finish = None if finish is None else Nest.of(finish)
         self.extents = self.nest.extents(self.builder)
         ops = [*starts, op, *([finish] if finish else [])]
         memrefs = [value for member in ops for value in member.operands]
@@ -235,10 +235,9 @@ class Kernel:
                     self._store(builder, self.nest.outputs[output], point, value)
                     continue
                 place, value = first + self.carried.index(output), self._widened(builder, value)
-                is_partial = self.across_lanes and point.mask
-                running[place] = (
-                    builder.select(point.mask.value, value, running[place]) if is_partial else value
-                )
+                if self.across_lanes and point.mask:
+                    value = builder.select(point.mask.value, value, running[place])
+                running[place] = value
         return running
 
     def _combine_lanes(self, builder: Builder, partial: Values, initial: Values) -> Values:
@@ -247,7 +246,7 @@ class Kernel:
             group, number = divmod(place, width)
             combiner = self._combiner(self.carried[number])
             vectors = [partial[(group * self.slots + slot) * width + number] for slot in range(self.slots)]
-            total = reduce(lambda left, right, name=combiner.name: builder.pure(name, left, right), vectors)
+            total = functools.reduce(functools.partial(builder.pure, combiner.name), vectors)
             results.append(builder.pure(combiner.name, start, horizontal(builder, combiner.kind, total)))
         return results
 
