@@ -135,7 +135,7 @@ def cpu_passes(options: Options, machine: Machine) -> list[Pass]:
         # After tiling: a buffer with a packed layout has no subviews, but can be made smaller.
         NormalizeMemrefs(required=True),
         PlanScratch(machine),
-        # Only the loops over thread tiles: recovering indices inside a hot loop would cost more than its work.
+        # Only the loops over thread tiles: in a hot loop, recovering indices would cost more than the work.
         CoalesceLoops(parallel_only=True) if options.coalesce else SerializeInnerLoops(),
         OutlineCompute(strategy=options.outline),
         ResolveBufferDescriptors(allow_unresolved=True),
@@ -177,7 +177,7 @@ class Backend(Protocol):
     """What `targets/<name>/backend.py` provides."""
 
     def machine(self, options: Options) -> Machine | None:
-        """The processor that the shared code generator should tune for; None for a target with its own `passes`."""
+        """The processor to tune the shared passes for; None for a target with its own `passes`."""
 
     def passes(self, options: Options, on_cpu: list[Pass]) -> list[Pass]: ...
 

@@ -4,7 +4,7 @@ Before:  scf.parallel ... {                         After:  scf.parallel ... {
            scf.for ... {                                      %scratch = memref.alloc() : memref<8x112xf32>
              %rows = affine.min (8, ...)                      scf.for ... {
              %t = memref.alloc(%rows)                           %rows = affine.min (8, ...)
-                 : memref<?x100xf32>                            %t = memref.subview %scratch[0, 0] [%rows, 100]
+                 : memref<?x100xf32>                            %t = memref.subview %scratch [%rows, 100]
 
 Rows are padded to whole cache lines, and by one more where a column would otherwise fall into
 only a few sets of the cache.

@@ -77,7 +77,7 @@ def tile_together(
 ) -> list[GenericOp]:
     """Replaces generics on memrefs by loops over their tiles, at the last one's place.
 
-    `axes` gives the axis of each loop of each op, and `sizes` the tile size of the axes to cut, outermost first.
+    `axes` gives the axis of each op's loops, and `sizes` the tile size of each axis to cut, outermost first.
     """
     builder = Builder.before(ops[-1])
     nests = [Nest.of(op) for op in ops]

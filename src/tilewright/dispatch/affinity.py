@@ -31,7 +31,7 @@ def belong_together(ops: Sequence[GenericOp]) -> bool:
 
 
 def _is_pointwise(alignment: Alignment) -> bool:
-    """Whether the last op handles each element of the others' results once, and needs nothing else of them."""
+    """Whether the last op handles each element of the others' results once, and needs no more of them."""
     return is_elementwise(alignment.nests[-1]) and set(alignment.axes[-1]) <= set(alignment.rows())
 
 

@@ -113,7 +113,7 @@ class _Grouping:
         )
 
     def _may_merge(self, groups: list[_Group], last: Operation, joining: tuple[Operation, ...] = ()) -> bool:
-        """Whether all can wait for `last`: nothing else needs a result sooner, and members take theirs as operands."""
+        """Whether all can wait for `last`, because nothing else needs a result sooner."""
         members = {op for group in groups for op in group.generics}.union(joining)
         for user in (
             user for group in groups for op in group.generics for result in op.res for user in users(result)
@@ -164,7 +164,7 @@ def _serves_another(op: GenericOp) -> bool:
 
 
 def _sink_views(block: Block) -> None:
-    """Moves each reshape and slice down to its first user, so that it does not seem to need its source early."""
+    """Moves each reshape and slice down to its first user, lest it seem to need its source early."""
     position: dict[Operation, float] = {op: number for number, op in enumerate(block.ops)}
     for op in reversed(list(block.ops)):
         if isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp):

@@ -110,7 +110,7 @@ class _Mover:
         return []
 
     def _filter_loops(self, product: Contraction) -> list[int]:
-        """For a convolution, or a product with constant weights that follows one, the loops over its filters."""
+        """The loops over the filters of a convolution, or of a product with weights that follows one."""
         if (
             product.rhs.access.plain_loops() is None
             or constant_attribute(product.lhs.access.value) is not None

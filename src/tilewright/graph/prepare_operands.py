@@ -133,7 +133,7 @@ def _product(
 
 
 def _as_panel(prepared: GenericOp, access: Access) -> Access:
-    """The windows of a convolution overlap, so its input is prepared once, whole, in a dispatch of its own."""
+    """A convolution's windows overlap, so its input is prepared once, whole, in a dispatch of its own."""
     if access.plain_loops() is not None:
         prepared.attributes[PANEL] = UnitAttr()
     return Access(prepared.res[0], access.indices)

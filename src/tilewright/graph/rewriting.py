@@ -47,7 +47,7 @@ def split_loops(op: GenericOp, parts: Sequence[Sequence[Index]]) -> GenericOp:
                 own = parts[loop] if len(parts[loop]) != 1 or parts[loop][0].static is not None else [size]
                 indices, sizes, touched = [*indices, *groups[loop]], [*sizes, *own], [*touched, *own]
             elif size != 1:
-                # `h + kh` becomes plain when `kh` is dropped, and a plain dimension must be as long as its loop.
+                # `h + kh` becomes plain without `kh`, and a plain dimension must be as long as its loop.
                 loop = index.at(merged).only_loop
                 indices, sizes = [*indices, index.at(merged)], [*sizes, size]
                 touched.append(size if loop is None else extents[loop])
@@ -77,7 +77,7 @@ def rebuilt(
     extents: Sequence[Index],
     loops: Sequence[Index],
 ) -> GenericOp:
-    """The body of `nest` over other loops and operands; `loops` gives its own loops in terms of the new ones."""
+    """The body of `nest` over other loops and operands; `loops` gives its own in terms of the new ones."""
     count, donors = len(inputs), shape_donors(builder, inputs + outputs, extents)
     op = generic(
         builder,

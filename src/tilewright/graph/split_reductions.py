@@ -33,7 +33,7 @@ _PART = 1 << 12
 _LONGEST_FLOAT_SUM = 1 << 15
 _LEAST_PARALLEL_WORK = 1 << 17
 _OUTPUTS_PER_TILE = 256
-"""With fewer outputs than this for each thread, a product's or a column sum's tiles are too few or too narrow."""
+"""With fewer outputs for each thread, a product's or a column sum's tiles are too few or too narrow."""
 
 
 @dataclass(frozen=True)

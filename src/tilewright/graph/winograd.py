@@ -224,7 +224,7 @@ Rule = Callable[[Callable[..., SSAValue], Sequence[SSAValue]], list[SSAValue]]
 def _transform(
     builder: Builder, grid: list[Access], sizes: list[Index], chosen: tuple[int, int], rule: Rule
 ) -> GenericOp:
-    """Applies `rule` down the columns of a square of inputs and then along the row; `chosen` are the loops over its results."""
+    """Applies `rule` down a square's columns and then along its row; `chosen` loop over the results."""
     side = math.isqrt(len(grid))
 
     def body(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:

@@ -236,7 +236,7 @@ class Builder:
         )
 
     def mixed(self, indices: Sequence[IndexLike]) -> tuple[list[SSAValue], DenseArrayBase]:
-        """A list of indices as MLIR stores one: the dynamic values, and an array with a marker in their place."""
+        """Indices as MLIR stores them: the dynamic values, and an array with a marker in their place."""
         forms = [Index.of(index) for index in indices]
         numbers = [DYNAMIC_INDEX if form.static is None else form.static for form in forms]
         return [self.index(form) for form in forms if form.static is None], DenseArrayBase.from_list(
@@ -251,7 +251,7 @@ class Builder:
         carried: Sequence[SSAValue],
         body: Callable[[Builder, SSAValue, Sequence[SSAValue]], Sequence[SSAValue]],
     ) -> Sequence[SSAValue]:
-        """An `scf.for`. `body` gets the loop variable and the carried values, and returns their next values."""
+        """An `scf.for`. `body` gets the loop variable and the carried values, and returns the next ones."""
         bounds = [self.index(bound) for bound in (lower, upper, step)]
         types = [value.type for value in carried]
         block = Block(arg_types=[bounds[0].type, *types])

@@ -1,4 +1,4 @@
-"""Recognises contractions by their indexing maps and body: matmul, matvec, convolution and all their forms."""
+"""Recognises matmul, matvec, convolution and all their forms by their indexing maps and body."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Factor:
 
 @dataclass(frozen=True)
 class Contraction:
-    """`output += lhs * rhs`. The loops `m` index only `lhs`, `n` only `rhs`, and `batch` both; `k` are summed."""
+    """`output += lhs * rhs`. Loops `m` index only `lhs`, `n` only `rhs`, and `batch` both; `k` are summed."""
 
     nest: Nest
     lhs: Factor
@@ -50,7 +50,7 @@ class Contraction:
 
     @property
     def reuses_both(self) -> bool:
-        """Whether it is a matrix product or convolution, rather than a matvec, dot product or depthwise filter."""
+        """True of a matrix product or convolution, but not of a matvec, dot product or depthwise filter."""
         return bool(self.m and self.n)
 
     @property

@@ -38,7 +38,7 @@ def is_elementwise(nest: Nest) -> bool:
 
 
 def is_regular(nest: Nest) -> bool:
-    """Whether no two values of the parallel loops write the same element, so that they can run in any order."""
+    """Whether no two values of the parallel loops write the same element, so that any order will do."""
     parallel = {loop for loop, reduces in enumerate(nest.reductions) if not reduces}
     written = [output.plain_loops() for output in nest.outputs]
     return all(loops is not None and (set(loops) == parallel or len(loops) == nest.rank) for loops in written)

@@ -381,7 +381,7 @@ def map_of(op: Operation) -> AffineMap:
 
 
 def applied_map(value: OpResult) -> list[Index]:
-    """The expressions of the `affine.apply`, `min` or `max` that defines `value`; itself if they have no form."""
+    """The expressions of the `affine.apply`, `min` or `max` that defines `value`, or failing that itself."""
     try:
         return evaluate_map(map_of(value.op), [Index.of(operand) for operand in value.op.operands])
     except NotAffine:

@@ -101,7 +101,7 @@ class Nest:
     def inline(
         self, builder: Builder, elements: Sequence[SSAValue], loops: Sequence[Index]
     ) -> list[SSAValue]:
-        """Copies the body into another one, and returns what it yields. `loops` gives ours in terms of that one's."""
+        """Copies the body into another, and returns what it yields. `loops` gives ours in terms of its."""
         values: dict[SSAValue, SSAValue] = dict(zip(self.body.args, elements))
         for op in self.body.ops:
             if isinstance(op, IndexOp):

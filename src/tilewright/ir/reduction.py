@@ -73,6 +73,6 @@ def combiner_of(nest: Nest, output: int) -> Combiner | None:
 def is_reorderable(nest: Nest) -> bool:
     """Whether the iterations of the reduction loops may run in any order."""
     carried = [number for number, output in enumerate(nest.outputs) if len(output.loops()) < nest.rank]
-    # Narrow floats are computed in f32 and rounded at each step, which hides the combiner from the vectorizer.
+    # Narrow floats are computed in f32 and rounded at each step, which hides the combiner.
     narrow = any(is_float(type := nest.yielded[n].type) and bit_width(type) < 32 for n in carried)
     return not narrow and all(combiner_of(nest, number) for number in carried)

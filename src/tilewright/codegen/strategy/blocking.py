@@ -39,7 +39,7 @@ class Surroundings:
     packs_rhs: bool
     prepares_lhs: bool
     keeps_result: bool
-    """Whether the block of results waits in a local buffer for an op that does not run on the accumulators."""
+    """Whether the results wait in a local buffer for an op that does not run on the accumulators."""
     has_epilogue: bool
     streams: bool
     """Whether packed weights pass by once for each task, with the next block being prefetched."""

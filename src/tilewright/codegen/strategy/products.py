@@ -66,7 +66,7 @@ def _panel(plan: Plan, op: GenericOp, position: int) -> GenericOp | None:
 
 
 def _streams_weights(plan: Plan, product: Contraction) -> bool:
-    """Whether packed weights should pass by once, panel after panel, rather than stay in L2 as the rows pass."""
+    """Whether packed weights pass by once, panel after panel, rather than stay in L2 as the rows pass."""
     return footprint(product.rhs.access) > min(plan.machine.l2_bytes // 4, footprint(product.lhs.access))
 
 

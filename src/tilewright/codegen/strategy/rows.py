@@ -1,4 +1,4 @@
-"""Thread tiles for dispatches that are bound by memory: elementwise ops, reductions, and fused rows of them."""
+"""Thread tiles for dispatches bound by memory: elementwise ops, reductions, and fused rows of them."""
 
 import math
 

@@ -138,7 +138,7 @@ def _choose_vector_loop(nest: Nest, machine: Machine) -> tuple[int, int]:
 
 
 def _is_short_total(nest: Nest) -> bool:
-    """A short float reduction to a single number keeps the order it was written in, for about a microsecond."""
+    """A short float reduction to one number keeps the order it was written in, for about a microsecond."""
     extents = nest.static_extents()
     is_total = all(nest.reductions) and None not in extents and is_float(nest.outputs[0].value.type)
     return is_total and volume(extents, range(nest.rank)) <= _LONGEST_ORDERED_TOTAL

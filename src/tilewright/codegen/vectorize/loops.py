@@ -75,7 +75,7 @@ class Kernel:
         self.carried = [
             n for n, output in enumerate(self.nest.outputs) if reducing and not output.loops() & reducing
         ]
-        # With a reduction along the lanes, each lane holds a partial result, in as many vectors as are unrolled.
+        # With a reduction along the lanes, each lane of each unrolled vector holds a partial result.
         self.across_lanes = schedule.vector in reducing
         self.slots = schedule.unroll[schedule.vector] if self.across_lanes else 1
         self.unobserved = {
