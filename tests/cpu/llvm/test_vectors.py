@@ -93,3 +93,21 @@ def test_streaming_stores_are_fenced_and_survive_any_alignment():
         out = np.zeros(16, np.float32)
         module.f(X, out, n)
         assert out.tolist() == [0] * n + X[:8].tolist() + [0] * (8 - n)
+
+
+@pytest.mark.parametrize("mask", ["vector.constant_mask [1]", "vector.create_mask %one"])
+@pytest.mark.parametrize(("wide", "narrow", "lanes"), [(32, 16, 16), (32, 8, 16), (64, 32, 8)])
+def test_a_truncated_store_of_one_lane_leaves_its_neighbours_alone(wide, narrow, lanes, mask):
+    module = build(f"""
+    func.func @f(%x: memref<?xi{wide}>, %out: memref<?xi{narrow}>) {{
+      %c0 = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %mask = {mask} : vector<{lanes}xi1>
+      %v = vector.load %x[%c0] : memref<?xi{wide}>, vector<{lanes}xi{wide}>
+      %cut = arith.trunci %v : vector<{lanes}xi{wide}> to vector<{lanes}xi{narrow}>
+      vector.maskedstore %out[%c0], %mask, %cut : memref<?xi{narrow}>, vector<{lanes}xi1>, vector<{lanes}xi{narrow}>
+      return
+    }}""")
+    out = np.zeros(lanes, f"int{narrow}")
+    module.f(np.full(lanes, -1, f"int{wide}"), out)
+    assert out.tolist() == [-1] + [0] * (lanes - 1)

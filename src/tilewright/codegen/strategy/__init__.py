@@ -36,6 +36,8 @@ class SelectStrategy(Pass):
         for ops in kernel_blocks(module):
             if irregular := [op for op in ops if not is_regular(Nest.of(op))]:
                 decline(irregular[0], "its iterations may write the same element in an order that matters")
+            elif idle := [op for op in ops if 0 in Nest.of(op).static_extents()]:
+                decline(idle[0], "it has no iterations")
             else:
                 self._plan(ops)
 

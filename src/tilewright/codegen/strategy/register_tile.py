@@ -58,7 +58,7 @@ class RegisterTile:
 def oriented(op: GenericOp) -> Contraction | None:
     """A matrix product whose output is contiguous along its last `n` loop."""
     product = Contraction.of(op)
-    if product is None or not product.reuses_both:
+    if product is None or not product.reuses_both or 0 in product.nest.static_extents():
         return None
     last = product.output.indices[-1].only_loop
     return product if last in product.n else product.swapped() if last in product.m else None

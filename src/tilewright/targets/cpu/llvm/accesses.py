@@ -102,9 +102,21 @@ def _masked_load(function: Function, op: Operation) -> Value:
     return _from_memory(function, stored, type)
 
 
+def _hidden(function: Function, mask: Value) -> Value:
+    """The same mask, which LLVM can no longer see to be a constant.
+
+    LLVM 22 folds a truncation into an AVX-512 masked store. If it then finds that just one lane is
+    stored, it writes that lane untruncated, over the next elements.
+    """
+    true = function.make(I64, 'call i64 asm "", "=r,0"(i64 1) nounwind willreturn memory(none)')
+    return function.select(function.resize(true, I1), mask, mask.type.constant(0))
+
+
 def _masked_store(function: Function, op: Operation) -> None:
     mask, value = function.operands(op, -2)
     name = "masked.scatter" if op.name == "vector.scatter" else "masked.store"
+    if name == "masked.store" and not value.type.is_float and function.cpu.has("avx512f"):
+        mask = _hidden(function, mask)
     arguments = function.resize(value, value.type.stored), _masked_pointer(function, op, value.type), mask
     function.do(f"call void @llvm.{name}({listed(arguments)})")
 
