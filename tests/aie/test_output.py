@@ -7,7 +7,7 @@ import subprocess
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from aie_programs import emit, lowered, matmul, whole_numbers
+from aie_programs import emit, lowered, matmul, run
 
 from tilewright import Error, pipeline
 from tilewright.frontend.parse import parse
@@ -29,10 +29,12 @@ def test_every_step_verifies_and_the_text_of_the_last_still_runs():
     options, module = Options(target="aie", aie_array=(2, 1)), parse(source)
     pipeline.lower(module, options, observer=lambda step, ir, _: "aie" in step.name and verify(ir))
     text = to_text(module)
-    assert to_text(again := parse(text)) == text
-    executable = backend.build(again, options)
-    a, b, bias = whole_numbers(executable.signatures["main"])
-    np.testing.assert_array_equal(executable.invoke("main", [a, b, bias])[0], a.astype(np.int32) @ b + bias)
+    assert to_text(parse(text)) == text
+    (a, b, bias), result, notes = run(text)
+    assert "NPU, 2x1 cores" in notes
+    np.testing.assert_array_equal(result, a.astype(np.int32) @ b + bias)
+    with pytest.raises(Error, match=r"(?s)deadlock.*rhs_free"):
+        run(text.replace('"rhs_free" = 2', '"rhs_free" = 0'))
 
 
 def test_an_intrinsic_of_the_wrong_type_does_not_verify():

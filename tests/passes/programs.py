@@ -138,6 +138,31 @@ def loop_nest(seed: int) -> tuple[str, list]:
     ), arguments
 
 
+def affine_nest(seed: int) -> tuple[str, list]:
+    """As `loop_nest`, with `affine.for`. The indices reach the hash through an `affine.load`."""
+    random = Random(seed)
+    depth, lines = random.randint(2, 3), ["%h0 = arith.constant 7 : i64", "%prime = arith.constant 31 : i64"]
+    for i in range(depth):
+        lower = random.choice(["0", "0", "-2", "%low", "max affine_map<()[s] -> (s, 0)>()[%low]"])
+        upper = random.choice(["4", "5", "8", "%high", "min affine_map<()[s] -> (s, 3)>()[%high]", "0"])
+        lines.append(
+            f"%r{i} = affine.for %i{i} = {lower} to {upper} step {random.randint(1, 3)} iter_args(%h{i + 1} = %h{i}) -> (i64) {{"
+        )
+    table = f"memref<{spelled([10] * depth, 'i64')}>"
+    lines += [
+        f"%x = affine.load %table[{listed([f'%i{i} + 2' for i in range(depth)])}] : {table}",
+        f"%p = arith.muli %h{depth}, %prime : i64",
+        f"%r{depth} = arith.xori %p, %x : i64",
+        *(f"affine.yield %r{i} : i64 }}" for i in range(depth, 0, -1)),
+    ]
+    header = f"func.func @main(%table: {table}, %low: index, %high: index) -> i64 {{"
+    bounds = np.int64(random.randint(-2, 2)), np.int64(random.randint(-1, 8))
+    return "\n".join([header, *lines, "return %r0 : i64 }"]), [
+        np.arange(10**depth).reshape([10] * depth),
+        *bounds,
+    ]
+
+
 def layouts(seed: int) -> tuple[str, list]:
     """Copies a matrix through a buffer with a layout, by any kind of access, and through a call."""
     random = Random(seed)

@@ -45,6 +45,21 @@ def test_every_spelling_of_a_pipeline_gives_the_same():
 
 
 @pytest.mark.parametrize(
+    ("pipeline", "left"),
+    [
+        ("builtin.module(cse)", []),
+        ("builtin.module(func.func(cse))", ["top", "inner"]),
+        ("builtin.module(builtin.module(func.func(cse)))", ["top", "outer"]),
+        ("builtin.module(any(cse))", ["top"]),
+    ],
+)
+def test_a_nested_pass_runs_only_under_its_anchor(pipeline, left):
+    top, outer, inner = (f"%{name} = arith.constant 1 : i32" for name in ("top", "outer", "inner"))
+    source = f"{top} func.func @f() {{ {outer} return }} module {{ func.func @g() {{ {inner} return }} }}"
+    assert re.findall(r"%([a-z]+) =", opt(f"--pass-pipeline={pipeline}", source=source).stdout) == left
+
+
+@pytest.mark.parametrize(
     ("flag", "message"),
     [
         ("--coalese-loops", "did you mean --coalesce-loops?"),

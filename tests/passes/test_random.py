@@ -13,6 +13,7 @@ from tilewright.codegen.outline import OutlineCompute
 from tilewright.codegen.promote_subviews import PromoteSubviews
 from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
 from tilewright.codegen.tile_linalg import TileLinalg
+from tilewright.elements import DTYPES
 
 COMPILED_SEEDS = 1
 """How many seeds of each kind are compiled too, which takes far longer than interpreting them."""
@@ -36,6 +37,32 @@ def test_coalescing(seed):
     rewritten = assert_preserved(source, [CoalesceLoops()], arguments, compile=seed < COMPILED_SEEDS)
     assert rewritten.count("scf.for") + rewritten.count("scf.parallel") == 1
     assert "divsi" not in rewritten and "remsi" not in rewritten
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_coalescing_affine_loops(seed):
+    source, arguments = programs.affine_nest(seed)
+    rewritten = assert_preserved(source, [CoalesceLoops()], arguments, compile=seed < COMPILED_SEEDS)
+    assert rewritten.count("affine.for") == 1 and "affine.load" in rewritten
+
+
+@pytest.mark.parametrize(
+    ("combine", "element", "values"),
+    [
+        *((name, "f32", [-3, -2, -1]) for name in ("maximumf", "maxnumf", "mulf")),
+        *((name, "f32", [3, 2, 1]) for name in ("minimumf", "minnumf")),
+        ("addf", "f32", [-0.0]),
+        *((name, "i8", [-3, -2, -1]) for name in ("maxsi", "minui", "andi", "muli")),
+        *((name, "i8", [3, 2, 1]) for name in ("minsi", "maxui", "ori", "xori")),
+    ],
+)
+def test_padding_is_neutral(combine, element, values):
+    a, b = f"memref<5x7x{element}>", f"memref<5x{element}>"
+    source = f"func.func @main(%a: {a}, %b: {b}) {{ linalg.reduce {{ arith.{combine} }} ins(%a : {a}) outs(%b : {b}) dimensions = [1] return }}"
+    rewritten = after(source, TileLinalg((2, 3)), PromoteSubviews())
+    assert "linalg.fill" in rewritten
+    arguments = [np.resize(np.array(values, DTYPES[element]), shape) for shape in ((5, 7), 5)]
+    assert interpreted(rewritten, arguments)[1].tobytes() == interpreted(source, arguments)[1].tobytes()
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -66,6 +93,7 @@ def test_mlir_accepts_what_the_passes_make():
     kinds = [
         (programs.views, LOW_FORM),
         (programs.loop_nest, [CoalesceLoops()]),
+        (programs.affine_nest, [CoalesceLoops()]),
         (programs.layouts, [NormalizeMemrefs()]),
         (programs.linalg_op, [TileLinalg((2, 3, 4)), PromoteSubviews(), OutlineCompute("all")]),
         (lambda seed: programs.linalg_op(seed, "tensor"), [TileLinalg((3, 0, 2))]),

@@ -88,7 +88,7 @@ def command(
         raise click.UsageError(f"give --pass-pipeline or passes such as {flags[0]}, not both")
     requests = [*map(pipelines.from_flag, flags), *pipelines.from_pipeline(pass_pipeline or "")]
     options = Options(cpu=cpu, threads=threads)
-    passes = [registry.create(request.name, request.settings, options) for request in requests]
+    passes = [(registry.create(each.name, each.settings, options), each.anchors) for each in requests]
     driver = Driver(passes, lambda text: click.echo(text, err=True), **settings)
     source = common.Source.of(files[0] if files else "-")
     text = driver.run(_read(source), source.name)

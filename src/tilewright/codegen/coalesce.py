@@ -1,4 +1,4 @@
-"""Merge a perfect nest of `scf.for` loops, or the dimensions of an `scf.parallel`, into one loop from 0 by 1.
+"""Merge a perfect nest of `scf.for` or `affine.for` loops, or the dimensions of an `scf.parallel`, into one.
 
 Before:  scf.for %i = 0 to 5 {                 After:  scf.for %n = 0 to 40 {
            scf.for %j = 2 to 18 step 2 {                 %i = arith.shrui %n, 3
@@ -8,21 +8,26 @@ Before:  scf.for %i = 0 to 5 {                 After:  scf.for %n = 0 to 40 {
 Bounds and steps may be dynamic, and a range may be empty. Indices are recovered by unsigned shifts and masks
 where the inner counts are powers of two. Otherwise an `scf.for` carries a counter for each loop, and an
 `scf.parallel`, whose iterations can carry nothing, divides unsigned. No signed division is made.
+An affine nest stays affine: see `coalesce_affine.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeVar, cast
 
-from xdsl.dialects import scf
+from xdsl.dialects import affine, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from tilewright.codegen.coalesce_affine import affine_bounds, counting_loop, has_symbolic_count, recovered
+from tilewright.codegen.scopes import erase_unused
 from tilewright.ir.builder import Builder, erase, replace, segments
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.index import Index, product
-from tilewright.ir.passes import Pass, decline, ops_of, walk
+from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.types import INDEX, bit_width
+
+_Loop = TypeVar("_Loop", scf.ForOp, affine.ForOp)
 
 _HOISTABLE = (
     *(f"arith.{name}" for name in ("constant", "addi", "subi", "muli", "minsi", "maxsi", "index_cast")),
@@ -79,23 +84,20 @@ class CoalesceLoops(Pass):
     name = "coalesce-loops"
 
     parallel_only: bool = False
-    """Leave `scf.for` alone, and recover indices as `affine.apply`, whose ranges later passes can read."""
+    """Merge only `scf.parallel`, and recover indices as `affine.apply`, whose ranges later passes read."""
 
     def run(self, module: ModuleOp) -> None:
         for parallel in ops_of(module, scf.ParallelOp):
             ranges = _parallel_ranges(parallel)
             if len(ranges) > 1 and _can_count(parallel, ranges):
                 self._coalesce_parallel(parallel, ranges)
-        for op in () if self.parallel_only else walk(module):
-            if op.name == "affine.for" and (parent := op.parent_op()) and parent.name == op.name:
-                decline(op, "only scf loops are merged, so run --lower-affine first")
-        merged: set[Operation] = set()
-        for loop in () if self.parallel_only else ops_of(module, scf.ForOp):
-            if loop not in merged and len(loops := _perfect_nest(loop)) > 1:
-                ranges = [_for_range(member) for member in loops]
-                if _can_count(loop, ranges):
-                    merged.update(loops)
-                    self._coalesce_nest(loops, ranges)
+        if self.parallel_only:
+            return
+        for loops in _nests(ops_of(module, scf.ForOp)):
+            if _can_count(loops[0], ranges := [_for_range(loop) for loop in loops]):
+                self._coalesce_nest(loops, ranges)
+        for affine_loops in _nests(ops_of(module, affine.ForOp)):
+            _coalesce_affine(affine_loops)
 
     def _coalesce_parallel(self, loop: scf.ParallelOp, ranges: Sequence[_Range]) -> None:
         builder = Builder.before(loop)
@@ -113,8 +115,7 @@ class CoalesceLoops(Pass):
     def _coalesce_nest(self, loops: Sequence[scf.ForOp], ranges: Sequence[_Range]) -> None:
         outermost, innermost = loops[0], loops[-1].body.block
         builder = Builder.before(outermost)
-        for op in [op for loop in loops[:-1] for op in list(loop.body.block.ops)[:-2]]:
-            builder.insert(cast(Block, op.parent).detach_op(op))
+        _hoist(builder, loops)
         counts = [range.count(builder) for range in ranges]
         shifts = all(count.static is not None and count.static.bit_count() <= 1 for count in counts[1:])
         counters = [] if shifts else [builder.constant(0)] * len(loops)
@@ -151,6 +152,32 @@ class CoalesceLoops(Pass):
             range.variable.replace_all_uses_with(value)
 
 
+def _coalesce_affine(loops: Sequence[affine.ForOp]) -> None:
+    outermost, innermost = loops[0], loops[-1].body.block
+    builder = Builder.before(outermost)
+    _hoist(builder, loops)
+    ranges = [_Range(loop.body.block.args[0], *affine_bounds(builder, loop)) for loop in loops]
+    if _can_count(outermost, ranges):
+        counts = [range.count(builder) for range in ranges]
+        merged = counting_loop(builder, product(counts), outermost.inits)
+        inner = builder.inside(merged.body.block)
+        for level, (loop, range) in enumerate(zip(loops, ranges)):
+            if range.variable.first_use is not None:
+                value = recovered(builder, inner, counts, level, range.lower, loop.step.value.data)
+                range.variable.replace_all_uses_with(value)
+        for old, new in zip(innermost.args[1:], inner.block.args[1:]):
+            old.replace_all_uses_with(new)
+        move_ops(innermost, inner.block)
+        replace(outermost, merged.results)
+    erase_unused(value for range in ranges for value in (range.lower, range.upper, range.step))
+
+
+def _hoist(builder: Builder, loops: Sequence[Operation]) -> None:
+    """Moves what lies between the loops of a nest to the builder."""
+    for op in [op for loop in loops[:-1] for op in list(loop.regions[0].block.ops)[:-2]]:
+        builder.insert(cast(Block, op.parent).detach_op(op))
+
+
 def _parallel_ranges(loop: scf.ParallelOp) -> list[_Range]:
     return [
         _Range(*parts) for parts in zip(loop.body.block.args, loop.lowerBound, loop.upperBound, loop.step)
@@ -167,36 +194,51 @@ def move_ops(source: Block, destination: Block) -> None:
         destination.add_op(source.detach_op(op))
 
 
-def _perfect_nest(outermost: scf.ForOp) -> list[scf.ForOp]:
+def _nests(loops: Sequence[_Loop]) -> Iterator[list[_Loop]]:
+    taken: set[Operation] = set()
+    for loop in loops:
+        if loop not in taken and len(nest := _perfect_nest(loop)) > 1:
+            taken.update(nest)
+            yield nest
+
+
+def _perfect_nest(outermost: _Loop) -> list[_Loop]:
     """The loops from `outermost` inwards, as far as they can be merged."""
     loops, varying = [outermost], set[SSAValue](outermost.body.block.args)
     while True:
         *ops, terminator = loops[-1].body.block.ops
-        inner = next((op for op in ops if isinstance(op, scf.ForOp)), None)
+        inner = next((op for op in ops if isinstance(op, scf.ForOp | affine.ForOp)), None)
         if inner is None:
             return loops
-        if inner is not ops[-1] or any(
+        bound_count = len(inner.operands) - len(inner.results)
+        if inner.name != outermost.name:
+            reason = "the loop around it is of another dialect, so run --lower-affine first"
+        elif inner is not ops[-1] or any(
             op.name not in _HOISTABLE or varying.intersection(op.operands) for op in ops[:-1]
         ):
             reason = "the nest is not perfect: the loop around this one does other work"
-        elif varying.intersection(inner.operands[:3]):
+        elif varying.intersection(inner.operands[:bound_count]):
             reason = "its bounds change with an outer loop"
-        elif not _passes_through(loops[-1], inner, terminator):
+        elif not _passes_through(loops[-1], inner.operands[bound_count:], inner.results, terminator):
             reason = "it does not carry exactly the values of the loop around it"
+        elif not all(has_symbolic_count(op) for op in (outermost, inner) if isinstance(op, affine.ForOp)):
+            reason = "a trip count is no affine symbol, so run --lower-affine first"
         else:
-            loops.append(inner)
+            loops.append(cast(_Loop, inner))
             varying.update(inner.body.block.args)
             continue
         decline(inner, reason)
         return loops
 
 
-def _passes_through(outer: scf.ForOp, inner: scf.ForOp, terminator: Operation) -> bool:
+def _passes_through(
+    outer: Operation, initial: Sequence[SSAValue], results: Sequence[SSAValue], terminator: Operation
+) -> bool:
     """A body that read the outer loop's carried value would see it change at every merged iteration."""
-    carried = outer.body.block.args[1:]
+    carried = outer.regions[0].block.args[1:]
     return (
-        tuple(inner.iter_args) == tuple(carried)
-        and tuple(terminator.operands) == tuple(inner.results)
+        tuple(initial) == tuple(carried)
+        and tuple(terminator.operands) == tuple(results)
         and all(value.has_one_use() for value in carried)
     )
 

@@ -11,34 +11,29 @@ After:   %bytes = memref.alloc() : memref<32xi8>      // and 48 and 24
          linalg.copy ins(%part_of_c) outs(%c)
          memref.dealloc %bytes
 
-Only a sum of products works on the padded tiles, since zeros add nothing to it. Any other op works on the
-parts that hold data, and its buffers are not padded.
+An op works on the whole tiles if `padding.py` finds values that change no result. Otherwise it works on the
+parts that hold data.
 """
 
 import math
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerAttr, IntegerType, ModuleOp, Signedness, i8, i64
-from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
+from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerAttr, IntegerType, ModuleOp, i8, i64
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
 from tilewright.codegen.layouts import storage_bytes, type_of
+from tilewright.codegen.padding import harmless_padding
 from tilewright.codegen.promote import promote_operand
 from tilewright.dialects.linalg import StructuredOp
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder, segments
 from tilewright.ir.effects import touches_memory
-from tilewright.ir.index import Index, map_indices, product
-from tilewright.ir.nest import Access
+from tilewright.ir.index import Index, product
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import Slice, allocate, sizes_of, subview
-from tilewright.ir.types import element_name, element_type, memref_type, shape_of
+from tilewright.ir.types import element_type, memref_type, shape_of
 
 _SCALARS = IntegerType | IndexType | AnyFloat
-_PRODUCTS = ("arith.mulf", "arith.muli")
-_KEEP_ZERO = tuple(
-    f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "fptosi", "fptoui")
-)
-"""Casts that map zero to zero, and keep its sign."""
 
 
 @dataclass(frozen=True)
@@ -94,15 +89,15 @@ class PromoteSubviews(Pass):
         builder, end = Builder.before(op), Builder.after(op)
         tiles = {position: op.operands[position] for position in positions}
         buffers = {position: self._allocate(builder, tile) for position, tile in tiles.items()}
-        is_padded = _may_pad(op, buffers) and not self.dynamic_buffers
-        for position, buffer in buffers.items():
-            if is_padded and None in shape_of(tiles[position].type):
-                # The products of the padding are then -0.0, which leaves even a sum of -0.0 as it is.
-                zero = builder.constant(-0.0 if position == 0 else 0.0, element_type(buffer.full.type))
-                _named(builder, "linalg.fill", zero, buffer.full)
+        bounds = {position: buffer.bounds for position, buffer in buffers.items()}
+        padding = None if self.dynamic_buffers else harmless_padding(op, bounds)
+        for position, number in (padding or {}).items():
+            if None in shape_of(tiles[position].type):
+                full = buffers[position].full
+                _named(builder, "linalg.fill", builder.constant(number, element_type(full.type)), full)
         for position, buffer in buffers.items():
             promote_operand(op, position, buffer=buffer.part, copy=_copy)
-            if is_padded:
+            if padding is not None:
                 op.operands[position] = buffer.full
             end.op("memref.dealloc", [buffer.bytes])
 
@@ -132,48 +127,6 @@ def _bound(size: Index) -> Index:
         limits = (_bound(Index.of(operand)).static for operand in value.op.operands)
         limit = min((number for number in limits if number is not None and number >= 0), default=limit)
     return Index(max(int(limit), 0)) if math.isfinite(limit) else size
-
-
-def _may_pad(op: StructuredOp, buffers: dict[int, _Buffer]) -> bool:
-    """Whether `op` is `c += a * b` on promoted tiles whose full sizes agree, and both span each sum."""
-    if len(buffers) != 3 or len(op.operands) != 3 or op.input_count != 2 or not _adds_product(op.body.block):
-        return False
-    loops = [Access(value, map_indices(map)).plain_loops() for value, map in zip(op.operands, op.maps)]
-    extents: dict[int, Index] = {}
-    for position, plain in enumerate(loops):
-        if plain is None or any(
-            extents.setdefault(loop, bound) != bound for loop, bound in zip(plain, buffers[position].bounds)
-        ):
-            return False
-    lhs, rhs, output = (set(plain or ()) for plain in loops)
-    return lhs - output == rhs - output and all(_has_zeros(operand.type) for operand in op.operands)
-
-
-def _adds_product(body: Block) -> bool:
-    assert body.last_op is not None
-    lhs, rhs, running = body.args
-    total = body.last_op.operands[0].owner
-    if not isinstance(total, Operation) or total.name not in ("arith.addf", "arith.addi"):
-        return False
-    terms = [term.owner for term in total.operands if term is not running]
-    if len(terms) != 1 or not isinstance(term := terms[0], Operation) or term.name not in _PRODUCTS:
-        return False
-    others = [op for op in body.ops if op not in (total, term, body.last_op)]
-    factors = {_before_casts(factor) for factor in term.operands}
-    return factors == {lhs, rhs} and all(op.name in _KEEP_ZERO for op in others)
-
-
-def _before_casts(value: SSAValue) -> SSAValue:
-    while isinstance(value, OpResult) and value.op.name in _KEEP_ZERO:
-        value = value.op.operands[0]
-    return value
-
-
-def _has_zeros(type: Attribute) -> bool:
-    """Whether `arith.constant` can make a zero of this element, and for a float a negative one."""
-    if isinstance(element := element_type(type), IntegerType):
-        return element.signedness.data is Signedness.SIGNLESS
-    return element_name(type) in ("index", "f16", "bf16", "f32", "f64")
 
 
 def _copy(builder: Builder, source: SSAValue, destination: SSAValue) -> Operation:

@@ -54,6 +54,24 @@ func.func @parallel() {
   return
 }
 
+// CHECK-LABEL: func @affine_tile
+// CHECK: affine.for %tile = 0 to 64 step 8
+// CHECK: affine.for %[[N:[^ ]+]] = 0 to 24 {
+// CHECK-NEXT: %[[I:.+]] = affine.apply #{{.+}}(%[[N]], %{{.+}})
+// CHECK-NEXT: %[[J:.+]] = affine.apply #{{.+}}(%[[N]])
+// CHECK-NEXT: affine.store %x, %a[%[[I]], %[[J]]]
+func.func @affine_tile(%a: memref<64x6xf32>, %x: f32) {
+  affine.for %tile = 0 to 64 step 8 {
+    // expected-remark @below {{its bounds change with an outer loop}}
+    affine.for %i = affine_map<(t) -> (t)>(%tile) to affine_map<(t) -> (t + 8)>(%tile) {
+      affine.for %j = 1 to 6 step 2 {
+        affine.store %x, %a[%i, %j] : memref<64x6xf32>
+      }
+    }
+  }
+  return
+}
+
 // CHECK-LABEL: func @refusals
 // CHECK-COUNT-6: scf.for
 func.func @refusals(%n: index) -> index {
@@ -73,8 +91,11 @@ func.func @refusals(%n: index) -> index {
     }
   }
   affine.for %i = 0 to 4 {
-    // expected-remark @below {{run --lower-affine first}}
-    affine.for %j = 0 to 4 {
+    // expected-remark @below {{its bounds change with an outer loop}}
+    affine.for %j = 0 to affine_map<(i) -> (i)>(%i) {
+      // expected-remark @below {{a trip count is no affine symbol}}
+      affine.for %k = 0 to 4 {
+      }
     }
   }
   %r = scf.for %i = %c0 to %n step %c1 iter_args(%outer = %c1) -> index {

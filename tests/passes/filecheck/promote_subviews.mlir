@@ -56,13 +56,24 @@ func.func @matmul_mixed(%a: memref<4x8xi8>, %b: memref<8x6xi16>, %c: memref<4x6x
   return
 }
 
-// Zero is not neutral for a maximum, so the op sees only the data.
+// Zero is not neutral for a maximum, but minus infinity is.
 // CHECK-LABEL: func @row_maximum
+// CHECK: %[[FULL:.+]] = memref.view
+// CHECK: %[[LEAST:.+]] = arith.constant 0xFF80 : bf16
+// CHECK: linalg.fill ins(%[[LEAST]] : bf16) outs(%[[FULL]] :
+// CHECK: linalg.reduce {{.*}}ins(%[[FULL]] :
+func.func @row_maximum(%a: memref<5x7xbf16>, %b: memref<5xbf16>) {
+  linalg.reduce { arith.maximumf } ins(%a : memref<5x7xbf16>) outs(%b : memref<5xbf16>) dimensions = [1]
+  return
+}
+
+// Padding would divide by zero, so the op sees only the data.
+// CHECK-LABEL: func @integer_division
 // CHECK: %[[FULL:.+]] = memref.view
 // CHECK: %[[PART:.+]] = memref.subview %[[FULL]]
 // CHECK-NOT: linalg.fill
-// CHECK: linalg.reduce {{.*}}ins(%[[PART]] :
-func.func @row_maximum(%a: memref<5x7xbf16>, %b: memref<5xbf16>) {
-  linalg.reduce { arith.maximumf } ins(%a : memref<5x7xbf16>) outs(%b : memref<5xbf16>) dimensions = [1]
+// CHECK: linalg.div ins(%[[PART]],
+func.func @integer_division(%a: memref<5x7xi32>, %b: memref<5x7xi32>, %c: memref<5x7xi32>) {
+  linalg.div ins(%a, %b : memref<5x7xi32>, memref<5x7xi32>) outs(%c : memref<5x7xi32>)
   return
 }

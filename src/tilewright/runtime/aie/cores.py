@@ -36,7 +36,7 @@ _ACCESS = re.compile(
 
 _FAULTS = {
     Fault.ALIGNMENT: "makes a vector access at byte {} of its memory, which is not aligned",
-    Fault.CONFIGURATION: "multiplies with the conf word {}, which is not a simulated mode of that instruction",
+    Fault.CONFIGURATION: "multiplies with the conf word {}, which is no simulated mode of that instruction",
     Fault.CONTROL: "sets a control register to {}, which is not a simulated rounding mode",
     Fault.SHUFFLE: "shuffles in mode {}, which is not simulated",
 }

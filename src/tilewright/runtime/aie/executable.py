@@ -80,7 +80,7 @@ def _launch(simulator: Simulator, call: _Call, *parameters: int) -> int:
     bases, offsets = parameters[::2], parameters[1::2]
     try:
         buffers = [
-            np.frombuffer((ctypes.c_uint8 * (offset * element_bytes + size)).from_address(base), np.uint8)
+            np.ctypeslib.as_array((ctypes.c_uint8 * (offset * element_bytes + size)).from_address(base))
             for base, offset, (size, element_bytes) in zip(bases, offsets, simulator.program.arguments)
         ]
         simulator.run(buffers, offsets)

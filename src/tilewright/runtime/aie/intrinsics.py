@@ -149,7 +149,8 @@ alwaysinline {{
 }}
 
 ; The conf word must say f32 lanes (2 << 1) and 16-bit operands (3 << 3). Bit 0 drops the accumulator.
-define internal <8 x i64> @core.mac.bf16(<32 x i16> %a_bits, <32 x i16> %b_bits, <8 x i64> %sum, i32 %conf) noinline {{
+define internal <8 x i64> @core.mac.bf16(\
+<32 x i16> %a_bits, <32 x i16> %b_bits, <8 x i64> %sum, i32 %conf) noinline {{
   %mode = and i32 %conf, -2
   %valid = icmp eq i32 %mode, {2 << 1 | 3 << 3}
   call void @core.require(i1 %valid, i32 {Fault.CONFIGURATION}, i32 %conf)

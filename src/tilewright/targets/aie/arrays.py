@@ -14,6 +14,11 @@ def arrays_of(module: ModuleOp) -> list[ArrayOp]:
     return [op for op in module.ops if isinstance(op, ArrayOp)]
 
 
+def unformed_arrays(module: ModuleOp) -> list[ArrayOp]:
+    """Those that are still one function of work. A program may also arrive with its arrays complete."""
+    return [array for array in arrays_of(module) if array.body.block.first_op is array.code]
+
+
 @contextmanager
 def arrays_set_aside(module: ModuleOp) -> Iterator[None]:
     arrays = arrays_of(module)

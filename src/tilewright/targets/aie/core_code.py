@@ -132,7 +132,7 @@ class _Program:
         intrinsic(builder, "release", [self.device.own_locks + release, 1])
 
     def _unpack(self, builder: Builder, slot: Buffer, carrier: Route, extra: Route, buffer: Buffer) -> None:
-        """Picks an extra out of the factor's buffer that it came in, where a DMA has shuffled it like a factor."""
+        """Picks an extra out of the factor's buffer that it came in, shuffled by a DMA like a factor."""
         shape, size = static_shape(extra.local.type) or (), element_bytes(extra.local.type)
         *_, block, row, column = (Index.atom(Variable(loop, extent)) for loop, extent in enumerate(shape))
         is_by_row = carrier is self.work.lhs

@@ -33,7 +33,7 @@ from tilewright.ir.nest import Nest, loop_indices
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import element_bytes
 from tilewright.runtime.aie.device import WORD
-from tilewright.targets.aie.arrays import arrays_of
+from tilewright.targets.aie.arrays import unformed_arrays
 from tilewright.targets.aie.work import CORE, MEMORY_TILE, Loops, Mapping
 
 
@@ -42,7 +42,7 @@ class Distribute(Pass):
     name = "aie-distribute"
 
     def run(self, module: ModuleOp) -> None:
-        for array in arrays_of(module):
+        for array in unformed_arrays(module):
             _distribute(array)
 
 

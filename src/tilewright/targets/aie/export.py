@@ -90,10 +90,12 @@ def _device(program: Program, code: ModuleOp) -> Iterator[str]:
             yield f"%{name} = aie.buffer(%tile{_at(tile)}) {attributes} : {_buffer_type(tile, buffer)}"
         for lock in tile.locks:
             name = lock.name + _at(tile)
-            yield f'%{name} = aie.lock(%tile{_at(tile)}, {lock.id}) {{init = {lock.initial} : i32, sym_name = "{name}"}}'
+            attributes = f'{{init = {lock.initial} : i32, sym_name = "{name}"}}'
+            yield f"%{name} = aie.lock(%tile{_at(tile)}, {lock.id}) {attributes}"
     for source, targets in program.flows:
         for target in targets:
-            yield f"aie.flow(%tile{_at(source)}, DMA : {source.channel}, %tile{_at(target)}, DMA : {target.channel})"
+            ends = (f"%tile{_at(port)}, DMA : {port.channel}" for port in (source, target))
+            yield f"aie.flow({', '.join(ends)})"
     for tile in program.tiles:
         kind = "memtile_dma" if tile.row == MEMORY_ROW else "mem"
         yield from (f"%{kind}{_at(tile)} = aie.{kind}(%tile{_at(tile)}) {{", *_channels(tile), "}")
@@ -212,7 +214,8 @@ def _sequence(program: Program) -> Iterator[str]:
             ]
         buffer = f"%arg{transfer.argument} : memref<{program.arguments[transfer.argument].size // WORD}xi32>"
         yield f"{task} = aiex.dma_configure_task_for {_allocation(port)} {{"
-        yield f"  aie.dma_bd({buffer}, {pattern.offset // WORD}, {pattern.length // WORD}{_dimensions(dimensions)})"
+        span = f"{pattern.offset // WORD}, {pattern.length // WORD}{_dimensions(dimensions)}"
+        yield f"  aie.dma_bd({buffer}, {span})"
         yield from ("  aie.end", f"}} {{issue_token = true, repeat_count = {transfer.runs - 1} : i32}}")
         yield f"aiex.dma_start_task({task})"
         queued[port].append(task)

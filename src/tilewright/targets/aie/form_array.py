@@ -24,7 +24,7 @@ from tilewright.ir.passes import Pass
 from tilewright.ir.types import element_type, memref_type, shape_of
 from tilewright.runtime.aie.device import DEVICES
 from tilewright.runtime.aie.program import Flow, Tile
-from tilewright.targets.aie.arrays import arrays_of
+from tilewright.targets.aie.arrays import unformed_arrays
 from tilewright.targets.aie.core_code import build_code
 from tilewright.targets.aie.placement import place
 from tilewright.targets.aie.routes import Work
@@ -37,7 +37,7 @@ class FormArray(Pass):
     name = "aie-form-array"
 
     def run(self, module: ModuleOp) -> None:
-        for array in arrays_of(module):
+        for array in unformed_arrays(module):
             _form(array)
 
 

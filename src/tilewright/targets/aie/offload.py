@@ -3,7 +3,7 @@
 Before:  func.func @d() {                      After:  aie.array @d_array_0 { func.func @work(...) }
            %a = subspan offset(%push)                  func.func @d() {
            linalg.generic outs(%t)    // fill            %a = subspan offset(%push)
-           linalg.generic ins(%a, %b) outs(%t)           %flat = memref.reinterpret_cast ... offset: [%elements]
+           linalg.generic ins(%a, %b) outs(%t)           %flat = reinterpret_cast ... offset: [%elements]
            linalg.generic ins(%t) outs(%c)               call @d_array_0.launch(%flat, ...)
          }                                             }
 
@@ -66,6 +66,8 @@ class Offload(Pass):
             )
         if len(self.tile) not in (0, 3):
             raise Error("a tile has three sizes: m, k and n")
+        if NOTES in module.attributes:
+            return  # IR that has been printed after this pass, and read again.
         symbols, calls = Symbols(module), ops_of(module, hal.DispatchOp)
         notes, on_cpu = [], defaultdict(list)
         for function in dispatch_functions(module):
@@ -86,8 +88,7 @@ class Offload(Pass):
     def _offload(
         self, function: func.FuncOp, product: Product, aligned: Sequence[SSAValue], symbols: Symbols
     ) -> str:
-        parts = [product.start and product.start.op, product.op, product.consumer and product.consumer.op]
-        replaced = [op for op in parts if op is not None]
+        replaced = [part.op for part in (product.start, product, product.consumer) if part is not None]
         builder = Builder.before(replaced[-1])
         builder.location = product.op.location
         obstacle = product.why_finished_on_cpu()
@@ -177,13 +178,13 @@ def _move_to_plain_function(function: func.FuncOp, name: str) -> None:
             kept.add(op)
     moved = [op for op in ops if op not in kept]
     passed = [value for op in ops if op in kept for value in op.results if not kept.issuperset(users(value))]
-    arguments = [value for value in passed if cast(Operation, value.owner).name != "arith.constant"]
+    arguments = [value for value in passed if value.op.name != "arith.constant"]
     block = Block(arg_types=[value.type for value in arguments])
     inner, values = (
         Builder(block, None, function.location),
         dict[SSAValue, SSAValue](zip(arguments, block.args)),
     )
-    for op in [*(cast(Operation, value.owner) for value in passed if value not in arguments), *moved]:
+    for op in [*(value.op for value in passed if value not in arguments), *moved]:
         inner.insert(op.clone(values))
     for allocation in [op for op in block.ops if isinstance(op, memref.AllocOp)]:
         inner.op("memref.dealloc", allocation.results)

@@ -52,7 +52,7 @@ class Operand:
     def can_stream(
         self, outer: Sequence[Axis], tiled: Sequence[Axis], extents: Sequence[int], turns: bool
     ) -> bool:
-        """A DMA moves words, so it turns only 32-bit elements. `turns` says that the core can turn the others."""
+        """A DMA moves words, so it transposes only those. With `turns`, the core transposes the rest."""
         steps = [self.stride(axis, extents) for axis in (*outer, *tiled)]
         strides = [step for step in steps if step is not None and step >= 0]
         inner = strides[len(outer) :]
@@ -74,8 +74,8 @@ def operands_of(
     """
     contraction = product.contraction
     operands = [
-        _located(builder, role, factor.access, product, aligned)
-        for role, factor in zip(("lhs", "rhs"), (contraction.lhs, contraction.rhs))
+        _located(builder, "lhs", contraction.lhs.access, product, aligned),
+        _located(builder, "rhs", contraction.rhs.access, product, aligned),
     ]
     if not finishes:
         return [*operands, Operand("result", contraction.output, element_bytes(product.sum_type))]

@@ -45,7 +45,7 @@ def _forms(dimensions: Sequence[Dimension], kind: TileKind) -> list[list[Dimensi
 
 
 def tile_pattern(dimensions: Sequence[Dimension], kind: TileKind) -> Pattern:
-    """The best form for a descriptor of a memory or core tile. If none fits, the limits check will say why."""
+    """The best form for a descriptor of a memory or core tile. If none fits, `limits` will say why."""
     patterns = [_pattern(0, form) for form in _forms(dimensions, kind)]
     return next((pattern for pattern in patterns if pattern_fault(pattern, kind) is None), patterns[0])
 

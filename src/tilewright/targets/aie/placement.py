@@ -64,7 +64,7 @@ class TileBuilder:
         return Ring([self.buffer(f"{name}{number}", size) for number in range(depth)], free, full)
 
     def channel(self, direction: Direction, rings: Sequence[Ring], route: Route | None = None) -> Port:
-        """The next free channel. It serves the rings in turn, in the layout of the route's core if given one."""
+        """The next free channel. It serves the rings in turn, and reorders them for a route's core."""
         kind = self.device.kind(self.row)
         number = sum(channel.direction == direction for channel in self.channels)
         pool = kind.pool(number)
@@ -79,9 +79,8 @@ class TileBuilder:
         return Port(self.column, self.row, direction, number)
 
     def tile(self) -> Tile:
-        return Tile(
-            self.column, self.row, *map(tuple, (self.buffers, self.locks, self.descriptors, self.channels))
-        )
+        parts = tuple(self.buffers), tuple(self.locks), tuple(self.descriptors), tuple(self.channels)
+        return Tile(self.column, self.row, *parts)
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Planner:
     kernel_cycles: KernelCycles
 
     def best(self, tile: Sequence[int] = ()) -> Plan:
-        """`tile` fixes m, k and n. Then all cores that have work are used, and the result is double-buffered."""
+        """`tile` fixes m, k and n. Then every core with work is used, and results are double-buffered."""
         multiplier = multiplier_of(self.product.contraction)
 
         def at_peak(m: int, k: int, n: int) -> float:

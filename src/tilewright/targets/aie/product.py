@@ -15,6 +15,7 @@ from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Attribute, SSAValue
 
+from tilewright.codegen.padding import KEEP_ZERO
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_attribute, constant_number
@@ -25,11 +26,6 @@ from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import ops_of, walk
 from tilewright.ir.types import bit_width, element_bytes, element_name, element_type, is_float, static_shape
 from tilewright.runtime.aie.device import WORD
-
-_KEEP_ZERO = tuple(
-    f"arith.{name}" for name in ("extf", "extsi", "extui", "truncf", "trunci", "sitofp", "uitofp")
-)
-"""What may come between an element and the product: zero padding must stay zero."""
 
 _ON_A_CORE = ("arith.", "math.", "scf.if", "scf.yield", "linalg.yield")
 
@@ -102,7 +98,7 @@ class Product:
         return nest.inline(builder, elements, [])[0]
 
     def why_finished_on_cpu(self) -> str | None:
-        """A core has two inputs. An extra operand rides on one, so it must be the same for a row or a column."""
+        """A core has two inputs. An extra rides on one, so it must be the same along a row or a column."""
         for extra in self.extras:
             if extra.loops() & set(self.contraction.m) and extra.loops() & set(self.contraction.n):
                 return "an operand has a value for every element of the result"
@@ -134,7 +130,7 @@ def find_product(function: func.FuncOp) -> Product | str:
     for factor in (contraction.lhs, contraction.rhs):
         if not _fits_word(factor.access.value.type):
             return f"an operand is {element_name(factor.access.value.type)}"
-        if any(step.name not in _KEEP_ZERO for step in factor.steps):
+        if any(step.name not in KEEP_ZERO for step in factor.steps):  # Padding must stay zero.
             return "an operand is computed on before it is multiplied"
     position, sums = generics.index(op), contraction.output
     start = _elementwise(generics[position - 1], sums, is_start=True) if position else None

@@ -40,7 +40,7 @@ class Route:
     in_host: list[Dimension]
     """A tile in host memory, in the order in which it streams."""
     in_memory_tile: list[Dimension]
-    """A tile in the memory tile, in the order of the core's buffer. An extra has no buffer of its own there."""
+    """A tile in the memory tile, in the order of the core's buffer. Empty for an extra."""
 
     @property
     def size(self) -> int:

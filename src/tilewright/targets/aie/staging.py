@@ -80,7 +80,7 @@ class Staging:
     def _unpadded(self, placed: Placed) -> tuple[Access, list[Index]]:
         """The real elements of a copy, with a loop each, and the contraction's loops in terms of those."""
         extents, loops = self.product.extents, [Index(0)] * len(self.product.extents)
-        sizes, strides = [], []
+        sizes, strides = list[Index](), list[Index]()
         for axis, stride in [*placed.outer.items(), *((cut.axis, stride) for cut, stride in placed.tiled)]:
             for position, loop in enumerate(axis.loops):
                 loops[loop] = Index.loop(len(sizes))

@@ -42,7 +42,7 @@ class Loops(NamedTuple):
 
     @staticmethod
     def at_end_of(parallel: int, rank: int) -> Loops:
-        return Loops(*range(parallel - 4, parallel), rank - 2, rank - 1)
+        return Loops(parallel - 4, parallel - 3, parallel - 2, parallel - 1, rank - 2, rank - 1)
 
     @staticmethod
     def of(contraction: GenericOp) -> Loops:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -21,7 +22,8 @@ from tilewright.tools.opt.diagnostics import Diagnostic, mismatches
 
 @dataclass
 class Driver:
-    passes: Sequence[Pass]
+    passes: Sequence[tuple[Pass, Sequence[str]]]
+    """Each with the ops that it is nested under."""
     report: Callable[[str], None]
     """Gets diagnostics, dumps and timings."""
     split_marker: str | None = None
@@ -57,7 +59,7 @@ class Driver:
     def _run_part(self, source: str, name: str, diagnostics: list[Diagnostic]) -> str:
         with self._timed("Parser"):
             module = parse(source, name=name, allow_unregistered=self.allow_unregistered, compilable=False)
-        for step in self.passes:
+        for step, anchors in self.passes:
 
             def remark(op: Operation, reason: str, step: Pass = step) -> None:
                 message = f"{step.name} leaves {name_of(op)} as it is: {reason}"
@@ -66,7 +68,7 @@ class Driver:
             if self.print_before:
                 self._dump("Before", step, module)
             with self._timed(step.name), listening(remark):
-                _run_pass(step, module)
+                _run_nested(step, module, anchors)
             if self.print_after:
                 self._dump("After", step, module)
             with self._timed("Verifier"):
@@ -107,6 +109,37 @@ def _split(source: str, marker: str | None) -> Iterator[str]:
     for part in parts:
         yield "\n" * lines + part
         lines += part.count("\n")
+
+
+def _run_nested(step: Pass, module: ModuleOp, anchors: Sequence[str]) -> None:
+    if not anchors:
+        _run_pass(step, module)
+        return
+    anchor, *rest = anchors
+    if anchor != "builtin.module" and not rest:
+        with _functions_only(module):
+            _run_pass(step, module)
+    for inner in [op for op in module.ops if isinstance(op, ModuleOp) and anchor != "func.func"]:
+        _run_nested(step, inner, rest)
+
+
+@contextmanager
+def _functions_only(module: ModuleOp) -> Iterator[None]:
+    """Takes out the code that is in no function. Globals and exports stay, since passes look them up."""
+    block = module.body.block
+    others = {
+        position: op
+        for position, op in enumerate(block.ops)
+        if op.name != "func.func" and (op.regions or op.operands or op.results)
+    }
+    for op in others.values():
+        op.detach()
+    yield
+    for position, op in others.items():
+        if (following := next(islice(block.ops, position, None), None)) is None:
+            block.add_op(op)
+        else:
+            block.insert_op_before(op, following)
 
 
 def _run_pass(step: Pass, module: ModuleOp) -> None:

@@ -78,7 +78,7 @@ class CoreModel:
         self._callees: dict[str, Timing] = {}
 
     def program(self, module: ModuleOp, entry: str) -> Timing:
-        """A core that starts at `entry`. Its size includes the functions and library routines that it calls."""
+        """A core that starts at `entry`. Its size includes the functions and routines that it calls."""
         self._functions = {function.sym_name.data: function for function in ops_of(module, func.FuncOp)}
         self._callees = {}
         main = self.block(self._functions[entry].body.block)
@@ -96,7 +96,7 @@ class CoreModel:
         return _joined(parts)
 
     def _unrolled_size(self, op: Operation) -> int | None:
-        """How many instructions an op is as straight-line code, or None if it stays a loop, a call or a lock."""
+        """The instructions of an op as straight-line code, or None if it stays a loop, call or lock."""
         if isinstance(op, func.CallOp) or (isinstance(op, IntrinsicOp) and not op.results):
             return None
         if not op.regions:

@@ -16,6 +16,7 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import AffineMapAttr, MemRefType
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
+from tilewright.codegen.aliasing import NOALIAS
 from tilewright.codegen.descriptors import root_of
 from tilewright.dialects.aie import IntrinsicOp
 from tilewright.ir.constants import constant_integer
@@ -219,4 +220,4 @@ def _is_accumulator(value: SSAValue) -> bool:
 
 def _is_noalias(argument: BlockArgument) -> bool:
     function = cast(func.FuncOp, argument.block.parent_op())
-    return function.arg_attrs is not None and "llvm.noalias" in function.arg_attrs.data[argument.index].data
+    return function.arg_attrs is not None and NOALIAS in function.arg_attrs.data[argument.index].data
