@@ -40,6 +40,7 @@ from tilewright.graph.avoid_divisions import AvoidDivisions
 from tilewright.graph.canonicalize import CanonicalizeGenerics
 from tilewright.graph.channels_last import ChannelsLast
 from tilewright.graph.drop_unit_dims import DropUnitDims
+from tilewright.graph.fill_borders import FillBorders
 from tilewright.graph.fold_constants import FoldConstants
 from tilewright.graph.fold_scales import FoldScales
 from tilewright.graph.fuse_elementwise import FuseElementwise
@@ -47,6 +48,7 @@ from tilewright.graph.pack_weights import PackWeights
 from tilewright.graph.prepare_operands import PrepareOperands
 from tilewright.graph.propagate_reshapes import PropagateReshapes
 from tilewright.graph.separate_bias import SeparateBias
+from tilewright.graph.skip_zeros import SkipZeros
 from tilewright.graph.split_reductions import SplitReductions
 from tilewright.graph.widen_accumulators import WidenAccumulators
 from tilewright.graph.winograd import Winograd
@@ -81,6 +83,7 @@ def graph_passes(options: Options) -> list[Pass]:
         FoldConstants(),
         WidenAccumulators(),
         SeparateBias(),
+        SkipZeros(),
         *fuse,
         FoldConstants(grow=True),
         FoldScales(),
@@ -97,6 +100,7 @@ def graph_passes(options: Options) -> list[Pass]:
             FoldConstants(),
             # Last, since the panels' width follows from each product's final shape and layout.
             PackWeights(machine),
+            FillBorders(),
         ]
     return [*passes, CanonicalizeGenerics(), Simplify()]
 

@@ -49,11 +49,12 @@ class Schedule:
     """The ops of one stage share their CACHE and STRIP loops."""
     fused: int = 0
     """1 on an op that starts or finishes a reduction's accumulators while they are in registers."""
+    edge_rows: int = 0
+    """On a product: the rows taken at once in an edge whose size is known only at run time."""
     prefetch: tuple[int, ...] = ()
     """The packed inputs whose next block is fetched while this one is used."""
     prefetch_results: int = 0
     """1 to fetch, before a register tile's sum, the memory that it will touch afterwards."""
-
     streams_results: int = 0
     """1 to write results past the caches, which saves reading the memory that they replace."""
 

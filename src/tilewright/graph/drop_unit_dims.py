@@ -29,13 +29,13 @@ class DropUnitDims(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for generic in tensor_generics(module):
-            _drop_loops(generic)
+            drop_unit_loops(generic)
         for op in walk(module):
             if isinstance(op, tensor.ExtractSliceOp | tensor.InsertSliceOp):
                 _drop_from_slice(op)
 
 
-def _drop_loops(op: GenericOp) -> None:
+def drop_unit_loops(op: GenericOp) -> None:
     nest, builder = Nest.of(op), Builder.before(op)
     extents = nest.extents(builder)
     has_units = 1 in extents or any(1 in shape_of(value.type) for value in op.operands)

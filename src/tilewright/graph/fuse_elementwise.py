@@ -18,7 +18,7 @@ from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.effects import is_unused, users
-from tilewright.ir.generics import covers, is_elementwise, is_view, producer, tensor_generics
+from tilewright.ir.generics import covers, is_elementwise, is_view, only_widens, producer, tensor_generics
 from tilewright.ir.index import Index, indexing_map
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import Pass, decline
@@ -100,6 +100,9 @@ class _Fusion:
             return readers <= _MOST_TRANSPOSED_READS or not _moves_last_dimension(source)
         if op.parent is not self.op.parent or len(op.res) > 1:
             return False
+        if self.is_contraction and only_widens(source):
+            # It then reads the narrow operand, and may have a dot-product instruction for it.
+            return True
         if self.is_contraction or not covers(access, self.nest.rank):
             decline(op, "its consumer reads each element more than once")
             return False

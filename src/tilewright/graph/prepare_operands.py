@@ -24,6 +24,7 @@ from tilewright.codegen.traits import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder, replace
+from tilewright.ir.constants import constant_attribute
 from tilewright.ir.contraction import Contraction, Factor
 from tilewright.ir.generics import tensor_generics
 from tilewright.ir.index import Index
@@ -50,7 +51,7 @@ class PrepareOperands(Pass):
             if product is None or not (product.lhs.steps or product.rhs.steps):
                 continue
             loop, dot = _grouped_loop(product), self._dot(product)
-            if loop is not None and dot is not None:
+            if loop is not None and dot is not None and _repays_grouping(product):
                 _use_dot(op, product, dot, loop)
             else:
                 _convert_ahead(op, product)
@@ -73,6 +74,12 @@ class PrepareOperands(Pass):
             Dot.I16: result == i32 and fits_i16,
         }
         return next((dot for dot, fits in usable.items() if fits and dot in self.machine.dots), None)
+
+
+def _repays_grouping(product: Contraction) -> bool:
+    """A right operand that only a few rows meet is read once, as it lies, unless it can be grouped ahead."""
+    is_constant = constant_attribute(product.rhs.access.value) is not None
+    return is_constant or volume(product.nest.static_extents(), product.m) >= _FEWEST_REUSES
 
 
 def _extension(side: Factor) -> tuple[str, Attribute] | None:

@@ -29,6 +29,7 @@ from tilewright.ir.generics import (
     is_regular,
     is_uniform,
     is_view,
+    only_widens,
     producer,
     tensor_generics,
 )
@@ -67,7 +68,7 @@ def _remove_reshape(consumer: GenericOp, position: int) -> list[GenericOp]:
     ):
         return []
     before, after = Nest.of(source), Nest.of(consumer)
-    if not is_view(before):
+    if not is_view(before) and not only_widens(before):
         is_alone = users(edge.source) == [edge] and source.parent is consumer.parent
         if (
             not is_alone
@@ -85,7 +86,7 @@ def _remove_reshape(consumer: GenericOp, position: int) -> list[GenericOp]:
         return []
     if refinement.splits_result:
         return _split(consumer, second)
-    if is_view(before) and not edge.source.has_one_use():
+    if (is_view(before) or only_widens(before)) and not edge.source.has_one_use():
         source = Builder.before(edge).insert(source.clone())
         edge.operands[0] = source.res[0]
     if not refinement.splits_source and edge.source.type == edge.result.type:

@@ -31,6 +31,8 @@ from tilewright.machine import Machine
 
 _PART = 1 << 12
 _LONGEST_FLOAT_SUM = 1 << 15
+_LONGEST_ROW_SUM = 1 << 17
+"""Along a row, each lane of each accumulator is a partial sum already."""
 _LEAST_PARALLEL_WORK = 1 << 17
 _OUTPUTS_PER_TILE = 256
 """With fewer outputs for each thread, a product's or a column sum's tiles are too few or too narrow."""
@@ -69,7 +71,8 @@ class SplitReductions(Pass):
             if len(access.loops()) == nest.rank
         )
         is_narrow = threads > 1 and outputs < threads * (2 if along_rows else _OUTPUTS_PER_TILE)
-        is_long = combiner.name == "arith.addf" and depth > _LONGEST_FLOAT_SUM and not is_product
+        longest = _LONGEST_ROW_SUM if along_rows and others else _LONGEST_FLOAT_SUM
+        is_long = combiner.name == "arith.addf" and depth > longest and not is_product
         if not (
             is_dynamic
             or is_long

@@ -13,6 +13,8 @@ from tilewright.ir.passes import ops_of
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import element_type, is_float
 
+WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui")
+
 
 def tensor_generics(root: Operation) -> list[GenericOp]:
     """The generics under `root` that are functions of their tensors, and so may be rewritten and moved."""
@@ -48,6 +50,12 @@ def is_view(nest: Nest) -> bool:
     """Whether it computes nothing: a fill, copy, transpose or broadcast."""
     computes = any(op.name not in ("arith.constant", "linalg.yield") for op in nest.body.ops)
     return not computes and len(nest.outputs) == 1 and is_elementwise(nest)
+
+
+def only_widens(nest: Nest) -> bool:
+    """Whether it converts each element to a wider type, and does nothing else."""
+    first, *others = nest.body.ops
+    return first.name in WIDENINGS and len(others) == len(nest.inputs) == 1 and is_elementwise(nest)
 
 
 def unviewed(value: SSAValue) -> SSAValue:

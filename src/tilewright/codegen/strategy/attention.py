@@ -29,7 +29,8 @@ def plan_attention(plan: Plan, first: GenericOp) -> None:
 
     row = max(reversed(shared), key=lambda axis: max(steps(axis)))
     strip = math.lcm(*steps(row))
-    strip = strip * (_LONGEST_STRIP // strip) if strip <= _LONGEST_STRIP else max(steps(row))
+    strip = strip if strip <= 2 * _LONGEST_STRIP else max(steps(row))
+    strip *= max(1, _LONGEST_STRIP // strip)
     heads = {axis: math.lcm(*steps(axis)) for axis in shared if axis != row}
     count = math.prod(math.ceil((plan.extents[axis] or 1) / size) for axis, size in heads.items())
     strips = math.ceil(assumed(plan.extents[row]) / strip)

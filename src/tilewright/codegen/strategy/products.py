@@ -13,6 +13,7 @@ from tilewright.ir.contraction import Contraction
 from tilewright.ir.program import PANEL
 from tilewright.machine import Machine
 
+_EDGE_ROWS = 4
 _SHORT_SUM = 3
 _LARGE_PRODUCT = 1 << 18
 
@@ -94,6 +95,7 @@ def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool, machine: Mac
         tile.vector,
         tile.lanes,
         stage=stage,
+        edge_rows=max(1, min(tile.height // 2, _EDGE_ROWS)),
         prefetch=(product.rhs.position,) if streams else (),
         prefetch_results=int(footprint(product.output) > machine.l2_bytes // 4),
     )

@@ -67,8 +67,8 @@ def plan_rows(plan: Plan) -> None:
         extent, floor = plan.extents[axis], floors[axis]
         steps = max(1, int(budget + 1e-6))
         if extent is not None:
-            whole = math.ceil(extent / floor)
-            steps = math.ceil(whole / math.ceil(whole / steps))
+            parts = max(1, round(extent / floor / max(budget, 1)))
+            steps = math.ceil(extent / floor / parts)
         if extent is None or steps * floor < extent:
             sizes[axis] = steps * floor
         budget /= min(steps, math.ceil(assumed(extent) / floor))

@@ -5,7 +5,7 @@ import math
 from tilewright.codegen.schedule import DYNAMIC, NO_LOOP, Schedule
 from tilewright.codegen.traits import assumed, body_cycles, footprint, panel_width, stride, volume
 from tilewright.codegen.vectorize.body import can_widen, tested_counter
-from tilewright.codegen.vectorize.memory import SHUFFLED_STRIDES
+from tilewright.codegen.vectorize.memory import FEWEST_TRANSPOSED_COLUMNS, SHUFFLED_STRIDES
 from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import is_reorderable
@@ -18,6 +18,7 @@ _HEAVY_CYCLES = 6
 """A body this long overlaps with the next iteration without being unrolled."""
 _WIDEST_TRANSPOSE = 16
 _HORIZONTAL_CYCLES = 8
+_LONG_ROW_VECTORS = 128
 _SHORT_WINDOW = 3
 _LONGEST_SELECTION = 6
 _LONGEST_ORDERED_TOTAL = 512
@@ -30,14 +31,14 @@ def plan_vectors(nest: Nest, machine: Machine) -> Schedule:
     unroll = [1] * nest.rank
     order = _loop_order(nest)
     if vector != NO_LOOP:
-        across = [
-            loop for access in _read(nest) if (loop := _transposing_loop(nest, access, vector)) is not None
-        ]
+        blocks = (_transposing_loops(nest, access, vector, lanes) for access in _read(nest))
+        across = next(filter(None, blocks), None)
         panel = next(filter(None, map(panel_width, nest.accesses)), None)
         if across:
             lanes = min(lanes, _WIDEST_TRANSPOSE, panel & -panel if panel else lanes)
-            unroll[across[0]] = min(lanes, assumed(extents[across[0]]))
-            order = [*(loop for loop in order if loop not in (vector, across[0])), vector, across[0]]
+            for loop, count in across.items():
+                unroll[loop] = min(lanes, count)
+            order = [*(loop for loop in order if loop != vector and loop not in across), vector, *across]
             if not is_reorderable(nest):
                 order = _loop_order(nest)
         elif panel:
@@ -100,16 +101,24 @@ def _loop_order(nest: Nest) -> list[int]:
     return parallel + (reducing if is_reorderable(nest) else sorted(reducing))
 
 
-def _transposing_loop(nest: Nest, access: Access, vector: int) -> int | None:
-    """For an input that is far from contiguous along the vector loop, the loop along which it is."""
+def _transposing_loops(nest: Nest, access: Access, vector: int, lanes: int) -> dict[int, int]:
+    """For an input far from contiguous along the vector loop, how much of which loops makes one row of it.
+
+    A row spans two loops when the inner one is short, as in a 3x3 filter.
+    """
     if abs(stride(access, vector)) <= max(SHUFFLED_STRIDES):
-        return None
-    extents = nest.static_extents()
-    for loop in sorted(access.loops()):
+        return {}
+    extents, found, length = nest.static_extents(), dict[int, int](), 1
+    for loop in sorted(
+        access.loops() - {vector}, key=lambda loop: (stride(access, loop), -assumed(extents[loop]))
+    ):
         in_order = not nest.reductions[loop] or is_reorderable(nest) or not any(nest.reductions[loop + 1 :])
-        if stride(access, loop) == 1 and assumed(extents[loop]) >= 4 and in_order:
-            return loop
-    return None
+        if stride(access, loop) == length and in_order and (not found or not any(nest.reductions)):
+            found = {loop: min(assumed(extents[loop]), max(1, lanes // length)), **found}
+            length *= assumed(extents[loop])
+        if length >= FEWEST_TRANSPOSED_COLUMNS:
+            return found
+    return {}
 
 
 def _choose_vector_loop(nest: Nest, machine: Machine) -> tuple[int, int]:
@@ -148,7 +157,7 @@ def _access_cycles(nest: Nest, access: Access, loop: int, lanes: int) -> float:
     step = abs(stride(access, loop))
     if step <= max(SHUFFLED_STRIDES):
         return max(0.5, 1.5 * (step - 1))
-    return lanes if _transposing_loop(nest, access, loop) is None else 0.5 + math.log2(lanes)
+    return 0.5 + math.log2(lanes) if _transposing_loops(nest, access, loop, lanes) else lanes
 
 
 def _unroll(nest: Nest, unroll: list[int], order: list[int], vector: int, lanes: int) -> None:
@@ -165,7 +174,8 @@ def _unroll(nest: Nest, unroll: list[int], order: list[int], vector: int, lanes:
     )
     has_rows = any(not nest.reductions[loop] for loop in order if loop != vector)
     # Several rows at once reuse a filter or a vector, and overlap their horizontal sums.
-    wants_rows = has_rows and (shares_operand or is_windowed or nest.reductions[vector])
+    has_short_sums = nest.reductions[vector] and vectors < _LONG_ROW_VECTORS
+    wants_rows = has_rows and (shares_operand or is_windowed or has_short_sums)
     unroll[vector] = min(vectors, max(1, budget // 4) if wants_rows and not is_heavy else budget)
     _unroll_rows(nest, unroll, order, vector, budget // unroll[vector])
     if is_windowed and order[-1] != vector and assumed(extents[order[-1]]) <= _SHORT_WINDOW:

@@ -159,13 +159,12 @@ class Body:
     def _branch(self, builder: Builder, op: scf.IfOp, mask: Mask | None) -> Sequence[SSAValue]:
         """Where lanes disagree, each side runs under a mask, and only if some lane takes it."""
         condition = self._value(builder, op.cond)
-        types = [
-            vector_type(self.lanes.count, type) if self.lanes.count > 1 else type for type in op.result_types
-        ]
+        varies = self._depends_on_lane(op)
+        types = [vector_type(self.lanes.count, type) if varies else type for type in op.result_types]
 
         def side(inner: Builder, block: Block | None, active: Mask | None) -> list[SSAValue]:
             values = [] if block is None else self.run(inner, block, active)
-            return [self.lanes.vector(inner, value) for value in values] if self.lanes.count > 1 else values
+            return [self.lanes.vector(inner, value) for value in values] if varies else values
 
         blocks = op.true_region.first_block, op.false_region.first_block
         if not is_vector(condition):
@@ -186,6 +185,13 @@ class Body:
             builder.select(condition, *pair)
             for pair in zip(masked(blocks[0], True), masked(blocks[1], False))
         ]
+
+    def _depends_on_lane(self, op: Operation) -> bool:
+        used = [self.values.get(value, value) for value in (*op.operands, *captures(op))]
+        used += [self.loops[index.dim.value.data] for index in ops_of(op, IndexOp)]
+        return any(
+            self.lanes.varies(value) if isinstance(value, Index) else is_vector(value) for value in used
+        )
 
     def _copy(self, builder: Builder, op: Operation) -> Sequence[SSAValue]:
         """An op that `can_widen` refuses, which is met only in a scalar schedule."""

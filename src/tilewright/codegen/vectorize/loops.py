@@ -2,11 +2,12 @@
 
 Parallel loops are outside and reductions inside, with the accumulators carried in registers. A
 loop that does not divide into whole tiles ends in an edge: one smaller tile if its size is known,
-or else single steps. The last vector of an edge is masked.
+or else small steps. The last vector of an edge is masked.
 """
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -30,6 +31,8 @@ from tilewright.ir.reduction import Combiner, combiner_of
 from tilewright.ir.types import element_type, vector_type
 
 Values = Sequence[SSAValue]
+Steps = Sequence[tuple[int, int]]
+"""Loops, outermost first, each with the iterations that one tile covers."""
 
 
 @dataclass(frozen=True)
@@ -88,22 +91,24 @@ class Kernel:
 
     def emit(self) -> None:
         origin = Point((Index(0),) * self.nest.rank)
-        self._walk(self.builder, self.parallel, [origin], [], self._tile)
+        steps = [(loop, self.schedule.step(loop)) for loop in self.parallel]
+        self._walk(self.builder, steps, [origin], [], self._tile)
 
     def _walk(
-        self, builder: Builder, loops: list[int], points: list[Point], carried: Values, visit: Visit
+        self, builder: Builder, steps: Steps, points: list[Point], carried: Values, visit: Visit
     ) -> Values:
-        if not loops:
+        if not steps:
             return visit(builder, points, carried)
+        (loop, step), *inner_steps = steps
 
-        def enter(inner: Builder, steps: list[Point], values: Values) -> Values:
-            within = [point.along(loops[0], step) for point, step in itertools.product(points, steps)]
-            return self._walk(inner, loops[1:], within, values, visit)
+        def enter(inner: Builder, along: list[Point], values: Values) -> Values:
+            within = [point.along(loop, other) for point, other in itertools.product(points, along)]
+            return self._walk(inner, inner_steps, within, values, visit)
 
-        return self._loop(builder, loops[0], carried, enter)
+        return self._loop(builder, loop, step, carried, enter)
 
-    def _loop(self, builder: Builder, loop: int, carried: Values, visit: Visit) -> Values:
-        extent, step = self.extents[loop], self.schedule.step(loop)
+    def _loop(self, builder: Builder, loop: int, step: int, carried: Values, visit: Visit) -> Values:
+        extent = self.extents[loop]
         possible = self.schedule.possible_extents(loop) if extent.static is None else {extent.static}
         whole = extent // step
         if possible is None or max(possible, default=0) >= step:
@@ -124,18 +129,32 @@ class Kernel:
                 return finish(builder)
             has_edge = builder.compare("ne", builder.arithmetic(extent % step), builder.constant(0))
             return builder.branch(has_edge, finish, lambda _: carried)
-        width = step // self.schedule.unroll[loop]
+        return self._unknown_edge(builder, loop, start, extent % step, carried, visit)
+
+    def _unknown_edge(
+        self, builder: Builder, loop: int, start: Index, size: Index, carried: Values, visit: Visit
+    ) -> Values:
+        """Single steps; but a product's rows go several at a time first, to share each load of a panel."""
+        width = self.lanes.count if loop == self.schedule.vector else 1
+        if (
+            loop in self.parallel
+            and width == 1
+            and 1 < (rows := self.schedule.edge_rows) < self.schedule.step(loop)
+        ):
+            carried = _repeat(
+                builder,
+                size // rows,
+                carried,
+                lambda b, i, c: visit(b, self._steps(b, loop, start + i * rows, rows), c),
+            )
+            start, size = start + size // rows * rows, size % rows
 
         def single(inner: Builder, counter: Index, values: Values) -> Values:
-            first = start + counter * width
-            [point] = self._steps(inner, loop, first, width)
-            return visit(
-                inner,
-                [Point(point.loops, self.lanes.first(inner, extent - first) if width > 1 else None)],
-                values,
-            )
+            [point] = self._steps(inner, loop, start + counter * width, width)
+            mask = self.lanes.first(inner, size - counter * width) if width > 1 else None
+            return visit(inner, [Point(point.loops, mask)], values)
 
-        return _repeat(builder, (extent % step).ceil_div(width), carried, single)
+        return _repeat(builder, size.ceil_div(width), carried, single)
 
     def _steps(self, builder: Builder, loop: int, start: Index, size: int) -> list[Point]:
         """The points that cover `size` iterations of one loop."""
@@ -173,8 +192,12 @@ class Kernel:
             running = neutral * (len(points) * self.slots)
         else:
             running = [self._widened(builder, value) for value in initial]
+        # A product's small edge tiles do too little of its work to be worth the code of an unrolled sum.
+        whole = math.prod(self.schedule.unroll[loop] for loop in self.parallel)
+        is_rolled = self.schedule.edge_rows and 2 * len(points) <= whole
+        steps = [(loop, 1 if is_rolled else self.schedule.step(loop)) for loop in self.reducing]
         final = self._walk(
-            builder, self.reducing, points, running, lambda b, p, c: self._accumulate(b, p, c, len(points))
+            builder, steps, points, running, lambda b, p, c: self._accumulate(b, p, c, len(points))
         )
         if self.across_lanes:
             final = self._combine_lanes(builder, final, initial)

@@ -19,7 +19,7 @@ from tilewright.ir.index import Index
 from tilewright.ir.types import bit_width, element_bytes, element_type, integer, is_float, vector_type
 
 SHUFFLED_STRIDES = (2, 3, 4)
-_FEWEST_TRANSPOSED_COLUMNS = 4
+FEWEST_TRANSPOSED_COLUMNS = 4
 
 
 class Buffer:
@@ -97,7 +97,7 @@ class Buffer:
                     if n == self.lanes.count or start + n not in columns
                 )
                 columns -= set(range(start, start + width))
-                if width >= _FEWEST_TRANSPOSED_COLUMNS:
+                if width >= FEWEST_TRANSPOSED_COLUMNS:
                     self._transpose_block(builder, origin + start, width, mask)
 
     def _transpose_block(self, builder: Builder, corner: Index, width: int, mask: Mask | None) -> None:
