@@ -5,20 +5,21 @@ from pathlib import Path
 from tilewright.dialects import RENAMED, new_context
 from tilewright.elements import FLOATS, INTEGERS
 from tilewright.frontend import core, ranks
-from tilewright.frontend.lower import affine, flow, loops, memrefs, reshapes, scatter, state, tensors
+from tilewright.frontend.lower import affine, flow, gather, loops, memrefs, reshapes, scatter, state, tensors
 
 PAGE = Path(__file__).parents[1] / "docs" / "supported.md"
 
-WHOLE_DIALECTS = ("linalg", "tm_tensor", "cf")
+WHOLE_DIALECTS = ("linalg", "tm_tensor", "iree_linalg_ext", "complex", "cf")
 INTERNAL_DIALECTS = ("builtin", "tw", "vmvx", "aie")
 PARTS_OF_OTHER_OPS = (
     *("affine.yield", "tensor.yield", "tensor.parallel_insert_slice", "scf.forall.in_parallel", "scf.reduce"),
     *("scf.reduce.return", "memref.alloca_scope.return", "func.constant", "func.call_indirect"),
+    *("memref.atomic_yield", "flow.return"),
 )
 LOWERED = {
     *(
         name
-        for module in (affine, flow, loops, memrefs, ranks, reshapes, scatter, tensors)
+        for module in (affine, flow, gather, loops, memrefs, ranks, reshapes, scatter, tensors)
         for name in module.RULES
     ),
     *(*state.GLOBALS, *state.LOADS, *state.STORES, state.INITIALIZER, *PARTS_OF_OTHER_OPS),

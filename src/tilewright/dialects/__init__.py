@@ -1,10 +1,10 @@
 """The ops Tilewright knows: xDSL's own, and ours where xDSL lacks or misreads one."""
 
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 
 from xdsl.context import Context
-from xdsl.ir import Operation
+from xdsl.ir import Dialect, Operation
 
 _DIALECTS = {
     "builtin": ("xdsl.dialects.builtin", "Builtin"),
@@ -22,6 +22,8 @@ _DIALECTS = {
     "ub": ("tilewright.dialects.ub", "Ub"),
     "linalg": ("tilewright.dialects.linalg", "Linalg"),
     "tm_tensor": ("tilewright.dialects.tm_tensor", "TmTensor"),
+    "iree_linalg_ext": ("tilewright.dialects.linalg_ext", "LinalgExt"),
+    "complex": ("tilewright.dialects.complex", "Complex"),
     "util": ("tilewright.dialects.util", "Util"),
     "check": ("tilewright.dialects.check", "Check"),
     "flow": ("tilewright.dialects.flow", "Flow"),
@@ -32,6 +34,8 @@ _DIALECTS = {
 }
 
 RENAMED = {
+    "arith.maximumnumf": "arith.maxnumf",
+    "arith.minimumnumf": "arith.minnumf",
     "bufferization.to_memref": "bufferization.to_buffer",
     "iree_tensor_ext.bitcast": "flow.tensor.bitcast",
     "iree_tensor_ext.dispatch.tensor": "flow.dispatch.tensor",
@@ -50,8 +54,13 @@ def new_context(allow_unregistered: bool = False) -> Context:
     """A context that imports each dialect when a program first uses it."""
     context = Context(allow_unregistered=allow_unregistered)
     for name, (module, attribute) in _DIALECTS.items():
-        context.register_dialect(name, lambda m=module, a=attribute: getattr(import_module(m), a))
+        context.register_dialect(name, partial(_load, module, attribute))
     return context
+
+
+def _load(module: str, attribute: str) -> Dialect:
+    dialect: Dialect = getattr(import_module(module), attribute)
+    return dialect
 
 
 _CONTEXT = new_context()

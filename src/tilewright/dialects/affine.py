@@ -1,6 +1,7 @@
 """The `affine` dialect: loops, conditions and accesses whose indices are affine maps."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -39,6 +40,7 @@ from xdsl.traits import Pure
 
 from tilewright.dialects.arith import ATOMIC_KINDS
 from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
+from tilewright.dialects.memref import PREFETCH_HINTS
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.affine import InlineMap, expression_text
 from tilewright.dialects.syntax.codecs import Flag, Keyword
@@ -123,6 +125,12 @@ class MaxOp(_Application):
     traits = traits_def(Pure())
 
 
+def _parse_indices(parser: Parser) -> tuple[AffineMapAttr, list[SSAValue]]:
+    inline = InlineMap(parser)
+    map, values = inline.finish(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, inline.expression))
+    return AffineMapAttr(map), values
+
+
 class _Access(IRDLOperation):
     """`[%value,] %memref[%i + 1, symbol(%n)] : memref type[, vector type]`."""
 
@@ -130,11 +138,8 @@ class _Access(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         stores = cls.name.endswith("store")
         operands = pieces.parse_operands(parser)
-        inline = InlineMap(parser)
-        map, indices = inline.finish(
-            parser.parse_comma_separated_list(parser.Delimiter.SQUARE, inline.expression)
-        )
-        named = parser.parse_optional_attr_dict() | {"map": AffineMapAttr(map)}
+        map, indices = _parse_indices(parser)
+        named = pieces.parse_attributes(parser) | {"map": map}
         parser.parse_punctuation(":")
         memref = parser.parse_type()
         if not isinstance(memref, MemRefType):
@@ -176,6 +181,43 @@ class VectorLoadOp(_Access, affine.VectorLoadOp):
 @amended()
 class VectorStoreOp(_Access, affine.VectorStoreOp):
     name = "affine.vector_store"
+
+
+@irdl_op_definition
+class PrefetchOp(IRDLOperation):
+    name = "affine.prefetch"
+
+    memref = operand_def(MemRefType)
+    indices = var_operand_def(IndexType)
+    map = prop_def(AffineMapAttr)
+    isWrite = prop_def()
+    localityHint = prop_def()
+    isDataCache = prop_def()
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        memref = parser.parse_unresolved_operand()
+        map, indices = _parse_indices(parser)
+        named: dict[str, Attribute] = {"map": map}
+        for (name, codec), words in zip(PREFETCH_HINTS.items(), (",", ", locality <", "> ,")):
+            for word in words.split():
+                parser.parse_characters(word)
+            named[name] = parser.expect(partial(codec.parse, parser), f"expected the op's '{name}'")
+        named |= parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        return pieces.assemble(
+            cls, [[parser.resolve_operand(memref, parser.parse_type())], indices], [], named
+        )
+
+    def print(self, printer: Printer) -> None:
+        pieces.print_values(printer, [self.memref], (" ", "["))
+        _print_inline(printer, self.map.data, self.map.data.results, self.indices)
+        for (name, codec), words in zip(PREFETCH_HINTS.items(), ("], ", ", locality<", ">, ")):
+            printer.print_string(words)
+            codec.print(printer, self.properties[name])
+        pieces.print_attributes(printer, self, self.properties)
+        printer.print_string(" : ")
+        printer.print_attribute(self.memref.type)
 
 
 def _parse_bound(parser: Parser, extreme: str) -> tuple[Attribute, Sequence[SSAValue]]:
@@ -359,7 +401,7 @@ Affine = Dialect(
     "affine",
     [
         *(ApplyOp, MinOp, MaxOp, DelinearizeIndexOp, LinearizeIndexOp),
-        *(LoadOp, StoreOp, VectorLoadOp, VectorStoreOp),
+        *(LoadOp, StoreOp, VectorLoadOp, VectorStoreOp, PrefetchOp),
         *(ForOp, IfOp, ParallelOp, YieldOp),
     ],
 )

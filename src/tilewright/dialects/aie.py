@@ -29,7 +29,7 @@ from xdsl.dialects.builtin import (
     SymbolNameConstraint,
     i64,
 )
-from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.ir import Attribute, BlockArgument, Dialect, Operation
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -40,8 +40,18 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import HasAncestor, HasParent, IsolatedFromAbove, NoTerminator, SymbolOpInterface
+from xdsl.traits import (
+    HasAncestor,
+    HasParent,
+    IsolatedFromAbove,
+    NoTerminator,
+    SymbolOpInterface,
+    SymbolTable,
+)
 from xdsl.utils.exceptions import VerifyException
+
+from tilewright.runtime.aie.device import DEVICES, FIRST_CORE_ROW
+from tilewright.runtime.aie.program import entry_name
 
 INTRINSICS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "acquire": (("i32", "i32"), ()),
@@ -111,6 +121,20 @@ class ArrayOp(IRDLOperation):
     def verify_(self) -> None:
         if not isinstance(self.body.block.last_op, ModuleOp):
             raise VerifyException("an array ends with the module of its code")
+        if self.device.data not in DEVICES:
+            raise VerifyException(f"the device must be {' or '.join(DEVICES)}")
+        ops = list(self.body.block.ops)
+        if len(ops) == 1:
+            return  # Its work is not placed yet.
+        if sum(isinstance(op, SequenceOp) for op in ops) != 1:
+            raise VerifyException("an array has one aie.sequence")
+        places = [(op.column.value.data, op.row.value.data) for op in ops if isinstance(op, TileOp)]
+        entries = [entry_name(column, row) for column, row in places if row >= FIRST_CORE_ROW]
+        if not entries:
+            raise VerifyException("an array needs a core tile")
+        for entry in entries:
+            if SymbolTable.lookup_symbol(self.code, entry) is None:
+                raise VerifyException(f"the array's code has no function @{entry}")
 
 
 @irdl_op_definition
@@ -263,6 +287,10 @@ class TransferOp(IRDLOperation):
     def verify_(self) -> None:
         _verify_direction(self.direction)
         _verify_pattern(self.sizes, self.strides)
+        if not len(self.descriptors):
+            raise VerifyException("a transfer needs a descriptor")
+        if not isinstance(self.buffer, BlockArgument):
+            raise VerifyException("a transfer's buffer is an argument of the sequence")
 
 
 @irdl_op_definition

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import TensorType, VectorType, i1, i32
+from xdsl.dialects.builtin import TensorType, UnrankedTensorType, VectorType, i1, i32
 from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import IRDLOperation, operand_def, opt_prop_def, result_def, traits_def
 from xdsl.traits import Commutative, Pure
@@ -34,6 +34,8 @@ _MODIFIERS = {
 def booleans_like(name: str) -> Implied:
     def booleans(parsed: Parsed) -> Sequence[Attribute]:
         type = parsed.types[name][0]
+        if isinstance(type, UnrankedTensorType):
+            return [UnrankedTensorType(i1)]
         if isinstance(type, VectorType):
             return [VectorType(i1, type.shape, type.scalable_dims)]
         return [TensorType(i1, type.shape, type.encoding) if isinstance(type, TensorType) else i1]
@@ -126,11 +128,15 @@ Arith = Dialect(
         *_binary("floordivsi ceildivsi ceildivui remsi remui minsi maxsi minui maxui andi ori xori"),
         *_binary("mulsi_extended mului_extended", results="low high"),
         *elementwise(
-            arith.Arith, "addui_extended", "%lhs, %rhs", "type(sum), type(overflow)", results="sum overflow"
+            arith.Arith,
+            "addui_extended subui_extended",
+            "%lhs, %rhs",
+            "type(sum), type(overflow)",
+            results="sum overflow",
         ),
         *_binary("addf subf mulf divf", "roundingmode fastmath"),
         *_binary("remf minimumf maximumf minnumf maxnumf", "fastmath"),
-        *elementwise(arith.Arith, "negf", "%operand", "type(operand)", "fastmath"),
+        *elementwise(arith.Arith, "negf flush_denormals", "%operand", "type(operand)", "fastmath"),
         *_comparison("cmpi", INTEGER_PREDICATES),
         *_comparison("cmpf", FLOAT_PREDICATES, "fastmath"),
         *_cast("bitcast index_cast extsi sitofp fptosi fptoui"),

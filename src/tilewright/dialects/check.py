@@ -13,10 +13,10 @@ from tilewright.dialects.syntax.template import Parsed, Template, same_as
 
 
 class _Comparison(Template):
-    """`tolerance` is an older name of `atol`."""
+    """`tolerance`, or a bare number, is how older releases give `atol`."""
 
     def __init__(self, expected: str, tolerances: bool = False):
-        optional = "|, atol $atol||, rtol $rtol||, tolerance $tolerance|" if tolerances else ""
+        optional = "|, atol $atol||, rtol $rtol||, tolerance $tolerance||, $tolerance|" if tolerances else ""
         text = f"(%lhs, {expected}{optional}) attributes : type(lhs)"
         super().__init__(text, rhs=same_as("lhs"), atol=Float(), rtol=Float(), tolerance=Float())
 

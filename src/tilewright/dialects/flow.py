@@ -1,10 +1,10 @@
 """IREE's `flow` dialect: tensors at the edge of a dispatch, and tensor ops that name their dynamic sizes."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, StringAttr, TensorType
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute
+from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -12,15 +12,18 @@ from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
     prop_def,
+    region_def,
     result_def,
     traits_def,
     var_operand_def,
+    var_result_def,
 )
-from xdsl.parser import AttrParser
+from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import IsTerminator, Pure
 
-from tilewright.dialects.syntax.define import Templated, define
+from tilewright.dialects.syntax import pieces
+from tilewright.dialects.syntax.define import Templated, define, yield_syntax
 from tilewright.dialects.syntax.template import Template, element_of, same_as, type_of_property
 
 _SLICE = "offsets = [#offsets], sizes = [#sizes], strides = [#strides]"
@@ -103,6 +106,42 @@ class ReshapeOp(Templated):
     SYNTAX: ClassVar = _RECAST
 
 
+@irdl_op_definition
+class RegionOp(IRDLOperation):
+    """Ops that IREE would keep in one dispatch. We form our own, so only the body counts."""
+
+    name = "flow.dispatch.region"
+
+    result_dims = var_operand_def(IndexType)
+    workload = var_operand_def(IndexType)
+    res = var_result_def()
+    body = region_def("single_block")
+    workgroup_count = region_def()
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        sizes: list[SSAValue] = []
+
+        def result() -> Attribute:
+            type = parser.parse_type()
+            sizes.extend(pieces.parse_indices(parser, "{}") if pieces.next_is(parser, "{") else ())
+            return type
+
+        named = parser.parse_optional_attr_dict()
+        workload = pieces.parse_indices(parser, "[]") if pieces.next_is(parser, "[") else []
+        parser.parse_punctuation("->")
+        types = parser.parse_comma_separated_list(parser.Delimiter.PAREN, result)
+        named |= pieces.parse_keyword_attributes(parser)
+        regions = [parser.parse_region(), Region()]
+        if parser.parse_optional_keyword("count"):
+            arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
+            pieces.parse_arrow_types(parser)
+            regions[1] = parser.parse_region(arguments)
+        return pieces.assemble(cls, [sizes, workload], types, named, regions)
+
+
 def _tensor_op(name: str, operands: str, syntax: Template, **fields: Any) -> type[IRDLOperation]:
     """A pure op with one result. Of its `operands`, those with a plural name are lists of indices."""
     lists = [group for group in operands.split() if group.endswith("s")]
@@ -114,19 +153,27 @@ def _tensor_op(name: str, operands: str, syntax: Template, **fields: Any) -> typ
 
 
 _SAME = Template("%source : type(result)|{%result_dims}| attributes", source=same_as("result"))
-_CONSTANT = Template(" attributes $value| -> type(result)|", result=type_of_property("value"))
+_CONSTANT = Template(" attributes $value", result=type_of_property("value"))
+_DYNAMIC_CONSTANT = Template(" attributes $value| -> type(result)|", result=type_of_property("value"))
 
 Flow = Dialect(
     "flow",
     [
         LoadOp,
+        RegionOp,
         ReshapeOp,
         StoreOp,
+        define(
+            "flow.return",
+            yield_syntax("arguments"),
+            arguments=var_operand_def(),
+            traits=traits_def(IsTerminator()),
+        ),
         _tensor_op("bitcast", "source source_dims result_dims", _RECAST),
         _tensor_op("clone", "source result_dims", _SAME),
         _tensor_op("tie_shape", "source result_dims", _SAME),
         _tensor_op("constant", "", _CONSTANT, value=prop_def()),
-        _tensor_op("dynamic_constant", "", _CONSTANT, value=prop_def()),
+        _tensor_op("dynamic_constant", "", _DYNAMIC_CONSTANT, value=prop_def()),
         _tensor_op("empty", "result_dims", Template(": type(result)|{%result_dims}| attributes")),
         _tensor_op(
             "splat",

@@ -1,6 +1,7 @@
 """The `func` dialect. IREE's `util.func`, `util.call` and `util.return` are read as these ops."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Self
 
 from xdsl.dialects import func
@@ -24,6 +25,15 @@ def _attribute_list(name: str, entries: Sequence[_Entry]) -> dict[str, Attribute
     return {name: ArrayAttr(DictionaryAttr(attributes) for _, attributes in entries)}
 
 
+def _parse_result(parser: Parser, operands: Mapping[str, Attribute]) -> Attribute:
+    """A type. IREE may give instead the operand whose memory the result shares: `%x` or `%x as type`."""
+    if (tied := parser.parse_optional_unresolved_operand()) is None or parser.parse_optional_keyword("as"):
+        return parser.parse_type()
+    if tied.span.text not in operands:
+        parser.raise_error(f"{tied.span.text} is not among the arguments", tied.span)
+    return operands[tied.span.text]
+
+
 @amended(optional=["no_inline", "tied_operands", "inlining_policy"])
 class FuncOp(func.FuncOp):
     @classmethod
@@ -34,8 +44,11 @@ class FuncOp(func.FuncOp):
             named["sym_visibility"] = visibility
         arguments: list[Parser.Argument] = []
 
+        def result_type() -> Attribute:
+            return _parse_result(parser, {given.name.text: given.type for given in arguments})
+
         def result() -> _Entry:
-            return parser.parse_type(), parser.parse_optional_attr_dict()
+            return result_type(), parser.parse_optional_attr_dict()
 
         def argument() -> _Entry:
             if (given := parser.parse_optional_argument()) is not None:
@@ -49,7 +62,7 @@ class FuncOp(func.FuncOp):
         if parser.parse_optional_punctuation("->"):
             outputs = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, result)
         if outputs is None:
-            outputs = [(parser.parse_type(), {})]
+            outputs = [(result_type(), {})]
         named["function_type"] = FunctionType.from_lists([t for t, _ in inputs], [t for t, _ in outputs])
         named |= _attribute_list("arg_attrs", inputs) | _attribute_list("res_attrs", outputs)
         named = pieces.parse_keyword_attributes(parser) | named
@@ -93,6 +106,21 @@ def _print_entries(
         printer.print_list(range(len(types)), entry)
 
 
+class _CallSyntax(Template):
+    def __init__(self) -> None:
+        super().__init__("$callee(%arguments) attributes : (type(arguments)) ->")
+        self.printed = Template("$callee(%arguments) attributes : signature")
+
+    def complete(self, parsed: Parsed) -> None:
+        names = [operand.span.text for operand in parsed.operands["arguments"]]
+        result = partial(_parse_result, parsed.parser, dict(zip(names, parsed.types["arguments"])))
+        types = parsed.parser.parse_optional_comma_separated_list(Parser.Delimiter.PAREN, result)
+        parsed.outputs = [result()] if types is None else types
+
+    def for_op(self, op: object) -> Template:
+        return self.printed
+
+
 class _IndirectCallSyntax(Template):
     def complete(self, parsed: Parsed) -> None:
         (type,) = parsed.types["callee"]
@@ -107,8 +135,8 @@ Func = Dialect(
         FuncOp,
         amend(
             func.CallOp,
-            Template("$callee(%arguments) attributes : signature"),
-            optional=["no_inline", "arg_attrs", "res_attrs"],
+            _CallSyntax(),
+            optional=["no_inline", "arg_attrs", "res_attrs", "tied_operands"],
             traits=[],  # xDSL's searches the whole module at each call
         ),
         amend(func.ReturnOp, yield_syntax("arguments"), traits=[IsTerminator(), ReturnLike()]),

@@ -100,7 +100,8 @@ class DispatchOp(Templated):
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     SYNTAX: ClassVar = Template(
-        "$function| bindings(%bindings : type(bindings))|| constants(%constants : type(constants))| attributes"
+        "$function| bindings(%bindings : type(bindings))|"
+        "| constants(%constants : type(constants))| attributes"
     )
 
 
@@ -113,7 +114,8 @@ class ConstantLoadOp(Templated):
 
     traits = traits_def(Pure())
     SYNTAX: ClassVar = _InterfaceSyntax(
-        "|[$ordinal]|| ordinal($ordinal)|| alignment($alignment)|| values($values)| attributes : type(result)",
+        "|[$ordinal]|| ordinal($ordinal)|| alignment($alignment)|| values($values)| "
+        "attributes : type(result)",
         "[$ordinal] attributes : type(result)",
     )
 

@@ -19,13 +19,15 @@ from xdsl.irdl import (
     opt_operand_def,
     opt_prop_def,
     prop_def,
+    region_def,
     result_def,
     traits_def,
     var_operand_def,
+    var_result_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import NoMemoryEffect
+from xdsl.traits import IsTerminator, NoMemoryEffect
 
 from tilewright.dialects.arith import ATOMIC_KINDS
 from tilewright.dialects.array import ArrayElementsAttr, parse_elements
@@ -39,7 +41,7 @@ from tilewright.dialects.tensor import SLICE
 
 @amended(optional=["initial_value"], required={"sym_visibility": StringAttr("public")})
 class GlobalOp(memref.GlobalOp):
-    """`initial_value` is an array of a tensor type, a unit for `uninitialized`, or absent in a declaration."""
+    """`initial_value` is an array of a tensor type, a unit if `uninitialized`, or else absent."""
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -59,7 +61,7 @@ class GlobalOp(memref.GlobalOp):
                 if parser.parse_optional_keyword("uninitialized")
                 else parse_elements(parser, TensorType(type.element_type, type.shape))
             )
-        return pieces.assemble(cls, [], [], parser.parse_optional_attr_dict() | named)
+        return pieces.assemble(cls, [], [], pieces.parse_attributes(parser) | named)
 
     def print(self, printer: Printer) -> None:
         if self.sym_visibility.data != "public":
@@ -113,6 +115,12 @@ class _BareMap(Codec):
     def print(self, printer: Printer, attribute: AffineMapAttr) -> None:
         printer.print_string(map_text(attribute.data))
 
+
+PREFETCH_HINTS = {
+    "isWrite": Keyword(("read", "write"), i1),
+    "localityHint": Integer(i32),
+    "isDataCache": Keyword(("instr", "data"), i1),
+}
 
 AllocaScopeReturnOp = amend(memref.AllocaScopeReturnOp, yield_syntax("ops"))
 _ALLOCATION = Template("(%dynamic_sizes)|[%symbol_operands]| attributes : type(memref)")
@@ -189,12 +197,31 @@ MemRef = Dialect(
             memref.ViewOp, Template("%source[%byte_shift][%sizes] attributes : type(source) to type(result)")
         ),
         define(
+            "memref.distinct_objects",
+            Template("%memrefs attributes : type(memrefs)", res=same_as("memrefs")),
+            memrefs=var_operand_def(MemRefType),
+            res=var_result_def(MemRefType),
+        ),
+        define(
+            "memref.generic_atomic_rmw",
+            Template("%memref[%indices] : type(memref) region(body) attributes", result=element_of("memref")),
+            memref=operand_def(MemRefType),
+            indices=var_operand_def(IndexType),
+            result=result_def(),
+            body=region_def("single_block"),
+        ),
+        define(
+            "memref.atomic_yield",
+            Template("%value attributes : type(value)"),
+            value=operand_def(),
+            traits=traits_def(IsTerminator()),
+        ),
+        define(
             "memref.prefetch",
             Template(
-                "%memref[%indices], $isWrite, locality<$localityHint>, $isDataCache attributes : type(memref)",
-                isWrite=Keyword(("read", "write"), i1),
-                localityHint=Integer(i32),
-                isDataCache=Keyword(("instr", "data"), i1),
+                "%memref[%indices], $isWrite, locality<$localityHint>, $isDataCache "
+                "attributes : type(memref)",
+                **PREFETCH_HINTS,
             ),
             memref=operand_def(MemRefType),
             indices=var_operand_def(IndexType),

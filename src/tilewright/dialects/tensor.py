@@ -55,7 +55,7 @@ class GenerateOp(Templated):
     result = result_def(TensorType)
     body = region_def("single_block")
 
-    SYNTAX: ClassVar = Template("| %dynamic_sizes| attributes region(body) : type(result)")
+    SYNTAX: ClassVar = Template("| %dynamic_sizes| region(body) attributes : type(result)")
 
 
 @irdl_op_definition
@@ -153,7 +153,11 @@ Tensor = Dialect(
                 nofold=Flag("nofold"),
             ),
         ),
-        amend(tensor.ReshapeOp, Template("%source(%shape) attributes : signature")),
+        amend(
+            tensor.ReshapeOp,
+            Template("%source(%shape) attributes : signature"),
+            any_type=["source", "result"],
+        ),
         amend(
             tensor.SplatOp,
             Template("%input|[%dynamicSizes]| attributes : type(result)", input=element_of("result")),

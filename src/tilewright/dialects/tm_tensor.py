@@ -1,6 +1,7 @@
 """The ops that torch-mlir leaves in its linalg output, because one `linalg.generic` cannot express them."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import (
@@ -14,7 +15,7 @@ from xdsl.dialects.builtin import (
     i1,
     i64,
 )
-from xdsl.ir import Attribute, Dialect, Region, SSAValue
+from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -35,66 +36,74 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects.linalg import syntax
 from tilewright.dialects.linalg.scalars import is_float
 from tilewright.dialects.linalg.structured import compatible, element_of, shape_of
+from tilewright.dialects.syntax import pieces
 
 
-class TmTensorOp(IRDLOperation):
-    CLAUSES: ClassVar[tuple[str, ...]]
-    """The properties that are written as `name(value)`."""
+class DestinationOp(IRDLOperation):
+    """`clause(value)... ins(...) outs(...) {body} -> results`, which IREE's `iree_linalg_ext` ops share."""
 
-    inputs = var_operand_def(TensorType | MemRefType)
-    outputs = var_operand_def(TensorType | MemRefType)
+    CLAUSES: ClassVar[tuple[str, ...]] = ()
+    """The properties that are written as `name(value)`, or as `name = [numbers]`."""
+    HAS_BODY: ClassVar[bool] = True
+    ARROW: ClassVar[str] = "->"
+
+    inputs = var_operand_def()
+    outputs = var_operand_def()
     res = var_result_def(TensorType)
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        entries = parser.parse_optional_attr_dict()
-        for clause in cls.CLAUSES:
-            parser.parse_keyword(clause)
+        named = pieces.parse_attributes(parser) if pieces.next_is(parser, "<") else {}
+        named |= parser.parse_optional_attr_dict()
+        while (clause := parser.parse_optional_keyword_in(cls.CLAUSES)) is not None:
+            if parser.parse_optional_punctuation("="):
+                named[clause] = syntax.parse_integer_list(parser)
+                continue
             with parser.in_parens():
-                entries[clause] = IntegerAttr(parser.parse_integer(), i64 if clause == "dimension" else i1)
-        entries |= parser.parse_optional_attr_dict()
-        inputs, outputs = syntax.parse_group(parser, "ins"), syntax.parse_group(parser, "outs")
-        regions: Sequence[Region] = [] if cls is AttentionOp else [parser.parse_region()]
-        properties, attributes = syntax.split_properties(cls, entries)
-        return cls.create(
-            operands=[*inputs, *outputs],
-            result_types=syntax.parse_results(parser),
-            properties=properties | syntax.segments(inputs, outputs),
-            attributes=attributes,
-            regions=regions,
-        )
+                named[clause] = IntegerAttr(parser.parse_integer(), i64 if clause == "dimension" else i1)
+        named |= parser.parse_optional_attr_dict()
+        groups = syntax.parse_group(parser, "ins"), syntax.parse_group(parser, "outs")
+        regions = [parser.parse_region()] if cls.HAS_BODY else []
+        types = []
+        if parser.parse_optional_characters(cls.ARROW):
+            with parser.in_parens() if pieces.next_is(parser, "(") else nullcontext():
+                types = pieces.parse_types(parser)
+        return pieces.assemble(cls, groups, types, named, regions)
 
     def print(self, printer: Printer) -> None:
-        printer.print_op_attributes(
-            self.properties | self.attributes, reserved_attr_names=(*self.CLAUSES, syntax.SEGMENTS)
-        )
+        pieces.print_attributes(printer, self, self.CLAUSES)
         for clause in self.CLAUSES:
-            value = self.properties[clause]
-            assert isinstance(value, IntegerAttr)
-            text = value.value.data if clause == "dimension" else "true" if value.value.data else "false"
-            printer.print_string(f" {clause}({text})")
+            match self.properties.get(clause):
+                case DenseArrayBase() as numbers:
+                    syntax.print_integers(printer, clause, numbers)
+                case IntegerAttr() as number:
+                    printer.print_string(f" {clause}({str(number).partition(' :')[0]})")
         syntax.print_group(printer, "ins", self.inputs)
         syntax.print_group(printer, "outs", self.outputs)
         for region in self.regions:
             printer.print_string(" ")
             printer.print_region(region)
         if self.res:
-            printer.print_string(" -> ")
+            printer.print_string(f" {self.ARROW} ")
             printer.print_list(self.result_types, printer.print_attribute)
 
-    def _verify_operands(self, inputs: Sequence[int], outputs: int) -> None:
-        _require(len(self.inputs) in inputs, f"expected {' or '.join(map(str, inputs))} operands in ins")
-        _require(len(self.outputs) == outputs > 0, f"expected {max(outputs, 1)} operands in outs")
-        _require(
+    def _verify_operands(self, inputs: Sequence[int], outputs: int, scalar: int | None = None) -> None:
+        """`scalar` is the position of an operand that is no tensor or memref."""
+        for position, type in enumerate(self.operand_types):
+            is_shaped = isinstance(type, TensorType | MemRefType)
+            require(is_shaped != (position == scalar), f"operand #{position} cannot be {type}")
+        require(len(self.inputs) in inputs, f"expected {' or '.join(map(str, inputs))} operands in ins")
+        require(len(self.outputs) == outputs > 0, f"expected {max(outputs, 1)} operands in outs")
+        require(
             list(self.result_types) == syntax.tensor_types(self.outputs),
             "the results must have the types of the tensors in outs",
         )
 
     def _verify_body(self, arguments: Sequence[Attribute], result: Attribute) -> None:
         block = self.regions[0].block
-        _require(
+        require(
             list(block.arg_types) == list(arguments)
             and isinstance(block.last_op, YieldOp)
             and list(block.last_op.operand_types) == [result],
@@ -106,25 +115,25 @@ class TmTensorOp(IRDLOperation):
         dimension, shape = self.properties["dimension"], shape_of(value)
         assert isinstance(dimension, IntegerAttr)
         axis = dimension.value.data
-        _require(0 <= axis < len(shape), f"{value.type} has no dimension {axis}")
+        require(0 <= axis < len(shape), f"{value.type} has no dimension {axis}")
         return shape[:axis] + shape[axis + 1 :]
 
 
-def _require(condition: bool, message: str) -> None:
+def require(condition: bool, message: str) -> None:
     if not condition:
         raise VerifyException(message)
 
 
-def _require_shapes(first: Sequence[int | None], *others: Sequence[int | None]) -> None:
-    _require(all(compatible(first, other) for other in others), "mismatched shapes")
+def require_shapes(first: Sequence[int | None], *others: Sequence[int | None]) -> None:
+    require(all(compatible(first, other) for other in others), "mismatched shapes")
 
 
-def _is_integer(value: SSAValue) -> bool:
+def is_integer(value: SSAValue) -> bool:
     return isinstance(element_of(value), IntegerType | IndexType)
 
 
 @irdl_op_definition
-class ScanOp(TmTensorOp):
+class ScanOp(DestinationOp):
     """The outputs are the running totals and the last of them. An exclusive scan starts from the second."""
 
     name = "tm_tensor.scan"
@@ -137,14 +146,14 @@ class ScanOp(TmTensorOp):
     def verify_(self) -> None:
         self._verify_operands([1], 2)
         source, output, total = self.operands
-        _require_shapes(shape_of(source), shape_of(output))
-        _require_shapes(self._others(source), shape_of(total))
-        _require(len(set(map(element_of, self.operands))) == 1, "the operands must have one element type")
+        require_shapes(shape_of(source), shape_of(output))
+        require_shapes(self._others(source), shape_of(total))
+        require(len(set(map(element_of, self.operands))) == 1, "the operands must have one element type")
         self._verify_body([element_of(source)] * 2, element_of(source))
 
 
 @irdl_op_definition
-class ScatterOp(TmTensorOp):
+class ScatterOp(DestinationOp):
     """Combines each update with the slice of the output that starts where its row of indices says."""
 
     name = "tm_tensor.scatter"
@@ -158,18 +167,19 @@ class ScatterOp(TmTensorOp):
         self._verify_operands([2], 1)
         updates, indices, output = self.operands
         dimensions, rank = syntax.integers(self.dimension_map), len(shape_of(output))
-        _require(_is_integer(indices), "the indices must be integers")
-        _require(
-            1 <= len(shape_of(updates)) <= rank + 1, f"the updates must have a rank from 1 to {rank + 1}"
-        )
-        _require_shapes([shape_of(updates)[0], len(dimensions)], shape_of(indices))
-        _require(len(set(dimensions) & set(range(rank))) == len(dimensions), "dimension_map is not valid")
+        require(is_integer(indices), "the indices must be integers")
+        require(1 <= len(shape_of(updates)) <= rank + 1, f"the updates must have a rank from 1 to {rank + 1}")
+        require_shapes([shape_of(updates)[0], len(dimensions)], shape_of(indices))
+        require(len(set(dimensions) & set(range(rank))) == len(dimensions), "dimension_map is not valid")
         self._verify_body([element_of(updates), element_of(output)], element_of(output))
 
 
 @irdl_op_definition
-class SortOp(TmTensorOp):
-    """Sorts its outputs together. The body gets two elements of each, and says whether they are in order."""
+class SortOp(DestinationOp):
+    """Sorts its inputs together, or its outputs if it has none.
+
+    The body gets two elements of each, and says whether they are in order.
+    """
 
     name = "tm_tensor.sort"
     CLAUSES: ClassVar[tuple[str, ...]] = ("dimension",)
@@ -178,14 +188,17 @@ class SortOp(TmTensorOp):
     body = region_def("single_block")
 
     def verify_(self) -> None:
-        self._verify_operands([0], len(self.outputs))
-        _require_shapes(*map(shape_of, self.outputs))
+        self._verify_operands([0, len(self.outputs)], len(self.outputs))
+        require_shapes(*map(shape_of, self.operands))
+        require(
+            all(element_of(a) == element_of(b) for a, b in zip(self.inputs, self.outputs)), "mismatched types"
+        )
         self._others(self.outputs[0])
         self._verify_body([element_of(output) for output in self.outputs for _ in range(2)], i1)
 
 
 @irdl_op_definition
-class TopkOp(TmTensorOp):
+class TopkOp(DestinationOp):
     """Keeps the values that come first, of those in the outputs and the inputs, and their indices."""
 
     name = "tm_tensor.topk"
@@ -196,11 +209,11 @@ class TopkOp(TmTensorOp):
 
     def verify_(self) -> None:
         self._verify_operands([1, 2], 2)
-        _require_shapes(*map(self._others, self.operands))
+        require_shapes(*map(self._others, self.operands))
         for group in (self.inputs, self.outputs):
-            _require_shapes(*map(shape_of, group))
-        _require(
-            _is_integer(self.outputs[1])
+            require_shapes(*map(shape_of, group))
+        require(
+            is_integer(self.outputs[1])
             and all(element_of(given) == element_of(kept) for given, kept in zip(self.inputs, self.outputs)),
             "the inputs and the outputs must be values and integer indices of the same types",
         )
@@ -208,11 +221,11 @@ class TopkOp(TmTensorOp):
 
 
 @irdl_op_definition
-class AttentionOp(TmTensorOp):
+class AttentionOp(DestinationOp):
     """softmax(query @ key^T * scale + mask) @ value. The scale defaults to 1 / sqrt(the size of a key)."""
 
     name = "tm_tensor.attention"
-    CLAUSES: ClassVar[tuple[str, ...]] = ()
+    HAS_BODY: ClassVar[bool] = False
 
     scale = opt_prop_def(FloatAttr)
     body = opt_region_def()
@@ -220,11 +233,11 @@ class AttentionOp(TmTensorOp):
     def verify_(self) -> None:
         self._verify_operands([3, 4], 1)
         query, key, value, *masks, output = map(shape_of, self.operands)
-        _require(len(query) == len(key) == len(value) >= 2, "expected operands of one rank, at least 2")
-        _require_shapes([*query[:-2], value[-2], query[-1]], key)
-        _require_shapes([*query[:-1], value[-1]], output, [*value[:-2], None, None])
-        _require_shapes([*query[:-1], key[-2]], *masks)
-        _require(
+        require(len(query) == len(key) == len(value) >= 2, "expected operands of one rank, at least 2")
+        require_shapes([*query[:-2], value[-2], query[-1]], key)
+        require_shapes([*query[:-1], value[-1]], output, [*value[:-2], None, None])
+        require_shapes([*query[:-1], key[-2]], *masks)
+        require(
             all(is_float(element_of(operand)) for operand in (*self.inputs[:3], *self.outputs))
             and all(is_float(element_of(mask)) or element_of(mask) == i1 for mask in self.inputs[3:]),
             "the operands must be floats; a mask may be i1",

@@ -1,8 +1,9 @@
 """IREE's `util` dialect: globals, and ops that hide a value from the optimiser."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import IndexType, StringAttr, SymbolRefAttr, UnitAttr
+from xdsl.dialects.builtin import FunctionType, IndexType, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute, TypedAttribute
 from xdsl.irdl import (
     IRDLOperation,
@@ -17,7 +18,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, Pure, SymbolOpInterface
 
@@ -32,9 +33,29 @@ class BufferType(ParametrizedAttribute, TypeAttribute):
     name = "util.buffer"
 
 
+@irdl_attr_definition
+class UninitializedAttr(ParametrizedAttribute):
+    """`#util.uninitialized : type`, which says the same as no initial value."""
+
+    name = "util.uninitialized"
+
+    type: Attribute
+
+    @classmethod
+    def parse_parameters(cls, parser: AttrParser) -> Sequence[Attribute]:
+        parser.parse_punctuation(":")
+        return [parser.parse_type()]
+
+    def print_parameters(self, printer: Printer) -> None:
+        printer.print_string(" : ")
+        printer.print_attribute(self.type)
+
+
 class _GlobalSyntax(Template):
     def complete(self, parsed: Parsed) -> None:
         value = parsed.named.get("initial_value")
+        if isinstance(value, UninitializedAttr):
+            parsed.named.setdefault("type", value.type)
         if "type" not in parsed.named and isinstance(value, TypedAttribute):
             parsed.named["type"] = value.get_type()
 
@@ -48,6 +69,7 @@ class GlobalOp(Templated):
     type = prop_def(TypeAttribute)
     is_mutable = opt_prop_def(UnitAttr)
     initial_value = opt_prop_def()
+    inlining_policy = opt_prop_def()
 
     traits = traits_def(SymbolOpInterface())
     SYNTAX: ClassVar = _GlobalSyntax(
@@ -94,7 +116,8 @@ class InitializerOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return pieces.assemble(cls, [], [], pieces.parse_keyword_attributes(parser), [parser.parse_region()])
+        named = pieces.parse_keyword_attributes(parser) | {"function_type": FunctionType.from_lists([], [])}
+        return pieces.assemble(cls, [], [], named, [parser.parse_region()])
 
     def print(self, printer: Printer) -> None:
         pieces.print_attributes(printer, self, ["function_type"], keyword=True)
@@ -192,5 +215,5 @@ Util = Dialect(
         SizeOfOp,
         UnfoldableConstantOp,
     ],
-    [BufferType],
+    [BufferType, UninitializedAttr],
 )

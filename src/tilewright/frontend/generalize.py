@@ -17,9 +17,12 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp, StructuredOp
 from tilewright.dialects.linalg.named import MEMOIZED_MAPS
-from tilewright.frontend.rewriting import apply
+from tilewright.frontend.rewriting import apply, for_each, load
 from tilewright.ir.builder import Builder
+from tilewright.ir.index import Index
+from tilewright.ir.nest import Nest
 from tilewright.ir.passes import Pass, ops_of
+from tilewright.ir.types import SHAPED
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Generalize(Pass):
 
 
 def _generalize(builder: Builder, op: StructuredOp) -> Sequence[SSAValue] | None:
+    if op.input_count == len(op.operands):
+        return _to_loops(builder, op)
     shaped = [isinstance(operand.type, TensorType | MemRefType) for operand in op.operands]
     if isinstance(op, GenericOp) and all(shaped):
         return None
@@ -48,3 +53,22 @@ def _generalize(builder: Builder, op: StructuredOp) -> Sequence[SSAValue] | None
     generic = builder.insert(GenericOp.of(inputs, op.operands[op.input_count :], maps, op.reductions, body))
     generic.attributes.update({name: value for name, value in op.attributes.items() if name != MEMOIZED_MAPS})
     return generic.results
+
+
+def _to_loops(builder: Builder, op: StructuredOp) -> Sequence[SSAValue]:
+    """A generic with no outputs runs only for the effects of its body."""
+    assert isinstance(op, GenericOp)
+    nest = Nest.of(op)
+
+    def step(inner: Builder, position: Sequence[SSAValue]) -> None:
+        loops = [Index.of(value) for value in position]
+        elements = [
+            load(inner, access.value, access.at(loops).indices)
+            if isinstance(access.value.type, SHAPED)
+            else access.value
+            for access in nest.inputs
+        ]
+        nest.inline(inner, elements, loops)
+
+    for_each(builder, nest.extents(builder), step)
+    return []

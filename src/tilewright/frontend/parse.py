@@ -38,9 +38,18 @@ def parse(
         module = _parse(place, strings, allow_unregistered)
         verify(module)
         if compilable and not allow_unregistered:
+            module = _innermost(module)
             require_supported(module)
     except Error as error:
         raise place.with_line(error) from None
+    return module
+
+
+def _innermost(module: ModuleOp) -> ModuleOp:
+    """Some tools wrap a program's module in another."""
+    while isinstance(inner := module.ops.first, ModuleOp) and inner is module.ops.last:
+        inner.detach()
+        module = inner
     return module
 
 

@@ -15,13 +15,13 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilewright.frontend.checks.require import Requirements, within
-from tilewright.frontend.rewriting import Rule, apply
+from tilewright.frontend.rewriting import Rule, apply, conform
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.index import Index
-from tilewright.ir.passes import Pass, error_at, walk
+from tilewright.ir.passes import Pass, error_at
 from tilewright.ir.shaped import sizes_of
-from tilewright.ir.types import shape_of, tensor_type
+from tilewright.ir.types import element_type, shape_of, tensor_type
 
 _UNRANKED = (UnrankedTensorType, UnrankedMemRefType)
 
@@ -31,34 +31,58 @@ class ResolveRanks(Pass):
     name = "resolve-ranks"
 
     def run(self, module: ModuleOp) -> None:
-        for op in walk(module):
-            if op.name in RULES:
-                apply(RULES[op.name], op)
-                if op.parent is None:
-                    continue
-            for result in op.results:
-                if isinstance(result.type, UnrankedTensorType):
-                    Rewriter.replace_value_with_new_type(
-                        result, tensor_type(_shape(op), result.type.element_type)
-                    )
-            arguments = [value for region in op.regions for block in region.blocks for value in block.args]
-            if any(isinstance(value.type, _UNRANKED) for value in (*op.results, *arguments)):
-                raise _unknown_rank(op)
+        _resolve(module)
+
+
+def _resolve(op: Operation) -> None:
+    """An op's regions come first, since they give the ranks of its results."""
+    if op.name in RULES:
+        apply(RULES[op.name], op)
+        if op.parent is None:
+            return
+    for block in (block for region in op.regions for block in region.blocks):
+        if any(isinstance(type, _UNRANKED) for type in block.arg_types):
+            raise _unknown_rank(op)
+        for inner in list(block.ops):
+            _resolve(inner)
+    for result in op.results:
+        if isinstance(result.type, UnrankedMemRefType):
+            raise _unknown_rank(op)
+        if isinstance(result.type, UnrankedTensorType):
+            type = tensor_type(_shape(op, result.index), result.type.element_type)
+            Rewriter.replace_value_with_new_type(result, type)
 
 
 def _unknown_rank(op: Operation) -> Exception:
     return error_at(op, f"'{op.name}' has an unranked value whose rank is not known at compile time")
 
 
-def _shape(op: Operation) -> Sequence[int | None]:
-    """Of an unranked result, from the op's operands."""
+def _shape(op: Operation, position: int) -> Sequence[int | None]:
+    """Of an unranked result, from the op's operands or from what its branches yield."""
+    if op.name in ("scf.if", "scf.index_switch", "scf.execute_region"):
+        ends = [end for region in op.regions if (end := region.block.last_op) is not None]
+        return _unify(op, [(end, position) for end in ends])
     shapes = [shape_of(operand.type) for operand in op.operands if isinstance(operand.type, TensorType)]
     if op.name == "tensor.reshape" and (rank := shapes[1][0]) is not None:
         return [None] * rank
-    is_elementwise = op.name.startswith(("arith.", "math.")) or op.name == "tensor.bitcast"
-    if is_elementwise and len(set(map(len, shapes))) == 1:
-        return shapes[0]
+    if op.name.startswith(("arith.", "math.")) or op.name == "tensor.bitcast":
+        return _unify(
+            op, [(op, i) for i, type in enumerate(op.operand_types) if isinstance(type, TensorType)]
+        )
     raise _unknown_rank(op)
+
+
+def _unify(op: Operation, uses: Sequence[tuple[Operation, int]]) -> Sequence[int | None]:
+    """Gives some operands one shape: that which states only the sizes they all state."""
+    shapes = [shape_of(user.operands[position].type) for user, position in uses]
+    if len(set(map(len, shapes))) != 1:
+        raise _unknown_rank(op)
+    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes)]
+    for user, position in uses:
+        value = user.operands[position]
+        type = tensor_type(shape, element_type(value.type))
+        user.operands[position] = conform(Builder.before(user), value, type)
+    return shape
 
 
 def _cast(builder: Builder, op: Operation) -> Sequence[SSAValue] | None:

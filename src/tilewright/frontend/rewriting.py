@@ -223,3 +223,10 @@ def deliver(builder: Builder, tensor: SSAValue, destination: SSAValue) -> list[S
     operands = [conform(builder, tensor, type), destination]
     builder.op("bufferization.materialize_in_destination", operands, [], {"writable": UnitAttr()})
     return []
+
+
+def retyped(builder: Builder, value: SSAValue, type: Attribute) -> SSAValue:
+    """The same bits under another type, for `StoreAsIntegers` to settle."""
+    return (
+        value if value.type == type else builder.pure("builtin.unrealized_conversion_cast", value, type=type)
+    )

@@ -7,12 +7,17 @@ from tilewright.frontend.core import RequireCoreForm
 from tilewright.frontend.generalize import Generalize
 from tilewright.frontend.inline import Inline
 from tilewright.frontend.lower.affine import LowerAffineControl
+from tilewright.frontend.lower.arithmetic import ExpandArithmetic
 from tilewright.frontend.lower.attention import DecomposeAttention
 from tilewright.frontend.lower.branches import StructureBranches
+from tilewright.frontend.lower.complex import LowerComplex
 from tilewright.frontend.lower.elementwise import ElementwiseToGeneric
+from tilewright.frontend.lower.fft import LowerFfts
 from tilewright.frontend.lower.flow import LowerFlow
+from tilewright.frontend.lower.gather import LowerGathers
 from tilewright.frontend.lower.loops import LowerLoops
 from tilewright.frontend.lower.memrefs import LowerMemrefs
+from tilewright.frontend.lower.odd_integers import WidenOddIntegers
 from tilewright.frontend.lower.packing import LowerPacking
 from tilewright.frontend.lower.reshapes import LowerReshapes
 from tilewright.frontend.lower.scan import LowerScans
@@ -23,7 +28,7 @@ from tilewright.frontend.lower.state import LowerGlobals
 from tilewright.frontend.lower.tensors import LowerTensors
 from tilewright.frontend.ranks import ResolveRanks
 from tilewright.frontend.signatures import RecordSignatures
-from tilewright.frontend.signless import MakeSignless
+from tilewright.frontend.storage import MakeSignless, StoreAsIntegers
 from tilewright.ir.passes import Pass
 
 
@@ -36,7 +41,6 @@ def passes() -> list[Pass]:
         Inline(),
         ResolveRanks(),
         MakeSignless(),
-        LowerGlobals(),
         # These make ops that are checked like the user's own.
         LowerAffineControl(),
         LowerLoops(),
@@ -44,6 +48,12 @@ def passes() -> list[Pass]:
         LowerMemrefs(),
         Generalize(),
         ElementwiseToGeneric(),
+        # Only scalars are computed on by now. After these, all have types that the targets know.
+        ExpandArithmetic(),
+        LowerComplex(),
+        WidenOddIntegers(),
+        StoreAsIntegers(),
+        LowerGlobals(),
         InsertChecks(),
         # These check the ops they replace, and what they make is in bounds by construction.
         LowerTensors(),
@@ -52,7 +62,9 @@ def passes() -> list[Pass]:
         DecomposeSoftmax(),
         DecomposeAttention(),
         LowerScans(),
+        LowerGathers(),
         LowerScatters(),
+        LowerFfts(),
         LowerSorts(),
         PruneChecks(),
         RequireCoreForm(),

@@ -4,14 +4,14 @@ from xdsl.dialects.builtin import (
     FunctionType,
     IntegerAttr,
     ModuleOp,
-    NoneAttr,
-    TensorType,
     UnrankedMemRefType,
     UnrankedTensorType,
     VectorType,
 )
 from xdsl.ir import Attribute
 
+from tilewright.dialects.flow import DispatchTensorType
+from tilewright.dialects.syntax.numbers import ALL_DTYPES, COMPLEX, INNER_DTYPES
 from tilewright.elements import DTYPES
 from tilewright.frontend.verify import types_in
 from tilewright.ir.passes import error_at, walk
@@ -34,14 +34,14 @@ def require_supported(module: ModuleOp) -> None:
 def _problem(type: Attribute) -> str | None:
     if isinstance(type, FunctionType):
         return next(filter(None, map(_problem, (*type.inputs, *type.outputs))), None)
-    if type.name == "flow.dispatch.tensor":
-        return _problem(type.tensor)  # type: ignore[attr-defined]
+    if isinstance(type, DispatchTensorType):
+        return _problem(type.tensor)
     if isinstance(type, UnrankedTensorType | UnrankedMemRefType):
-        return "it has no rank"
-    if isinstance(type, TensorType) and not isinstance(type.encoding, NoneAttr):
-        return "it has an encoding"
+        return _problem(type.element_type)
     if isinstance(type, VectorType) and type.get_num_scalable_dims():
         return "it is scalable"
-    if element_name(type) not in DTYPES and type.name != "util.buffer":
-        return f"the element types are {', '.join(DTYPES)}"
+    if isinstance(type, VectorType) and element_name(type) in INNER_DTYPES:
+        return "its elements can only be scalars, or in a tensor or a memref"
+    if element_name(type) not in ALL_DTYPES and type.name != "util.buffer":
+        return f"the element types are {', '.join(DTYPES)}, other signless integers up to i64, and {COMPLEX}"
     return None

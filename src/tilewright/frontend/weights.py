@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dialects.syntax.numbers import LiteralError, width_of
-from tilewright.elements import DTYPES, Array
+from tilewright.dialects.syntax.numbers import ALL_DTYPES, LiteralError, width_of
+from tilewright.elements import Array
 
 Content = str | bytes | mmap.mmap
 
@@ -97,7 +97,7 @@ def decoder(digits: Hex, element: str, shape: tuple[int, ...], inline: bool) -> 
 
     An inline string may hold one element for all. MLIR up to 22 packs its `i1`s, 8 to a byte.
     """
-    dtype, count, size = DTYPES[element], math.prod(shape), digits.size
+    dtype, count, size = ALL_DTYPES[element], math.prod(shape), digits.size
     whole = size == count * dtype.itemsize
     packed = inline and element == "i1" and not whole and size == -(-count // 8)
     if not (whole or packed or (inline and size == dtype.itemsize)):
@@ -108,8 +108,8 @@ def decoder(digits: Hex, element: str, shape: tuple[int, ...], inline: bool) -> 
         data = digits.decode()
         if packed:
             data = np.unpackbits(data, count=count, bitorder="little")
-        elif (width := width_of(element)) < 8:
-            data = data & np.uint8((1 << width) - 1)
+        elif (width := width_of(element)) < 8 * dtype.itemsize:
+            data = data.view(f"u{dtype.itemsize}") & ((1 << width) - 1)
         values = data.view(dtype)
         return values.reshape(shape) if whole or packed else np.broadcast_to(values.reshape(()), shape)
 

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     AnyFloat,
     IntegerAttr,
     IntegerType,
+    MemRefType,
     ModuleOp,
     UnregisteredOp,
 )
@@ -165,6 +166,8 @@ class _Printer(ElementsPrinter):
         self.stream = inner = StringIO()
         super().print_attribute(attribute)
         self.stream = outer
+        if isinstance(attribute, MemRefType) and isinstance(attribute.memory_space, IntegerAttr):
+            return re.sub(r" : i64>$", ">", inner.getvalue())
         return inner.getvalue()
 
     def _alias(self, prefix: str, text: str) -> str:

@@ -13,9 +13,11 @@ from tilewright.elements import Array
 from tilewright.reference import (  # noqa: F401  (each adds its ops to the interpreter)
     affine,
     arith,
+    complex,
     control,
     dispatches,
     linalg,
+    linalg_ext,
     math,
     memrefs,
     tensors,

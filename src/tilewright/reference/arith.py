@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
@@ -84,6 +85,13 @@ def _with_carry(frame: Frame, op: Operation, a: Array, b: Array) -> list[Value]:
     a, b = (unsigned(operand, bit_width(type)) for operand in (a, b))
     total = wrap(a + b, type)
     return [total, unsigned(total, bit_width(type)) < a]
+
+
+@implements("arith.subui_extended")
+def _with_borrow(frame: Frame, op: Operation, a: Array, b: Array) -> list[Value]:
+    type = op.results[0].type
+    a, b = (unsigned(operand, bit_width(type)) for operand in (a, b))
+    return [wrap(a - b, type), a < b]
 
 
 @implements("arith.mulsi_extended", "arith.mului_extended")
@@ -172,6 +180,12 @@ def _compare_floats(frame: Frame, op: Operation, a: Array, b: Array) -> Value:
     for outcome in _OUTCOMES[attribute(op, "predicate").value.data]:
         holds = holds | _TESTS[outcome](widen(a), widen(b))
     return holds
+
+
+@implements("arith.flush_denormals")
+def _flush(frame: Frame, op: Operation, value: Array) -> Array:
+    wide, least = widen(value), float(ml_dtypes.finfo(value.dtype).smallest_normal)
+    return round_to(np.where(np.abs(wide) < least, wide * 0, wide), value.dtype)
 
 
 @implements("arith.bitcast", "tensor.bitcast")

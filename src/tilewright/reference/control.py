@@ -10,6 +10,7 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, UnitAttr
 from xdsl.ir import Block, Operation, Region
 
+from tilewright.dialects.util import UninitializedAttr
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.ir.types import bit_width, static_shape
@@ -45,7 +46,7 @@ def _call_indirect(frame: Frame, op: Operation, function: Operation, *arguments:
     return frame.call(function, arguments)
 
 
-@implements("util.optimization_barrier", "util.assume.int")
+@implements("util.optimization_barrier", "util.assume.int", "memref.distinct_objects")
 def _identity(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     return list(operands)
 
@@ -59,7 +60,7 @@ def _load_global(frame: Frame, op: Operation) -> Value:
     definition, type, values = _global(frame, op), op.results[0].type, frame.program.globals
     if definition not in values:
         initial = attribute(definition, "initial_value", "value")
-        if initial is None or isinstance(initial, UnitAttr):
+        if isinstance(initial, UnitAttr | UninitializedAttr | None):
             value = np.zeros(static_shape(type) or (), numbers.storage(type))
         else:
             value = numbers.constant(initial, type)
@@ -122,8 +123,8 @@ def _if(frame: Frame, op: Operation, condition: Array) -> list[Value]:
     return choose(frame, condition, *op.regions)
 
 
-@implements("scf.execute_region", "memref.alloca_scope")
-def _region(frame: Frame, op: Operation) -> list[Value]:
+@implements("scf.execute_region", "memref.alloca_scope", "flow.dispatch.region")
+def _region(frame: Frame, op: Operation, *hints: Value) -> list[Value]:
     return frame.run(op.regions[0], [])
 
 

@@ -63,6 +63,13 @@ def mixed(op: Operation, name: str, dynamic: Sequence[Value]) -> list[int]:
     return [int(next(rest)) if n == DYNAMIC_INDEX else n for n in integers(attribute(op, name))]
 
 
+def _check_shapes(op: Operation, operands: Sequence[Value]) -> None:
+    """NumPy would broadcast the tensors of an elementwise op. A select by one `i1` may choose among sizes."""
+    is_tensor = [type.name.endswith("tensor") for type in op.operand_types]
+    if all(is_tensor) and len(shapes := {operand.shape for operand in operands}) > 1:
+        raise error_at(op, f"sizes do not match: {' and '.join(map(str, sorted(shapes)))}")
+
+
 class Program:
     """What outlives a call: the symbols of a module and the values of its globals."""
 
@@ -122,6 +129,8 @@ class Frame(dict[SSAValue, Value]):
         meaning = MEANINGS.get(op.name)
         if meaning is None:
             raise error_at(op, f"the reference interpreter cannot run '{op.name}'")
+        if op.name.startswith(("arith.", "math.")) and op.results[0].type.name.endswith("tensor"):
+            _check_shapes(op, operands)
         try:
             results = meaning(self, op, *operands)
         except Error as error:

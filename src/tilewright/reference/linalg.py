@@ -38,7 +38,7 @@ def deliver(results: Sequence[Array], outputs: Sequence[Array | Buffer]) -> list
     return [result for result, output in zip(results, outputs) if not isinstance(output, Buffer)]
 
 
-def softmax(scores: Array, axis: int) -> Array:
+def softmax(scores: Array, axis: int | tuple[int, ...]) -> Array:
     powers = np.exp(scores - np.max(scores, axis, keepdims=True, initial=-np.inf))
     return np.asarray(powers / np.sum(powers, axis, keepdims=True))
 

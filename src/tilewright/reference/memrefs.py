@@ -82,6 +82,18 @@ def _modify(frame: Frame, op: Operation, value: Array, buffer: Buffer, *indices:
     return old
 
 
+@implements("memref.generic_atomic_rmw")
+def _modify_by_region(frame: Frame, op: Operation, buffer: Buffer, *indices: Value) -> Value:
+    old = _load(frame, op, buffer, *indices)
+    _store(frame, op, frame.run(op.regions[0], [old])[0], buffer, *indices)
+    return old
+
+
+@implements("memref.prefetch", "affine.prefetch")
+def _prefetch(frame: Frame, op: Operation, *operands: Value) -> None:
+    """A hint, which may point anywhere."""
+
+
 @implements("memref.copy", "bufferization.materialize_in_destination")
 def _copy(frame: Frame, op: Operation, source: Value, target: Value) -> Value:
     shapes = elements(source).shape, elements(target).shape

@@ -4,10 +4,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerType
+from xdsl.dialects.builtin import UnrankedTensorType
 from xdsl.ir import Attribute
 
-from tilewright.elements import DTYPES, Array
+from tilewright.dialects.syntax.numbers import ALL_DTYPES
+from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.ir.types import bit_width, element_name, element_type
 
@@ -17,15 +18,13 @@ _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 def storage(type: Attribute) -> np.dtype[Any]:
     """The NumPy type of a value's elements. An integer of an odd width sits in the next wider one."""
-    return _storage(element_type(type))
+    return _storage(type.element_type if isinstance(type, UnrankedTensorType) else element_type(type))
 
 
 @cache
 def _storage(element: Attribute) -> np.dtype[Any]:
-    if (dtype := DTYPES.get(element_name(element))) is not None:
+    if (dtype := ALL_DTYPES.get(element_name(element))) is not None:
         return dtype
-    if isinstance(element, IntegerType) and 0 < element.bitwidth < 64:
-        return next(dtype for size, dtype in _SIGNED.items() if 8 * size > element.bitwidth)
     raise Error(f"the reference interpreter has no type {element}")
 
 

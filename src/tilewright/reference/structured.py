@@ -28,6 +28,7 @@ _LANEWISE = (
     *("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition", "builtin.unrealized_conversion_cast"),
     *("affine.apply", "affine.min", "affine.max", "affine.load", "util.optimization_barrier"),
     *("tensor.extract", "tensor.dim", "tensor.yield", "memref.load", "memref.dim", "tm_tensor.yield"),
+    *("complex.", "iree_linalg_ext.yield"),
 )
 
 

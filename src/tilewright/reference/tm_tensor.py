@@ -1,4 +1,4 @@
-"""torch-mlir's `tm_tensor` dialect."""
+"""torch-mlir's `tm_tensor` dialect, and the ops of `iree_linalg_ext` that mean the same."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,15 +25,15 @@ def _restored(op: Operation, rows: Sequence[Array]) -> list[Array]:
     return [np.moveaxis(array, 0, attribute(op, "dimension").value.data) for array in rows]
 
 
-def _check_same(*shapes: Sequence[int]) -> None:
+def check_same(*shapes: Sequence[int]) -> None:
     if len(set(map(tuple, shapes))) > 1:
         raise Error(f"sizes do not match: {' and '.join(map(spelled, shapes))}")
 
 
-@implements("tm_tensor.scan")
+@implements("tm_tensor.scan", "iree_linalg_ext.scan")
 def _scan(frame: Frame, op: Operation, source: Value, output: Value, initial: Value) -> list[Value]:
     (rows,), total = _rows(op, [source]), elements(initial)
-    _check_same(rows.shape[1:], total.shape)
+    check_same(rows.shape[1:], total.shape)
     frame.program.note_sum(rows.dtype, len(rows))
     is_inclusive = bool(attribute(op, "inclusive").value.data)
     result = np.empty_like(rows)
@@ -50,7 +50,7 @@ def _scan(frame: Frame, op: Operation, source: Value, output: Value, initial: Va
 @implements("tm_tensor.scatter")
 def _scatter(frame: Frame, op: Operation, source: Value, places: Value, output: Value) -> list[Value]:
     updates, indices, result = elements(source), elements(places).astype(np.int64), np.array(elements(output))
-    _check_same(updates.shape[:1], indices.shape[:1])
+    check_same(updates.shape[:1], indices.shape[:1])
     within = [0] * (result.ndim - updates.ndim + 1) + list(np.indices(updates.shape[1:], sparse=True))
     for update, starts in zip(updates, indices):
         position = list(within)
@@ -87,21 +87,22 @@ def _sort(frame: Frame, comparator: Region, arrays: Sequence[Array], keys: int) 
             array[low], array[high] = np.where(swaps, second, first), np.where(swaps, first, second)
 
 
-@implements("tm_tensor.sort")
-def _sort_together(frame: Frame, op: Operation, *outputs: Value) -> list[Value]:
-    arrays = _rows(op, outputs)
-    _check_same(*(array.shape for array in arrays))
+@implements("tm_tensor.sort", "iree_linalg_ext.sort")
+def _sort_together(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
+    inputs, outputs = groups(op, operands)
+    arrays = _rows(op, inputs or outputs)
+    check_same(*(array.shape for array in arrays))
     _sort(frame, op.regions[0], arrays, len(arrays))
     return deliver(_restored(op, arrays), outputs)
 
 
-@implements("tm_tensor.topk")
+@implements("tm_tensor.topk", "iree_linalg_ext.topk")
 def _top(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     inputs, outputs = groups(op, operands)
     given, best = _rows(op, inputs), _rows(op, outputs)
     if len(given) == 1:
         given.append(np.indices(given[0].shape, best[1].dtype)[0])
-    _check_same(*(array.shape[1:] for array in (*given, *best)))
+    check_same(*(array.shape[1:] for array in (*given, *best)))
     arrays = [np.concatenate(pair) for pair in zip(best, given)]
     _sort(frame, op.regions[0], arrays, 1)
     return deliver(_restored(op, [array[: len(best[0])] for array in arrays]), outputs)
@@ -110,14 +111,14 @@ def _top(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
 @implements("tm_tensor.attention")
 def _attention(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     query, key, value, *masks, output = map(elements, operands)
-    _check_same(query.shape[:-2], key.shape[:-2], value.shape[:-2])
-    _check_same(key.shape[-2:], (value.shape[-2], query.shape[-1]))
+    check_same(query.shape[:-2], key.shape[:-2], value.shape[:-2])
+    check_same(key.shape[-2:], (value.shape[-2], query.shape[-1]))
     frame.program.note_sum(output.dtype, max(key.shape[-2:]))
     stated = attribute(op, "scale")
     scale = np.float64(query.shape[-1]) ** -0.5 if stated is None else stated.value.data
     scores = query.astype(np.float64) @ key.astype(np.float64).swapaxes(-1, -2) * scale
     for mask in masks:
-        _check_same(scores.shape, mask.shape)
+        check_same(scores.shape, mask.shape)
         scores = (
             np.where(mask, scores, -np.inf) if mask.dtype == np.bool_ else scores + mask.astype(np.float64)
         )

@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from typing import cast
 
-from xdsl.dialects.builtin import AnyFloat, FloatAttr, IndexType, IntegerAttr, IntegerType, f32, i1, i64
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    ComplexType,
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    IntegerType,
+    f32,
+    i1,
+    i64,
+)
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
@@ -71,7 +81,9 @@ class Body:
             return self.op("arith.select", operands, type)
         if any(operand.type != type for operand in operands):
             raise VerifyException(f"cannot {function} {operands[0].type} and {type}")
-        if function in _BINARY:
+        if isinstance(type, ComplexType) and function in ("add", "sub", "mul", "div"):
+            name: str | None = f"complex.{function}"
+        elif function in _BINARY:
             name = _BINARY[function][0 if is_float(type) else 2 if type == i1 else 1]
         elif function == "square":
             return self.apply("mul", *operands, *operands)

@@ -54,8 +54,8 @@ class StructuredOp(IRDLOperation):
 
     def verify_(self) -> None:
         outputs = self.operands[self.input_count :]
-        if not outputs:
-            raise VerifyException("expected at least one operand in outs")
+        if not self.operands:
+            raise VerifyException("expected at least one operand")
         if not all(isinstance(output.type, TensorType | MemRefType) for output in outputs):
             raise VerifyException("every operand in outs must be a ranked tensor or memref")
         if list(self.result_types) != tensor_types(outputs):
@@ -125,7 +125,7 @@ class StructuredOp(IRDLOperation):
             )
         if block.last_op is None or block.last_op.name != "linalg.yield":
             raise VerifyException("the body must end in linalg.yield")
-        if list(block.last_op.operand_types) != (expected := elements[-len(outputs) :]):
+        if list(block.last_op.operand_types) != (expected := elements[self.input_count :]):
             raise VerifyException(
                 f"the body must yield ({_listed(expected)}), not ({_listed(block.last_op.operand_types)})"
             )

@@ -1,6 +1,7 @@
 """The pieces of syntax that linalg's ops share."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from xdsl.dialects.builtin import DenseArrayBase, TensorType, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -75,7 +76,7 @@ def parse_integer_list(parser: Parser) -> DenseArrayBase:
     return DenseArrayBase.from_list(i64, numbers)
 
 
-def integers(attribute: DenseArrayBase | None) -> list[int]:
+def integers(attribute: DenseArrayBase[Any] | None) -> list[int]:
     return [] if attribute is None else [int(number) for number in attribute.get_values()]
 
 

@@ -13,6 +13,21 @@ from tilewright.elements import DTYPES, FLOATS, Array
 _INTEGER = r"-?(?:0x[0-9a-fA-F]+|[0-9]+)"
 _INTEGER_LITERAL = re.compile(_INTEGER)
 _FLOAT_LITERAL = re.compile(r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?|0x[0-9a-fA-F]+")
+_PAIR = re.compile(r"\((.*);(.*)\)")
+"""A complex number, once its comma no longer looks like those between elements."""
+
+COMPLEX = "complex<f32>"
+INNER_DTYPES: dict[str, np.dtype[Any]] = {
+    COMPLEX: np.dtype(np.complex64),
+    **{
+        f"i{bits}": np.dtype(f"int{max(1 << bits.bit_length(), 8)}")
+        for bits in range(3, 64)
+        if bits.bit_count() > 1
+    },
+}
+"""The element types that a program may use inside, but that no caller can pass and no later stage sees."""
+
+ALL_DTYPES = DTYPES | INNER_DTYPES
 
 
 class LiteralError(ValueError):
@@ -22,7 +37,7 @@ class LiteralError(ValueError):
 def width_of(element: str) -> int:
     if element in FLOATS:
         return int(ml_dtypes.finfo(FLOATS[element]).bits)
-    return 64 if element == "index" else int(element.lstrip("sui"))
+    return 64 if element in ("index", COMPLEX) else int(element.lstrip("sui"))
 
 
 def _bits(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -57,7 +72,12 @@ def integer_value(word: str, element: str) -> int:
 
 def values_of(words: Sequence[str], element: str) -> Array:
     """The flat array that some literals spell. A float in hexadecimal gives its bits."""
-    dtype, width = DTYPES[element], width_of(element)
+    dtype, width = ALL_DTYPES[element], width_of(element)
+    if element == COMPLEX:
+        pairs = [_PAIR.fullmatch(word) for word in words]
+        if None in pairs:
+            raise LiteralError("expected complex numbers, as in (1.0, 2.0)")
+        return values_of([part for pair in pairs if pair for part in pair.groups()], "f32").view(dtype)
     if element not in FLOATS:
         mask = (1 << width) - 1
         stored = {word: integer_value(word, element) & mask for word in dict.fromkeys(words)}
@@ -78,6 +98,10 @@ def words_of(values: Array) -> list[str]:
     dtype = values.dtype
     if dtype == np.bool_:
         return ["true" if value else "false" for value in values.tolist()]
+    if dtype.kind == "c":
+        return [
+            f"({real},{imaginary})" for real, imaginary in zip(words_of(values.real), words_of(values.imag))
+        ]
     if dtype not in FLOATS.values():
         return [str(int(value)) for value in values.tolist()]
     with np.errstate(invalid="ignore"):

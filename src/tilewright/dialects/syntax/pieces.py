@@ -1,10 +1,12 @@
 """Pieces of syntax that many ops have."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import TypeVar
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, i32, i64
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, IntegerAttr, i32, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import AttrSizedOperandSegments, IRDLOperation
 from xdsl.parser import Parser, UnresolvedOperand
@@ -15,6 +17,9 @@ OpT = TypeVar("OpT", bound=IRDLOperation)
 
 INDEX = IndexType()
 SEGMENTS = "operandSegmentSizes"
+
+_CLAUSES = ("alignment", "nontemporal", "offsets", "sizes", "strides", "reduction_dim", "inclusive")
+_PROPERTIES = re.compile(r"<\s*[{a-zA-Z_]")
 
 
 @lru_cache(maxsize=4096)
@@ -60,6 +65,25 @@ def print_attributes(
     names = [name for name in op.properties if name not in shown and name != SEGMENTS and is_stated(op, name)]
     named = {**{name: op.properties[name] for name in names}, **op.attributes}
     printer.print_op_attributes(dict(sorted(named.items())), print_keyword=keyword)
+
+
+def parse_attributes(parser: Parser) -> dict[str, Attribute]:
+    """An attribute dictionary. After MLIR 22, properties precede it: `alignment = 4` or `<a = 1, b>`."""
+    named: dict[str, Attribute] = {}
+    while parser._current_token.text in _CLAUSES:
+        name = parser.parse_identifier()
+        is_assigned = parser.parse_optional_punctuation("=")
+        with nullcontext() if is_assigned else parser.in_parens():
+            # A number here has no type: the `:` after it starts the op's own.
+            number = parser.parse_optional_integer(allow_boolean=False)
+            named[name] = parser.parse_attribute() if number is None else IntegerAttr(number, i64)
+        parser.parse_optional_punctuation(",")
+    if next_is(parser, "<") and _PROPERTIES.match(parser.lexer.input.content, parser.pos):
+        with parser.in_angle_brackets():
+            named |= parser.parse_optional_attr_dict() or dict(
+                parser.parse_comma_separated_list(parser.Delimiter.NONE, parser._parse_attribute_entry)
+            )
+    return parser.parse_optional_attr_dict() | named if next_is(parser, "{") else named
 
 
 def parse_keyword_attributes(parser: Parser) -> dict[str, Attribute]:

@@ -191,7 +191,7 @@ class Template:
                 for rest in self._enter(parsed, piece.inner):
                     self._parse(parsed, rest)
             case "attributes":
-                parsed.named = {**parser.parse_optional_attr_dict(), **parsed.named}
+                parsed.named = pieces.parse_attributes(parser) | parsed.named
             case "property":
                 if (value := self._codec(name).parse(parser)) is None:
                     parser.raise_error(f"expected the op's '{name}'")

@@ -6,6 +6,7 @@ of its bounds, and so on until a constant is left: Fourier-Motzkin elimination, 
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 
@@ -242,6 +243,7 @@ class Facts:
         self.effort -= 1
         if not index.terms or self.effort < 0:
             return not index.terms and index.constant >= 0
+        index //= math.gcd(*index.terms.values())
         newest = self._newest(index)
         factor = index.terms[newest]
 

@@ -26,6 +26,7 @@ from tilewright.ir.types import is_float
 
 _OPPOSITES = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
+_SIZE_CHECK_OPS = {f"arith.{name}" for name in ("cmpf", "mulf", "sitofp", "index_cast", "maxsi", "constant")}
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def _comparison(facts: Facts, op: Operation, is_true: bool = True) -> tuple[str,
 
 def _parts(condition: SSAValue, name: str) -> list[SSAValue]:
     """The conditions that a tree of `name` ops joins."""
-    parts, pending = [], [condition]
+    parts: list[SSAValue] = []
+    pending = [condition]
     while pending and len(parts) + len(pending) < 64:
         value = pending.pop()
         if isinstance(value, OpResult) and value.op.name == name:
@@ -92,15 +94,8 @@ def _key(facts: Facts, condition: SSAValue) -> Hashable:
 
 def _float_key(facts: Facts, value: SSAValue, depth: int = 8) -> Hashable:
     """For the check that a product of sizes is not too large."""
-    if not is_float(value.type) and not (isinstance(value, OpResult) and value.op.name == "arith.cmpf"):
-        return facts.values.form(value)
-    if (
-        not isinstance(value, OpResult)
-        or not is_pure(value.op)
-        or depth == 0
-        or not value.op.name.startswith("arith.")
-    ):
-        return value
+    if not isinstance(value, OpResult) or value.op.name not in _SIZE_CHECK_OPS or depth == 0:
+        return value if is_float(value.type) else facts.values.form(value)
     settings = map(attribute_key, value.op.properties.values())
     return (
         value.op.name,

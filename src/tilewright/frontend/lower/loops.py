@@ -130,6 +130,7 @@ def _unsigned_for(builder: Builder, op: Operation) -> Sequence[SSAValue] | None:
 RULES: dict[str, Rule] = {
     "scf.execute_region": _inline,
     "memref.alloca_scope": _inline,
+    "flow.dispatch.region": _inline,
     "scf.index_switch": _switch,
     "scf.parallel": _parallel,
     "scf.forall": _forall,

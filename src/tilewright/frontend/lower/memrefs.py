@@ -24,6 +24,7 @@ from tilewright.frontend.rewriting import (
     operand_groups,
     placeholder,
     rewrite,
+    splice,
     store,
 )
 from tilewright.ir.builder import Builder
@@ -103,6 +104,13 @@ def _atomic(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     return [old]
 
 
+def _atomic_region(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    memref, *position = op.operands
+    old = load(builder, memref, position)
+    store(builder, splice(builder, op.regions[0].block, [old])[0], memref, position)
+    return [old]
+
+
 RULES: dict[str, Rule] = {
     "bufferization.to_buffer": _to_buffer,
     "bufferization.clone": _clone,
@@ -110,6 +118,9 @@ RULES: dict[str, Rule] = {
     "bufferization.dealloc_tensor": lambda builder, op: [],
     "bufferization.materialize_in_destination": _materialize,
     "memref.assume_alignment": lambda builder, op: op.operands,
+    "memref.distinct_objects": lambda builder, op: op.operands,
+    "memref.prefetch": lambda builder, op: [],
+    "memref.generic_atomic_rmw": _atomic_region,
     "memref.realloc": _realloc,
     "memref.reshape": _reshape,
     "memref.atomic_rmw": _atomic,

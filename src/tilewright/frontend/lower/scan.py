@@ -28,7 +28,7 @@ class LowerScans(Pass):
     name = "lower-scans"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, {"tm_tensor.scan": _scan})
+        rewrite(module, dict.fromkeys(("tm_tensor.scan", "iree_linalg_ext.scan"), _scan))
 
 
 def _scan(builder: Builder, op: Operation) -> Sequence[SSAValue]:

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements
+from tilewright.frontend.lower.gather import in_rows
 from tilewright.frontend.rewriting import (
     Rule,
     as_new_memref,
@@ -81,14 +82,18 @@ def _scatter(
 
 
 def _combining(builder: Builder, op: Operation) -> Sequence[SSAValue]:
-    updates, _, destination = op.operands
-    rank = len(shape_of(destination.type))
-    window = range(rank + 1 - len(shape_of(updates.type)), rank)
+    updates, indices, destination = op.operands
+    indexed, rank = integers_property(op, "dimension_map"), len(shape_of(destination.type))
+    if op.name == "tm_tensor.scatter":
+        window = range(rank + 1 - len(shape_of(updates.type)), rank)
+    else:
+        window = range(len(indexed), rank)
+        indices = in_rows(builder, indices, len(shape_of(updates.type)) - len(window))
 
     def combine(body: Builder, new: SSAValue, old: SSAValue) -> SSAValue:
         return splice(body, op.regions[0].block, [new, old])[0]
 
-    return _scatter(builder, op, op.operands, integers_property(op, "dimension_map"), window, combine)
+    return _scatter(builder, op, [updates, indices, destination], indexed, window, combine)
 
 
 def _overwriting(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -99,4 +104,8 @@ def _overwriting(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     return _scatter(builder, op, [updates, indices, destination], indexed, window, lambda _, new, __: new)
 
 
-RULES: dict[str, Rule] = {"tm_tensor.scatter": _combining, "tensor.scatter": _overwriting}
+RULES: dict[str, Rule] = {
+    "tm_tensor.scatter": _combining,
+    "iree_linalg_ext.scatter": _combining,
+    "tensor.scatter": _overwriting,
+}

@@ -51,7 +51,8 @@ class LowerSorts(Pass):
 def _sort(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     for other in op.operands[1:]:
         Requirements(builder, op).same_shape(other, op.operands[0])
-    return _sort_into(builder, op, op.operands, op.operands)
+    inputs, outputs = operand_groups(op)
+    return _sort_into(builder, op, inputs or outputs, outputs)
 
 
 def _top(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -192,4 +193,8 @@ def _precedes(
     return builder.pure("arith.andi", forward, builder.pure("arith.xori", backward, builder.constant(1, i1)))
 
 
-RULES: dict[str, Rule] = {"tm_tensor.sort": _sort, "tm_tensor.topk": _top}
+RULES: dict[str, Rule] = {
+    f"{dialect}.{name}": rule
+    for dialect in ("tm_tensor", "iree_linalg_ext")
+    for name, rule in (("sort", _sort), ("topk", _top))
+}

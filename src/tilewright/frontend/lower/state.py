@@ -29,6 +29,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilewright.dialects.array import ArrayElementsAttr
+from tilewright.dialects.util import UninitializedAttr
 from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.rewriting import (
     apply,
@@ -210,7 +211,7 @@ def _initial_value(definition: Operation) -> Attribute:
     if isinstance(value, IntegerAttr | FloatAttr | ArrayElementsAttr):
         return value
     shape = static_shape(type)
-    if value is not None or shape is None:
+    if not isinstance(value, UninitializedAttr | None) or shape is None:
         raise error_at(
             definition, f"the file does not hold the value of the global @{_name(definition, 'sym_name')}"
         )

@@ -18,11 +18,8 @@ from tilewright.frontend.checks.require import Requirements, at_most, within
 from tilewright.frontend.rewriting import (
     Rule,
     all_of,
-    cast_index,
     filled,
     integer_property,
-    integers_property,
-    load,
     operand_groups,
     rewrite,
     splice,
@@ -190,29 +187,6 @@ def _bitcast(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     ]
 
 
-def _gather(builder: Builder, op: Operation) -> Sequence[SSAValue]:
-    (source, indices), gathered = op.operands, integers_property(op, "gather_dims")
-    source_sizes, batch = sizes_of(builder, source), sizes_of(builder, indices)[:-1]
-    others = [dimension for dimension in range(len(source_sizes)) if dimension not in gathered]
-    sizes = [*batch, *(source_sizes[dimension] for dimension in others)]
-    starts = [Access(indices, (*loop_indices(len(batch)), Index(column))) for column in range(len(gathered))]
-    Requirements(builder, op).has_sizes(indices, [*batch, Index(len(gathered))], "the number of gather_dims")
-
-    def formula(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
-        place = dict(zip(others, _position(body, len(sizes))[len(batch) :]))
-        for dimension, start in zip(gathered, args):
-            place[dimension] = cast_index(body, start)
-            Requirements(body, op).in_bounds(
-                source, dimension, Index.of(place[dimension]), source_sizes[dimension]
-            )
-        return load(body, source, [place[dimension] for dimension in sorted(place)])
-
-    result = tabulate(builder, sizes, element_type(source.type), starts, formula)
-    if len(shape_of(op.results[0].type)) > len(sizes):
-        sizes = [*batch, *(size if axis in others else Index(1) for axis, size in enumerate(source_sizes))]
-    return [reshape(builder, result, Requirements(builder, op).stated(sizes))]
-
-
 RULES: dict[str, Rule] = {
     "tensor.splat": _splat,
     "tensor.generate": _generate,
@@ -222,5 +196,4 @@ RULES: dict[str, Rule] = {
     "tensor.extract_slice": _extract_slice,
     "tensor.insert_slice": _insert_slice,
     "tensor.bitcast": _bitcast,
-    "tensor.gather": _gather,
 }

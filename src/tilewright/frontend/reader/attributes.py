@@ -90,7 +90,7 @@ class AttributeReader(ElementsReader):
 
     def parse_optional_attribute(self) -> Attribute | None:
         token = self._current_token
-        if token.text in ("dense", "dense_resource"):
+        if token.text in ("dense", "dense_resource", "sparse"):
             return self.parse_elements()
         return self._remembered(self._attributes, super().parse_optional_attribute)
 

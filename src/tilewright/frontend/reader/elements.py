@@ -1,4 +1,4 @@
-"""Reads `dense<...>`, `dense_resource<...>` and the trailer that holds the resources."""
+"""Reads `dense<...>`, `sparse<...>`, `dense_resource<...>` and the trailer that holds the resources."""
 
 import math
 import re
@@ -12,8 +12,8 @@ from xdsl.ir import Attribute
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 
 from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
-from tilewright.dialects.syntax.numbers import LiteralError, nest, values_of
-from tilewright.elements import DTYPES, Array
+from tilewright.dialects.syntax.numbers import ALL_DTYPES, LiteralError, nest, values_of
+from tilewright.elements import Array
 from tilewright.frontend.reader.source import Source
 from tilewright.frontend.reader.tokens import TokenParser
 from tilewright.frontend.weights import Hex, decoder
@@ -21,6 +21,8 @@ from tilewright.frontend.weights import Hex, decoder
 _LITERAL = re.compile(r"(?:[^>/]++|//[^\n]*+)*+(?=>)")
 _COMMENT = re.compile(r"//[^\n]*")
 _WORD = re.compile(r"[^\s\[\],]+")
+_PAIR = re.compile(r"\(\s*+([^\s,()]++)\s*+,\s*+([^\s,()]++)\s*+\)")
+_ENTRIES = re.compile(r"(\d+|\[(?:[^\[\]]|\[[^\[\]]*+\])*+\])\s*,(.*)", re.DOTALL)
 _DECODED_AT_ONCE = 4096
 """Bytes. A longer string waits until a pass needs it."""
 
@@ -42,6 +44,7 @@ class _Use:
 
 def _from_words(text: str, element: str, shape: tuple[int, ...]) -> Array:
     text = re.sub(r"-\s+", "-", _COMMENT.sub("", text))
+    text = _PAIR.sub(r"(\1;\2)", text)
     words = _WORD.findall(text)
     brackets = "".join(_WORD.sub("x", text).split())
     if brackets == "x":
@@ -52,6 +55,35 @@ def _from_words(text: str, element: str, shape: tuple[int, ...]) -> Array:
         raise LiteralError(f"the literal's brackets do not have the shape {list(shape)} of its type")
     values = values_of(words, element)
     return np.broadcast_to(values[0], shape) if len(set(words)) == 1 else values.reshape(shape)
+
+
+def _from_entries(text: str, element: str, shape: tuple[int, ...]) -> Callable[[], Array]:
+    """`[[0, 1], [2, 3]], [1.5, 2.5]`: the positions of the elements that are not zero, and their values."""
+    match = _ENTRIES.fullmatch(_COMMENT.sub("", text).strip() or "[], []")
+    if match is None:
+        raise LiteralError("expected a list of positions and a list of values")
+    coordinates, values = (
+        values_of(_WORD.findall(match[1]), "i64"),
+        values_of(_WORD.findall(match[2]), element),
+    )
+    if not match[1].startswith("["):
+        coordinates = coordinates.repeat(len(shape))
+    count, extra = divmod(coordinates.size, len(shape) or 1)
+    if extra or not shape or values.size not in (1, count):
+        raise LiteralError(f"expected {len(shape)} coordinates for each value")
+    positions = coordinates.reshape(count, len(shape))
+    if np.any((positions < 0) | (positions >= shape)):
+        raise LiteralError("a position is outside the type's shape")
+
+    def decode() -> Array:
+        try:
+            array = np.zeros(shape, values.dtype)
+        except MemoryError:
+            raise LiteralError("out of memory for these elements") from None
+        array[tuple(positions.T)] = values
+        return array
+
+    return decode
 
 
 class ElementsReader(TokenParser):
@@ -82,7 +114,7 @@ class ElementsReader(TokenParser):
 
     def parse_elements(self, type: Attribute | None = None) -> ArrayElementsAttr:
         place = self.pos
-        keyword = self.parse_keyword_in(("dense", "dense_resource"))
+        keyword = self.parse_keyword_in(("dense", "dense_resource", "sparse"))
         digits = None
         self.parse_characters("<")
         if keyword == "dense_resource":
@@ -105,6 +137,9 @@ class ElementsReader(TokenParser):
         if keyword == "dense_resource":
             self._uses.append(use := _Use(text, element, shape, place))
             elements = Elements(use.array, text)
+        elif keyword == "sparse":
+            with self.literal_at(place):
+                elements = Elements(self._lazily(_from_entries(text, element, shape), place))
         else:
             with self.literal_at(place):
                 if digits is not None and digits.size > _DECODED_AT_ONCE:
@@ -121,7 +156,7 @@ class ElementsReader(TokenParser):
     def _layout(self, type: Attribute, place: int) -> tuple[str, tuple[int, ...]]:
         if not isinstance(type, TensorType | VectorType) or DYNAMIC_INDEX in type.get_shape():
             self.raise_error(f"elements need a tensor or vector type of static shape, not {type}", place)
-        if (element := str(type.element_type)) not in DTYPES:
+        if (element := str(type.element_type)) not in ALL_DTYPES:
             self.raise_error(f"the element type {element} is not supported", place)
         return element, type.get_shape()
 

@@ -1,4 +1,4 @@
-"""MLIR's tokens from one regular expression. xDSL's lexer, which goes by character, is several times slower."""
+"""MLIR's tokens from one regular expression. xDSL's lexer goes by character, and is several times slower."""
 
 import re
 from typing import cast

@@ -17,6 +17,7 @@ from tilewright.frontend import limits
 from tilewright.frontend.reader.attributes import AttributeReader
 from tilewright.frontend.reader.foreign import unknown
 from tilewright.frontend.reader.source import Source
+from tilewright.frontend.reader.upgrades import upgraded
 from tilewright.frontend.weights import Hex
 
 _number = lru_cache(maxsize=1024)(IntAttr)
@@ -69,6 +70,7 @@ class Reader(AttributeReader):
         self.op_place = place
         if self._current_token.kind is Kind.STRING_LIT:
             op = self._parse_generic_operation(self._op_class(self.parse_str_literal(), generic=True))
+            op = upgraded(op)
         else:
             op = self._op_class(self.expect(self.parse_optional_identifier, "expected an op's name")).parse(
                 self
@@ -114,9 +116,15 @@ class Reader(AttributeReader):
         self._early_uses.pop(name, None)
         super()._register_ssa_definition(name, values, span)
 
+    def parse_optional_argument(self, expect_type: bool = True) -> Any:
+        argument = super().parse_optional_argument(expect_type)
+        if argument is not None and not expect_type:
+            self.parse_optional_location()
+        return argument
+
     def parse_optional_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region | None:
         """xDSL copies the table of values for each region, which is quadratic. Ours is a stack."""
-        if self._current_token.kind is not Kind.L_BRACE:
+        if self._current_token.text != "{":
             return None
         self._nesting += 1
         if self._nesting > limits.MAX_NESTING:

@@ -35,7 +35,7 @@ def _apply(op: Any) -> None:
     need(count == 1 or (count and op.name != "affine.apply"), "cannot use a map with {} results", count)
 
 
-@rule("load store vector_load vector_store", "affine")
+@rule("load store vector_load vector_store prefetch", "affine")
 def _access(op: Any) -> None:
     _applies(op.map, op.indices)
     one_index_each(op.map.data.results, op.memref.type)

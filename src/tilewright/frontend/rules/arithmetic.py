@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import (
     MemRefType,
     Signedness,
     TensorType,
+    UnrankedTensorType,
     VectorType,
     i1,
 )
@@ -23,8 +24,12 @@ from tilewright.frontend.rules.common import compatible, need, one_of, rule, sam
 from tilewright.ir.types import bit_width, element_type, shape_of
 
 
+def _element(type: Attribute) -> Attribute:
+    return type.element_type if isinstance(type, UnrankedTensorType) else element_type(type)
+
+
 def _kind(type: Attribute) -> str:
-    element = None if isinstance(type, MemRefType) else element_type(type)
+    element = None if isinstance(type, MemRefType) else _element(type)
     if isinstance(element, IntegerType) and element.signedness.data == Signedness.SIGNLESS:
         return "a signless integer"
     return (
@@ -41,7 +46,8 @@ def _of_kind(type: Attribute, kinds: tuple[str, ...]) -> None:
 
 
 def _same_shape(left: Attribute, right: Attribute) -> None:
-    alike = all(isinstance(left, kind) == isinstance(right, kind) for kind in (TensorType, VectorType))
+    kinds = (TensorType, UnrankedTensorType, VectorType)
+    alike = all(isinstance(left, kind) == isinstance(right, kind) for kind in kinds)
     need(alike and compatible(shape_of(left), shape_of(right)), "mixes the shapes of {} and {}", left, right)
 
 
@@ -59,7 +65,7 @@ _uniform(
     "arith",
     _INTEGER,
 )
-_uniform("addf subf mulf divf remf minimumf maximumf minnumf maxnumf negf", "arith", _FLOAT)
+_uniform("addf subf mulf divf remf minimumf maximumf minnumf maxnumf negf flush_denormals", "arith", _FLOAT)
 _uniform("absi ctlz cttz ctpop ipowi", "math", _INTEGER)
 _uniform(
     "absf acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p "
@@ -83,7 +89,7 @@ def _cast(
         _of_kind(after, target)
         _same_shape(before, after)
         need(
-            not widths or widths(bit_width(before), bit_width(after)),
+            not widths or widths(bit_width(_element(before)), bit_width(_element(after))),
             "needs {} than {}, but gives {}",
             wanted,
             before,
@@ -123,14 +129,15 @@ def _second_operand(op: Operation) -> None:
         same_types(op.result_types, [first], "a result")
 
 
-@rule("arith.cmpi arith.cmpf arith.addui_extended math.isfinite math.isinf math.isnan math.isnormal")
+@rule("arith.cmpi arith.cmpf arith.addui_extended arith.subui_extended")
+@rule("isfinite isinf isnan isnormal", "math")
 def _gives_booleans(op: Operation) -> None:
     *others, result = types = [*op.operand_types, *op.result_types]
-    is_integer = op.name in ("arith.cmpi", "arith.addui_extended")
+    is_integer = op.name in ("arith.cmpi", "arith.addui_extended", "arith.subui_extended")
     _of_kind(types[0], _INTEGER if is_integer else _FLOAT)
     same_types(others, others[:1] * len(others), "operands")
     _same_shape(types[0], result)
-    need(element_type(result) == i1, "gives i1, not {}", result)
+    need(_element(result) == i1, "gives i1, not {}", result)
     if "predicate" in op.properties:
         one_of(op.properties["predicate"], INTEGER_PREDICATES if is_integer else FLOAT_PREDICATES)
 
@@ -139,7 +146,7 @@ def _gives_booleans(op: Operation) -> None:
 def _select(op: Operation) -> None:
     condition, *choices = op.operand_types
     same_types(choices, [op.results[0].type] * 2, "operands")
-    need(element_type(condition) == i1, "needs a condition of i1, but got {}", condition)
+    need(_element(condition) == i1, "needs a condition of i1, but got {}", condition)
     if condition != i1:
         _same_shape(condition, choices[0])
 

@@ -6,7 +6,16 @@ from typing import Any
 from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from tilewright.frontend.rules.common import ends_with, mixed, need, numbers, rule, same_types, types_of
+from tilewright.frontend.rules.common import (
+    ends_with,
+    mixed,
+    need,
+    numbers,
+    one_index_each,
+    rule,
+    same_types,
+    types_of,
+)
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.types import INDEX
 
@@ -75,6 +84,18 @@ def exits(region: Region, terminator: str, types: Sequence[Attribute]) -> None:
 @rule("memref.alloca_scope")
 def _alloca_scope(op: Any) -> None:
     body(op.scope, [], "memref.alloca_scope.return", op.result_types)
+
+
+@rule("memref.generic_atomic_rmw")
+def _atomic(op: Any) -> None:
+    one_index_each(op.indices, op.memref.type)
+    same_types(op.result_types, [op.memref.type.element_type], "a result")
+    body(op.body, op.result_types, "memref.atomic_yield", op.result_types)
+
+
+@rule("flow.dispatch.region")
+def _dispatch_region(op: Any) -> None:
+    body(op.body, [], "flow.return", op.result_types)
 
 
 @rule("scf.parallel")

@@ -88,7 +88,7 @@ def _constant_load(op: Any) -> None:
     )
 
 
-@rule("util.optimization_barrier util.assume.int")
+@rule("util.optimization_barrier util.assume.int memref.distinct_objects")
 def _identity(op: Operation) -> None:
     same_types(op.result_types, op.operand_types, "results")
 

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType, UnitAttr, Un
 from xdsl.ir import Operation, TypedAttribute
 
 from tilewright.dialects.array import ArrayElementsAttr
+from tilewright.dialects.syntax.codecs import VISIBILITY
 from tilewright.frontend.rules.common import compatible, need, rule, same_types
 from tilewright.frontend.rules.control import exits
 from tilewright.ir.types import element_type, shape_of, static_shape
@@ -64,7 +65,7 @@ def _in_initializer(op: Operation | None) -> bool:
 def _definition(op: Operation) -> None:
     need(isinstance(op.parent_op(), ModuleOp | UnregisteredOp), "belongs at the top of a module")
     visibility = op.properties.get("sym_visibility", StringAttr("public"))
-    need(visibility in map(StringAttr, ("public", "private", "nested")), "has the visibility {}", visibility)
+    need(visibility in tuple(map(StringAttr, VISIBILITY.words)), "has the visibility {}", visibility)
 
 
 @rule("func.func")

@@ -61,7 +61,9 @@ def _access(op: Any) -> None:
 
 @rule("vector.transfer_read vector.transfer_write")
 def _transfer(op: Any) -> None:
-    from tilewright.dialects.vector import transfer_mask  # only a program with vectors loads the dialect
+    from tilewright.dialects.vector.memory import (
+        transfer_mask,  # only a program with vectors loads the dialect
+    )
 
     reads = op.name.endswith("read")
     source, moved, map = op.source.type, (op.result if reads else op.vector).type, op.permutation_map.data

@@ -1,7 +1,6 @@
-"""The `vector` dialect, for vectors of a fixed size."""
+"""The `vector` dialect, for vectors of a fixed size. `memory.py` has its loads and stores."""
 
 from collections.abc import Sequence
-from enum import StrEnum, auto
 from typing import Any, ClassVar, Self
 
 from xdsl.dialects import vector
@@ -9,18 +8,12 @@ from xdsl.dialects.arith import FastMathFlagsAttr
 from xdsl.dialects.builtin import (
     AffineMapAttr,
     ArrayAttr,
-    BoolAttr,
     DenseArrayBase,
-    IndexType,
     IntegerAttr,
-    MemRefType,
     StringAttr,
-    TensorType,
     VectorType,
-    i1,
 )
-from xdsl.ir import Attribute, Block, Dialect, EnumAttribute
-from xdsl.ir.affine import AffineDimExpr, AffineMap
+from xdsl.ir import Attribute, Block, Dialect
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -28,7 +21,6 @@ from xdsl.irdl import (
     operand_def,
     opt_operand_def,
     opt_prop_def,
-    opt_result_def,
     prop_def,
     region_def,
     result_def,
@@ -36,42 +28,25 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure, RecursiveMemoryEffect
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
+from tilewright.dialects.linalg.attributes import Keyword
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.codecs import Body, Integers
 from tilewright.dialects.syntax.define import Templated, amend, define, yield_syntax
 from tilewright.dialects.syntax.template import Parsed, Template, element_of, same_as
+from tilewright.dialects.vector.memory import MEMORY_OPS, stated_vector
 
 _KIND = Body(vector.CombiningKindAttr)
 _ADD = vector.CombiningKindAttr(vector.CombiningKindFlag.ADD)
 
 
-class IteratorType(StrEnum):
-    PARALLEL = auto()
-    REDUCTION = auto()
-
-
 @irdl_attr_definition
-class IteratorTypeAttr(EnumAttribute[IteratorType]):
+class IteratorTypeAttr(Keyword):
     name = "vector.iterator_type"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> IteratorType:
-        with parser.in_angle_brackets():
-            return parser.parse_str_enum(IteratorType)
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")
-
-
-def _vector(parsed: Parsed, name: str) -> VectorType[Attribute]:
-    type = parsed.types[name][0]
-    if not isinstance(type, VectorType):
-        parsed.parser.raise_error(f"expected a vector type, but got {type}")
-    return type
+    choices = ("parallel", "reduction")
 
 
 def _pure(name: str, operands: str, syntax: Template, **fields: Any) -> type[IRDLOperation]:
@@ -81,82 +56,22 @@ def _pure(name: str, operands: str, syntax: Template, **fields: Any) -> type[IRD
     return define(f"vector.{name}", syntax, **leading, **fields, traits=traits_def(Pure()))
 
 
-def _access(name: str, operands: str, syntax: str, **fields: Any) -> type[IRDLOperation]:
-    """A masked access at `%base[%indices]`."""
-    effect = MemoryReadEffect() if name in ("gather", "expandload") else MemoryWriteEffect()
-    return define(
-        f"vector.{name}",
-        Template(f"%base[%indices]{syntax}"),
-        base=operand_def(MemRefType | TensorType),
-        indices=var_operand_def(IndexType),
-        **{operand: operand_def(VectorType) for operand in operands.split()},
-        **fields,
-        alignment=opt_prop_def(IntegerAttr),
-        traits=traits_def(effect),
-    )
-
-
-def minor_identity(source_rank: int, vector_rank: int) -> AffineMap:
-    """The map of a transfer that states none: the vector runs along the last dimensions."""
-    first = max(source_rank - vector_rank, 0)
-    return AffineMap(source_rank, 0, tuple(map(AffineDimExpr, range(first, source_rank))))
-
-
-def transfer_mask(type: VectorType[Attribute], map: AffineMap) -> VectorType[Attribute]:
-    """A transfer's mask has the order of the source's dimensions, and none for a broadcast."""
-    sizes = {
-        result.position: size
-        for result, size in zip(map.results, type.get_shape())
-        if isinstance(result, AffineDimExpr)
-    }
-    return VectorType(i1, [sizes[position] for position in sorted(sizes)] or [1])
-
-
-class _TransferSyntax(Template):
-    def __init__(self, text: str, moved: str, **fields: Any):
-        super().__init__(text, **fields)
-        self.moved = moved
-
-    def complete(self, parsed: Parsed) -> None:
-        type, (source,) = _vector(parsed, self.moved), parsed.types["source"]
-        if not isinstance(source, MemRefType | TensorType):
-            parsed.parser.raise_error(f"expected a memref or tensor type, but got {source}")
-        default = AffineMapAttr(minor_identity(source.get_num_dims(), type.get_num_dims()))
-        map = parsed.named.setdefault("permutation_map", default)
-        if not isinstance(map, AffineMapAttr):
-            parsed.parser.raise_error("permutation_map must be an affine map")
-        parsed.named.setdefault("in_bounds", ArrayAttr(BoolAttr.from_bool(False) for _ in map.data.results))
-        if "mask" in parsed.operands:
-            parsed.types["mask"] = [transfer_mask(type, map.data)]
-        if self.moved != "result" and isinstance(source, TensorType):
-            parsed.types["result"] = [source]
-
-    def shown(self, op: IRDLOperation) -> frozenset[str]:
-        transfer: Any = op
-        map = transfer.permutation_map.data
-        implied = {
-            "permutation_map": map == minor_identity(map.num_dims, len(map.results)),
-            "in_bounds": not any(flag.value.data for flag in transfer.in_bounds),
-        }
-        return frozenset(name for name, is_implied in implied.items() if is_implied)
-
-
 class _ShuffleSyntax(Template):
     def complete(self, parsed: Parsed) -> None:
-        source, mask = _vector(parsed, "v1"), parsed.named["mask"]
+        source, mask = stated_vector(parsed, "v1"), parsed.named["mask"]
         assert isinstance(mask, DenseArrayBase)
         parsed.types["result"] = [VectorType(source.element_type, [len(mask), *source.get_shape()[1:]])]
 
 
 class _OuterProductSyntax(Template):
     def complete(self, parsed: Parsed) -> None:
-        lhs, (rhs,) = _vector(parsed, "lhs"), parsed.types["rhs"]
+        lhs, (rhs,) = stated_vector(parsed, "lhs"), parsed.types["rhs"]
         shape = [*lhs.get_shape(), *(rhs.get_shape() if isinstance(rhs, VectorType) else ())]
         parsed.types["result"] = [VectorType(lhs.element_type, shape)]
 
 
 def _each_element(parsed: Parsed) -> Sequence[Attribute]:
-    source = _vector(parsed, "source")
+    source = stated_vector(parsed, "source")
     if source.element_count() > 1 << 16:
         parsed.parser.raise_error("too many elements to give each a value")
     return [source.element_type] * source.element_count()
@@ -187,9 +102,7 @@ class ContractOp(IRDLOperation):
         for name, value in traits.data.items():
             (op.properties if name in cls.get_irdl_definition().properties else op.attributes)[name] = value
         words: Any = op.properties["iterator_types"]
-        op.properties["iterator_types"] = ArrayAttr(
-            IteratorTypeAttr(IteratorType(word.data)) for word in words
-        )
+        op.properties["iterator_types"] = ArrayAttr(IteratorTypeAttr(word.data) for word in words)
         return op
 
     def print(self, printer: Printer) -> None:
@@ -240,57 +153,6 @@ class _SplatOp(Templated):
 
 BroadcastOp = amend(vector.BroadcastOp, Template("%source attributes : type(source) to type(vector)"))
 _TO = Template("%source attributes : type(source) to type(result)")
-_READS: dict[str, Any] = {"optional": ["alignment"], "traits": [MemoryReadEffect()]}
-_WRITES: dict[str, Any] = {"optional": ["alignment"], "traits": [MemoryWriteEffect()]}
-_MASKED_LOAD = ", %mask, %pass_thru attributes : type(base), type(mask), type(pass_thru) into type(result)"
-_MASKED_STORE = ", %mask, %value_to_store attributes : type(base), type(mask), type(value_to_store)"
-
-_MEMORY_OPS = [
-    amend(vector.LoadOp, Template("%base[%indices] attributes : type(base), type(result)"), **_READS),
-    amend(
-        vector.StoreOp, Template("%vector, %base[%indices] attributes : type(base), type(vector)"), **_WRITES
-    ),
-    amend(
-        vector.MaskedLoadOp, Template(f"%base[%indices]{_MASKED_LOAD}"), any_type=["mask", "result"], **_READS
-    ),
-    amend(
-        vector.MaskedStoreOp,
-        Template(f"%base[%indices]{_MASKED_STORE}"),
-        any_type=["mask", "value_to_store"],
-        **_WRITES,
-    ),
-    _access("expandload", "mask pass_thru", _MASKED_LOAD, result=result_def(VectorType)),
-    _access("compressstore", "mask value_to_store", _MASKED_STORE),
-    _access(
-        "gather",
-        "index_vec mask pass_thru",
-        " [%index_vec], %mask, %pass_thru attributes "
-        ": type(base), type(index_vec), type(mask), type(pass_thru) into type(result)",
-        result=result_def(VectorType),
-    ),
-    _access(
-        "scatter",
-        "index_vec mask value_to_store",
-        " [%index_vec], %mask, %value_to_store attributes "
-        ": type(base), type(index_vec), type(mask), type(value_to_store)| -> type(result)|",
-        result=opt_result_def(TensorType),
-    ),
-    amend(
-        vector.TransferReadOp,
-        _TransferSyntax(
-            "%source[%indices], %padding|, %mask| attributes : type(source), type(result)",
-            "result",
-            padding=element_of("source"),
-        ),
-    ),
-    amend(
-        vector.TransferWriteOp,
-        _TransferSyntax(
-            "%vector, %source[%indices]|, %mask| attributes : type(vector), type(source)", "vector"
-        ),
-    ),
-]
-
 _MASK_OPS = [
     YieldOp,
     amend(vector.CreateMaskOp, Template("%mask_dim_sizes attributes : type(mask_vector)"), traits=[Pure()]),
@@ -313,7 +175,7 @@ _MASK_OPS = [
     ),
 ]
 
-_SHAPE_OPS = [
+_SHAPE_OPS: list[type[IRDLOperation]] = [
     BroadcastOp,
     irdl_op_definition(_SplatOp),
     amend(vector.BitcastOp, _TO, traits=[Pure()]),
@@ -403,7 +265,7 @@ _SHAPE_OPS = [
     ),
 ]
 
-_ARITHMETIC_OPS = [
+_ARITHMETIC_OPS: list[type[IRDLOperation]] = [
     ContractOp,
     amend(
         vector.FMAOp,
@@ -458,6 +320,6 @@ _ARITHMETIC_OPS = [
 
 Vector = Dialect(
     "vector",
-    [*_MEMORY_OPS, *_MASK_OPS, *_SHAPE_OPS, *_ARITHMETIC_OPS],
+    [*MEMORY_OPS, *_MASK_OPS, *_SHAPE_OPS, *_ARITHMETIC_OPS],
     [vector.CombiningKindAttr, IteratorTypeAttr],
 )

@@ -1,0 +1,78 @@
+"""Turn a stage of `iree_linalg_ext.fft` into one generic, in which each element finds its own butterfly.
+
+Before:  %r:2 = iree_linalg_ext.fft ins(%stage, %w_real, %w_imaginary) outs(%real, %imaginary)
+After:   %half = 1 << (%stage - 1)
+         %r[..., p] = a[p & ~half] ± w[p & (half - 1)] * a[p | half],  with - where p & half is set
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, i64
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.frontend.checks.require import Requirements, equal, within
+from tilewright.frontend.lower.complex import multiply
+from tilewright.frontend.rewriting import as_tensor, cast_index, deliver, load, operand_groups, rewrite
+from tilewright.ir.builder import Builder
+from tilewright.ir.index import Index
+from tilewright.ir.nest import Access, generic, loop_indices, loop_value
+from tilewright.ir.passes import Pass
+from tilewright.ir.shaped import empty, sizes_of
+from tilewright.ir.types import element_type
+
+_STAGES = 48
+
+
+@dataclass(frozen=True)
+class LowerFfts(Pass):
+    name = "lower-ffts"
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, {"iree_linalg_ext.fft": _stage})
+
+
+def _stage(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    (stage, *roots), outputs = operand_groups(op)
+    checks, sizes, type = (
+        Requirements(builder, op),
+        sizes_of(builder, outputs[0]),
+        element_type(outputs[0].type),
+    )
+    checks.require("there is no such stage", within(Index.of(stage) - 1, Index(_STAGES)))
+    half = builder.pure("arith.shli", builder.constant(1), builder.index(Index.of(stage) - 1))
+    rest = builder.pure("arith.andi", builder.index(sizes[-1]), builder.index(Index.of(half) * 2 - 1))
+    checks.require("the length is no multiple of 2 to the power of the stage", equal(Index.of(rest), 0))
+    checks.same_shape(*outputs)
+    for part in roots:
+        checks.has_sizes(part, [Index.of(half)], "the number of roots that the stage needs")
+    parts, roots = ([as_tensor(builder, value) for value in values] for values in (outputs, roots))
+    low_bits, whole = builder.index(Index.of(half) - 1), loop_indices(len(sizes))
+
+    def root(body: Builder, number: SSAValue) -> Sequence[SSAValue]:
+        if roots:
+            return [load(body, part, [number]) for part in roots]
+        turns = (
+            body.pure("arith.sitofp", cast_index(body, value, i64), type=type) for value in (number, half)
+        )
+        angle = body.pure("arith.mulf", body.pure("arith.divf", *turns), body.constant(-math.pi, type))
+        return [body.pure("math.cos", angle), body.pure("math.sin", angle)]
+
+    def butterfly(body: Builder, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        *batch, position = (loop_value(body, index) for index in whole)
+        upper = body.pure("arith.ori", position, half)
+        first, second = (
+            [load(body, part, [*batch, at]) for part in parts]
+            for at in (body.pure("arith.xori", upper, half), upper)
+        )
+        turned = multiply(body, root(body, body.pure("arith.andi", position, low_bits)), second)
+        is_upper = body.compare("eq", position, upper)
+        return [
+            body.select(is_upper, body.pure("arith.subf", *pair), body.pure("arith.addf", *pair))
+            for pair in zip(first, turned)
+        ]
+
+    accesses = [Access(empty(builder, sizes, type), whole) for _ in outputs]
+    results = generic(builder, [], accesses, [False] * len(sizes), butterfly).results
+    return [value for result, output in zip(results, outputs) for value in deliver(builder, result, output)]

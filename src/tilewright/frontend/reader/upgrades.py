@@ -1,0 +1,52 @@
+"""Brings the generic form of an op from another release to the one that our op classes have."""
+
+from collections.abc import Callable
+from functools import partial
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr
+from xdsl.ir import Operation
+
+from tilewright.dialects.syntax.pieces import SEGMENTS, integers
+
+
+def upgraded(op: Operation) -> Operation:
+    upgrade = _UPGRADES.get(op.name)
+    return (upgrade and upgrade(op)) or op
+
+
+def _dense_array(name: str, op: Operation) -> None:
+    """MLIR 19 has `[1, 2]` where later releases have `array<i64: 1, 2>`."""
+    if isinstance(listed := op.properties.get(name), ArrayAttr):
+        op.properties[name] = integers(tuple(number.value.data for number in listed))
+
+
+def _static_basis(op: Operation) -> None:
+    """MLIR 19 has only values in a basis."""
+    op.properties.setdefault("static_basis", integers((DYNAMIC_INDEX,) * (len(op.operands) - 1)))
+
+
+def _aligned_result(op: Operation) -> Operation:
+    """The op had no result up to MLIR 20."""
+    types = op.result_types or op.operand_types
+    new = op.create(
+        operands=op.operands, result_types=types, properties=op.properties, attributes=op.attributes
+    )
+    op.erase()
+    return new
+
+
+def _outputs(count: int, op: Operation) -> None:
+    """IREE's releases differ in how they group the operands, but the outputs always come last."""
+    op.attributes.pop(SEGMENTS, None)
+    op.properties[SEGMENTS] = integers((max(len(op.operands) - count, 0), count), 32)
+
+
+_UPGRADES: dict[str, Callable[[Operation], Operation | None]] = {
+    "affine.delinearize_index": _static_basis,
+    "memref.assume_alignment": _aligned_result,
+    "vector.constant_mask": partial(_dense_array, "mask_dim_sizes"),
+    "vector.multi_reduction": partial(_dense_array, "reduction_dims"),
+    "vector.shuffle": partial(_dense_array, "mask"),
+    **{f"iree_linalg_ext.{name}": partial(_outputs, 1) for name in ("attention", "gather", "scatter")},
+    **{f"iree_linalg_ext.{name}": partial(_outputs, 2) for name in ("fft", "scan", "topk")},
+}
