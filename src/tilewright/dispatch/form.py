@@ -10,7 +10,6 @@ always brings the ops that initialise its outputs and prepare its panels; `affin
 else is worth joining. An `insert_slice` ends the dispatch whose result it inserts.
 """
 
-import math
 from dataclasses import dataclass, field
 
 from xdsl.dialects import tensor
@@ -165,14 +164,12 @@ def _serves_another(op: GenericOp) -> bool:
 
 def _sink_views(block: Block) -> None:
     """Moves each reshape and slice down to its first user, lest it seem to need its source early."""
-    position: dict[Operation, float] = {op: number for number, op in enumerate(block.ops)}
+    front = list(block.ops)  # For each op, the first of the views that have moved before it.
+    position = {op: number for number, op in enumerate(front)}
     for op in reversed(list(block.ops)):
         if isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp):
-            outer = [
-                found for user in users(op.results[0]) if (found := block.find_ancestor_op_in_block(user))
-            ]
-            if outer:
-                first = min(outer, key=position.__getitem__)
+            outer = filter(None, map(block.find_ancestor_op_in_block, users(op.results[0])))
+            if (first := min(map(position.__getitem__, outer), default=None)) is not None:
                 op.detach()
-                block.insert_op_before(op, first)
-                position[op] = math.nextafter(position[first], -math.inf)
+                block.insert_op_before(op, front[first])
+                position[op], front[first] = first, op

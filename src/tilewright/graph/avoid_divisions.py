@@ -9,20 +9,33 @@ reciprocal is safe, and its rounding is no more than a reordering of that sum wo
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, f32, f64
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from tilewright.dialects.linalg import GenericOp
+from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_number
-from tilewright.ir.generics import producer, starts_at_zero, tensor_generics
-from tilewright.ir.nest import Nest, elementwise
+from tilewright.ir.generics import (
+    is_elementwise,
+    is_uniform,
+    producer,
+    starts_at_zero,
+    tensor_generics,
+    uniform_element,
+)
+from tilewright.ir.index import Index
+from tilewright.ir.nest import Access, Nest, elementwise, loop_indices
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.reduction import reduced_term
 from tilewright.ir.shaped import empty_like
+
+_DEEPEST_FORMULA = 10
+_LOWEST = -1e38
 
 
 @dataclass(frozen=True)
@@ -32,62 +45,82 @@ class AvoidDivisions(Pass):
     def run(self, module: ModuleOp) -> None:
         for op in tensor_generics(module):
             for division in ops_of(op, arith.DivfOp):
-                if division.result.type in (f32, f64) and (
-                    factor := _reciprocal(op, division.rhs, Builder.before(division))
-                ):
-                    replace(
-                        division,
-                        Builder.before(division)
-                        .op("arith.mulf", [division.lhs, factor], [factor.type])
-                        .results,
-                    )
+                builder = Builder.before(division)
+                if division.result.type in (f32, f64) and (factor := _reciprocal(op, division.rhs, builder)):
+                    replace(division, builder.op("arith.mulf", [division.lhs, factor], [factor.type]).results)
 
 
 def _reciprocal(op: GenericOp, divisor: SSAValue, inner: Builder) -> SSAValue | None:
     if (number := constant_number(divisor)) is not None:
         fraction, exponent = math.frexp(number)
-        return (
-            inner.constant(1 / number, divisor.type) if abs(fraction) == 0.5 and abs(exponent) < 100 else None
-        )
-    sums = _operand(divisor)
-    if sums is None or not divisor.has_one_use() or not _is_softmax_sum(sums):
+        is_exact = abs(fraction) == 0.5 and abs(exponent) < 100
+        return inner.constant(1 / number, divisor.type) if is_exact else None
+    sums = _access(divisor)
+    if sums is None or not divisor.has_one_use() or not _is_softmax_sum(sums.value):
         return None
     assert isinstance(divisor, BlockArgument)
     builder = Builder.before(op)
     inverse = elementwise(
         builder,
-        [sums],
-        empty_like(builder, sums),
+        [sums.value],
+        empty_like(builder, sums.value),
         lambda b, x: b.pure("arith.divf", b.constant(1, divisor.type), x[0]),
     )
     op.operands[divisor.index] = inverse.res[0]
     return divisor
 
 
-def _operand(element: SSAValue) -> SSAValue | None:
+def _access(element: SSAValue) -> Access | None:
     """The input of a generic that a value in its body is an element of."""
     if isinstance(element, BlockArgument) and isinstance(op := element.block.parent_op(), GenericOp):
-        return op.operands[element.index] if element.index < len(op.inputs) else None
+        return Nest.of(op).inputs[element.index] if element.index < len(op.inputs) else None
     return None
 
 
-def _reduced(tensor: SSAValue | None, *kinds: str) -> SSAValue | None:
-    """The term of the reduction that made a tensor, if it is of one of these kinds."""
-    op = tensor and producer(tensor)
+def _term(op: GenericOp | None, *kinds: str) -> SSAValue | None:
+    """What a reduction of one of these kinds reduces."""
     reduced = reduced_term(Nest.of(op), 0) if op and len(op.res) == 1 and any(op.reductions) else None
     return reduced[1] if reduced and reduced[0].kind in kinds else None
 
 
+def _formula(value: SSAValue, loops: Sequence[Index], depth: int = _DEEPEST_FORMULA) -> Any:
+    """A value of a body as a tree of op names and accesses, whether or not its producers have been fused."""
+    if (access := _access(value)) is not None:
+        access, source = access.at(loops), producer(access.value)
+        if source is None or not is_elementwise(nest := Nest.of(source)):
+            return access
+        number = source.res.index(access.value)
+        where = dict(zip(nest.outputs[number].plain_loops() or [], access.indices))
+        return _formula(nest.yielded[number], [where[loop] for loop in range(nest.rank)], depth)
+    op = value.owner
+    if isinstance(op, IndexOp):
+        return loops[op.dim.value.data]
+    if not depth or not isinstance(op, Operation) or not op.name.startswith(("arith.", "math.")):
+        return (value, *loops) if isinstance(op.parent_op(), GenericOp) else value
+    return op.name, op.properties, *(_formula(operand, loops, depth - 1) for operand in op.operands)
+
+
 def _is_softmax_sum(sums: SSAValue) -> bool:
-    term = _reduced(sums, "add")
-    if term is None or not isinstance(sums.owner, GenericOp) or not starts_at_zero(sums.owner):
+    """Whether each sum is of `exp(x - max x)` over one row, and so has a term that is 1."""
+    total = producer(sums)
+    if total is None or (term := _term(total, "add")) is None or not starts_at_zero(total):
         return False
-    if (terms := _operand(term)) is not None and (source := producer(terms)) is not None:
-        term = Nest.of(source).yielded[source.res.index(terms)]
-    if not isinstance(exponential := term.owner, Operation) or exponential.name != "math.exp":
+    match _formula(term, loop_indices(len(total.reductions))):
+        case ("math.exp", _, ("arith.subf", _, x, Access() as largest)):
+            along = [loop for loop, reduces in enumerate(total.reductions) if reduces]
+            return _is_maximum(largest, x, along)
+    return False
+
+
+def _is_maximum(largest: Access, x: Any, along: list[int]) -> bool:
+    op = producer(largest.value)
+    term = _term(op, "maximumf", "maxnumf")
+    if op is None or term is None or largest.loops() & set(along) or not is_uniform(op.outputs[0]):
         return False
-    difference = exponential.operands[0].owner
-    return (
-        isinstance(difference, arith.SubfOp)
-        and _reduced(_operand(difference.rhs), "maximumf", "maxnumf") is not None
-    )
+    start = constant_number(uniform_element(Builder.before(op), op.outputs[0]))
+    if start is None or start > _LOWEST or sum(op.reductions) != len(along):
+        return False
+    where = dict(zip(Nest.of(op).outputs[0].plain_loops() or [], largest.indices))
+    rest = iter(loop_indices(along))
+    loops = [where[loop] if loop in where else next(rest) for loop in range(len(op.reductions))]
+    return bool(_formula(term, loops, _DEEPEST_FORMULA - 2) == x)

@@ -43,6 +43,8 @@ class Surroundings:
     has_epilogue: bool
     streams: bool
     """Whether packed weights pass by once for each task, with the next block being prefetched."""
+    whole: frozenset[int]
+    """The loops that another op of the dispatch does not allow to be cut."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,11 @@ Measure = tuple[int, int, int]
 def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) -> Blocks:
     product, extents = tile.product, tile.product.nest.static_extents()
     groups = (product.batch, product.m, product.n, product.k)
-    options = [cuts(loops, extents, tile.step, machine.threads) for loops in groups[:3]] + [
-        depth_cuts(tile, machine, around.streams)
+    options = [
+        cuts([loop for loop in loops if loop not in around.whole], extents, tile.step, machine.threads)
+        for loops in groups[:3]
     ]
+    options.append(depth_cuts(tile, around, machine))
     guesses = _DYNAMIC_EXTENTS if None in extents else _DYNAMIC_EXTENTS[:1]
 
     def measured(cut: Cut, loops: tuple[int, ...]) -> tuple[Cut, list[Measure]]:
@@ -83,12 +87,13 @@ def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) ->
     return Blocks({loop: size for cut, _ in best[:3] for loop, size in cut.tiles.items()}, best[3][0].tiles)
 
 
-def depth_cuts(tile: RegisterTile, machine: Machine, streams: bool) -> list[Cut]:
+def depth_cuts(tile: RegisterTile, around: Surroundings, machine: Machine) -> list[Cut]:
     """Equal blocks of the sum, such that one panel takes half of L2, or a quarter, and so on."""
     product, extents = tile.product, tile.product.nest.static_extents()
     summed, size = summation_order(product), element_bytes(product.rhs.access.value.type)
+    size *= volume(extents, around.whole.intersection(product.batch))
     found = []
-    for share in (4, 8) if streams else (2, 4, 8, 16, 32):
+    for share in (4, 8) if around.streams else (2, 4, 8, 16, 32):
         rows, tiles = machine.l2_bytes // share // (tile.width * size), {}
         for place, loop in enumerate(summed):
             block, extent = rows // volume(extents, summed[place + 1 :]), extents[loop]

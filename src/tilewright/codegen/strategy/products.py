@@ -11,6 +11,7 @@ from tilewright.codegen.traits import footprint, panel_width, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.program import PANEL
+from tilewright.ir.types import is_float
 from tilewright.machine import Machine
 
 _EDGE_ROWS = 4
@@ -40,11 +41,12 @@ def plan_product(plan: Plan, op: GenericOp, product: Contraction, alone: bool) -
         keeps_result=finish is not None and not plan.can_fuse(op, finish),
         has_epilogue=finish is not None,
         streams=streams,
+        whole=frozenset(loop for loop, axis in enumerate(axes) if plan.granularity(axis) is None),
     )
     blocks = (
         choose_blocks(tile, around, plan.machine)
         if alone
-        else Blocks({}, depth_cuts(tile, plan.machine, streams)[0].tiles)
+        else Blocks({}, depth_cuts(tile, around, plan.machine)[0].tiles)
     )
     plan.tile(plan.ops, Level.THREADS, {axes[loop]: size for loop, size in blocks.task.items()})
     plan.tile(
@@ -71,20 +73,24 @@ def _streams_weights(plan: Plan, product: Contraction) -> bool:
     return footprint(product.rhs.access) > min(plan.machine.l2_bytes // 4, footprint(product.lhs.access))
 
 
-def _sum_unrolling(extent: int | None, work: int) -> int:
+def _sum_unrolling(product: Contraction, loop: int) -> int:
     """A short loop is unrolled whole. A long one gains a few percent, which only a large product repays."""
-    if extent is not None and extent <= _SHORT_SUM:
+    extents = product.nest.static_extents()
+    if not is_float(product.output.value.type):
+        return 1  # LLVM would regroup the unrolled integer adds, which takes more registers than there are.
+    if (extent := extents[loop]) is not None and extent <= _SHORT_SUM:
         return extent
-    return next(count for count in (4, 2, 1) if (extent or 0) % count == 0) if work >= _LARGE_PRODUCT else 1
+    is_large = volume(extents, range(product.nest.rank)) >= _LARGE_PRODUCT
+    return next(count for count in (4, 2, 1) if (extent or 0) % count == 0) if is_large else 1
 
 
 def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool, machine: Machine) -> Schedule:
     product = tile.product
-    extents, summed = product.nest.static_extents(), summation_order(product)
+    summed = summation_order(product)
     unroll = [
         tile.vectors if loop == tile.vector else tile.rows.get(loop, 1) for loop in range(product.nest.rank)
     ]
-    unroll[summed[-1]] = _sum_unrolling(extents[summed[-1]], volume(extents, range(product.nest.rank)))
+    unroll[summed[-1]] = _sum_unrolling(product, summed[-1])
     order = (*product.batch, *((*product.n, *product.m) if streams else (*product.m, *product.n)), *summed)
     kind = "convolution" if product.is_windowed else "matmul"
     return Schedule(

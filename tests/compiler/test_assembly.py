@@ -1,0 +1,40 @@
+"""What the hot loop of a product holds, on CPUs that the tests need not run on."""
+
+import re
+
+import pytest
+from programs import WORKLOADS
+
+from tilewright import pipeline
+from tilewright.frontend.parse import parse
+from tilewright.options import Options
+
+
+def hot_loop(workload, cpu, instruction):
+    """The innermost loop that has the instruction most often."""
+    text = pipeline.emit(parse(WORKLOADS / f"{workload}.mlir"), Options(cpu=cpu, threads=2), "asm")
+    loops = re.findall(
+        r"^(\.LBB\w+):[^\n]*\n((?:\t[^\n]*\n)+?)\t(?:j\w+|b\.\w+|cbnz)\t[^\n]*\1$", text, re.MULTILINE
+    )
+    return max((body for _, body in loops), key=lambda body: len(re.findall(instruction, body)))
+
+
+@pytest.mark.parametrize(
+    ("workload", "cpu", "instruction"),
+    [
+        ("matmul_f32_1024", "znver4", r"vfmadd\d+ps.*zmm"),
+        ("matmul_f32_1024", "haswell", r"vfmadd\d+ps.*ymm"),
+        ("matmul_f32_1024", "neoverse-n1", r"fmla\t.*\.4s"),
+        ("matmul_f32_dynamic", "skylake-avx512", r"vfmadd\d+ps.*zmm"),
+        ("chain_f32_256", "haswell", r"vfmadd\d+ps.*ymm"),
+        ("matmul_f64_512", "haswell", r"vfmadd\d+pd.*ymm"),
+        ("matmul_bf16_512x512x4096", "znver4", "vdpbf16ps"),
+        ("matmul_i8_1024", "cascadelake", "vpdpbusd"),
+        ("matmul_i8_1024", "haswell", "vpmaddwd"),
+        ("matmul_i8_1024", "neoverse-n1", "sdot"),
+    ],
+)
+def test_the_hot_loop_multiplies_with_no_division_call_or_spill(workload, cpu, instruction):
+    loop = hot_loop(workload, cpu, instruction)
+    assert len(re.findall(instruction, loop)) >= 8
+    assert not re.findall(r"\t(?:[isuvf]?div\w*|callq?|bl)\t.*|.*(?:\(%rsp|\[sp).*", loop)

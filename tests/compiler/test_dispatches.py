@@ -1,0 +1,117 @@
+"""What is fused, shared and planned, read from the IR after `dispatch`."""
+
+import numpy as np
+import pytest
+from programs import WORKLOADS, Program, lowered, named, normal, whole_numbers
+
+from tilewright.codegen.schedule import Level, Schedule
+from tilewright.frontend.parse import parse
+from tilewright.ir.printer import to_text
+from tilewright.options import Options
+from tilewright.pipeline import STAGES, lower
+
+
+def counts(source, **options):
+    module = lowered(source, "dispatch", **options)
+    return len(named(module, "hal.executable.export")), len(named(module, "hal.dispatch"))
+
+
+def test_the_chain_is_one_dispatch_called_three_times_with_offsets():
+    module = lowered(WORKLOADS / "chain_f32_256.mlir", "dispatch")
+    assert [len(named(module, name)) for name in ("hal.executable.export", "hal.dispatch")] == [1, 3]
+    offsets = {op.results[0] for op in named(module, "hal.interface.constant.load")}
+    assert offsets & {op.byte_offset for op in named(module, "hal.interface.binding.subspan")}
+
+
+@pytest.mark.parametrize("workload", ["dense_tanh_f32", "matmul_bf16_truncf", "softmax_f32", "layernorm_f32"])
+def test_a_fusable_workload_is_one_dispatch(workload):
+    assert counts(WORKLOADS / f"{workload}.mlir") == (1, 1)
+
+
+def test_attention_is_one_dispatch():
+    program = Program()
+    q, k, v = (program.argument(normal(*shape)) for shape in ((4, 96, 32), (4, 32, 96), (4, 96, 32)))
+    assert counts(program.text(program.matmul(program.softmax(program.matmul(q, k)), v))) == (1, 1)
+
+
+def test_a_product_and_a_square_stay_different():
+    x, y = whole_numbers(9, 5), whole_numbers(5, 9).T.copy()
+    program = Program()
+    a, b = program.argument(x), program.argument(y)
+    results = [
+        program.generic("ij,ij->ij", pair, "%r = arith.mulf %a, %b : f32")
+        for pair in ([a, b], [a, a], [b, b])
+    ]
+    assert counts(program.text(*results)) == (2, 3)
+    np.testing.assert_array_equal(program.run(*results), [x * y, x * x, y * y])
+
+
+def test_the_workspace_holds_only_what_is_live():
+    program = Program()
+    x = weights = program.argument(np.roll(np.eye(64, dtype=np.float32), 1, 0))
+    for _ in range(9):
+        x = program.matmul(x, weights)
+    [workspace] = named(lowered(program.text(x), "dispatch"), "tw.workspace")
+    assert workspace.results[0].type.get_shape() == (2 * 64 * 64 * 4,)
+    np.testing.assert_array_equal(program.run(x), np.roll(np.eye(64), 10, 0))
+
+
+def test_slices_of_one_reshape_may_feed_one_op():
+    x = whole_numbers(120)
+    program = Program()
+    flat = program.argument(x)
+    rows = program.op(
+        (4, 30),
+        "f32",
+        f"tensor.expand_shape {flat.name} [[0, 1]] output_shape [4, 30] : {flat.type} into RESULT",
+    )
+    parts = [program.extract(rows, (0, start), (4, 10)) for start in (0, 10, 20)]
+    result = program.generic(
+        "ij,ij,ij->ij", parts, "%p = arith.mulf %a, %b : f32\n%r = arith.subf %p, %c : f32"
+    )
+    a, b, c = np.split(x.reshape(4, 30), 3, 1)
+    np.testing.assert_array_equal(program.run(result), a * b - c)
+
+
+def test_an_empty_tensor_behind_a_dynamic_type():
+    program = Program()
+    x = program.argument(np.zeros((13, 0, 32), np.float32))
+    hidden = program.op((13, "?", 32), "f32", f"tensor.cast {x.name} : {x.type} to RESULT")
+    assert program.run(program.op(hidden.shape, "f32", f"math.exp {hidden.name} : RESULT")).shape == (
+        13,
+        0,
+        32,
+    )
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_every_stage_prints_and_parses_back(stage):
+    text = to_text(lowered(WORKLOADS / "dense_tanh_f32.mlir", stage))
+    assert to_text(parse(text, compilable=False)) == text
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        "matmul_f32_1024",
+        "matmul_bf16_512x512x4096",
+        "dense_tanh_f32",
+        "matvec_f32_4096",
+        "softmax_f32",
+        "layernorm_f32",
+        "transpose_f32",
+    ],
+)
+def test_64_threads_get_balanced_tiles(workload):
+    schedules = []
+
+    def observe(step, module, _):
+        if step.name == "select-strategy":
+            schedules.extend(map(Schedule.of, named(module, "linalg.generic")))
+
+    lower(parse(WORKLOADS / f"{workload}.mlir"), Options(cpu="znver4", threads=64), observer=observe)
+    schedule = max(schedules, key=lambda schedule: np.prod(schedule.extents))
+    extents = np.array(schedule.extents)
+    tile = np.where(schedule.tile(Level.THREADS), schedule.tile(Level.THREADS), extents)
+    busiest = np.ceil(np.ceil(extents / tile).prod() / 64) * tile.prod()
+    assert extents.prod() / 64 / busiest >= 0.8

@@ -1,0 +1,148 @@
+"""Each whole-program rewrite: that it happens, that it is right, and where it must not happen."""
+
+import math
+
+import numpy as np
+import pytest
+from programs import Program, convolved, lowered, named, normal, softmax, whole_numbers
+
+from tilewright.ir.contraction import Contraction
+from tilewright.ir.nest import Nest
+
+
+def graph(program, *results, **options):
+    return lowered(program.text(*results), "graph", **{"cpu": "znver4", "threads": 2, **options})
+
+
+def multiplications(module):
+    products = filter(None, map(Contraction.of, named(module, "linalg.generic")))
+    return sum(math.prod(product.nest.static_extents()) for product in products)
+
+
+def batch_norm(scale):
+    image, filters, shift = normal(1, 8, 9, 9), normal(32, 8, 3, 3), normal(32)
+    program = Program()
+    convolution = program.conv(program.argument(image), program.constant(filters))
+    body = "%p = arith.mulf %a, %b : f32\n%r = arith.addf %p, %c : f32"
+    result = program.generic(
+        "nfhw,f,f->nfhw", [convolution, program.constant(scale), program.constant(shift)], body
+    )
+    expected = convolved(image, filters) * scale[:, None, None] + shift[:, None, None]
+    np.testing.assert_allclose(program.run(result), expected, rtol=1e-5, atol=1e-4)
+    return len(named(graph(program, result), "arith.mulf"))
+
+
+def test_batch_norm_folds_into_the_weights():
+    assert batch_norm(normal(32) + 3) == 1
+
+
+def test_a_scale_that_would_lose_the_weights_stays():
+    assert batch_norm(np.arange(32, dtype=np.float32)) == 2
+
+
+def test_a_transposed_weight_is_packed_at_compile_time():
+    x, weights = whole_numbers(20, 70), whole_numbers(200, 70)
+    program = Program()
+    result = program.matmul(
+        program.argument(x),
+        program.generic("nk->kn", [program.constant(weights)], "%r = arith.addf %a, %a : f32"),
+    )
+    module = graph(program, result)
+    [packed] = [
+        op.results[0].type.get_shape()
+        for op in named(module, "arith.constant")
+        if op.results[0].type.name == "tensor"
+    ]
+    assert len(packed) == 3 and packed[1] == 70 and packed[2] % 16 == 0
+    np.testing.assert_array_equal(program.run(result), x @ weights.T * 2)
+
+
+@pytest.mark.parametrize(("side", "is_constant"), [(30, False), (27, True)])
+def test_winograd_saves_multiplications_within_its_tolerance(side, is_constant):
+    image, filters = normal(1, 48, side, side + 1), normal(40, 48, 3, 3)
+    program = Program()
+    result = program.conv(
+        program.argument(image), (program.constant if is_constant else program.argument)(filters)
+    )
+    direct = multiplications(graph(program, result, winograd=False))
+    assert direct == 48 * 40 * 9 * (side - 2) * (side - 1)
+    assert multiplications(graph(program, result)) < direct / 2.5
+    expected = convolved(image, filters)
+    assert np.abs(program.run(result) - expected).max() < 1e-5 * np.abs(expected).max()
+
+
+def transposed_convolution(filters, step, offset):
+    image = whole_numbers(1, 6, 5, 7)
+    spread = np.zeros((1, 6, *((size - 1) * step + 1 + 2 * offset for size in (5, 7))), np.float32)
+    spread[:, :, offset::step, offset::step][:, :, :5, :7] = image
+    program = Program()
+    inserted = program.insert(
+        program.argument(image), program.full(spread.shape, "f32"), (0, 0, offset, offset), (1, 1, step, step)
+    )
+    result = program.conv(inserted, program.constant(filters))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(program.run(result), convolved(spread, filters))
+    return multiplications(graph(program, result)) / math.prod([*result.shape, *filters.shape[1:]])
+
+
+@pytest.mark.parametrize(("taps", "step", "offset"), [(2, 2, 1), (4, 2, 2), (3, 2, 1), (2, 3, 0), (5, 3, 4)])
+def test_a_transposed_convolution_skips_its_zeros(taps, step, offset):
+    assert transposed_convolution(whole_numbers(20, 6, taps, taps), step, offset) < 1.3 / step**2
+
+
+def test_zeros_count_when_a_weight_is_infinite():
+    filters = whole_numbers(20, 6, 2, 2)
+    filters[3, 2, 1, 0] = np.inf
+    assert transposed_convolution(filters, 2, 1) == 1
+
+
+@pytest.mark.parametrize("margins", [((1, 1), (1, 1), (0, 0)), ((0, 0), (2, 3), (0, 1))])
+def test_only_the_border_of_a_large_pad_is_filled(margins):
+    x = normal(40, 41, 32)
+    expected = np.pad(x, margins, constant_values=5)
+    program = Program()
+    result = program.insert(
+        program.argument(x), program.full(expected.shape, "f32", 5), [low for low, _ in margins]
+    )
+    fills = [op for op in named(graph(program, result), "linalg.generic") if not op.inputs]
+    assert sum(math.prod(Nest.of(op).static_extents()) for op in fills) == expected.size - x.size
+    np.testing.assert_array_equal(program.run(result), expected)
+
+
+def test_a_product_of_widened_operands_reads_them_narrow():
+    a, b = whole_numbers(24, 50, element="bf16"), whole_numbers(50, 40, element="bf16")
+    program = Program()
+    wide = [
+        program.generic("ij->ij", [t], "%r = arith.extf %a : bf16 to f32", "f32")
+        for t in (program.argument(a), program.constant(b))
+    ]
+    result = program.matmul(*wide)
+    assert named(graph(program, result), "tw.dot")
+    np.testing.assert_array_equal(program.run(result), a.astype(float) @ b.astype(float))
+
+
+def test_a_long_sum_is_split_and_stays_accurate():
+    x = np.full(3_000_017, 0.1, np.float32)
+    program = Program()
+    total = program.generic("i->", [program.argument(x)], "%r = arith.addf %a, %out : f32")
+    assert program.run(total) == pytest.approx(x.sum(dtype=np.float64), rel=1e-5)
+
+
+def test_softmax_divides_once_a_row():
+    x = normal(7, 300) * 30
+    program = Program()
+    result = program.softmax(program.argument(x))
+    assert [Nest.of(op.parent_op()).rank for op in named(graph(program, result), "arith.divf")] == [1]
+    np.testing.assert_allclose(program.run(result), softmax(x), rtol=1e-5, atol=1e-37)
+
+
+def test_a_sum_that_may_vanish_is_still_divided_by():
+    x = normal(4, 40)
+    program = Program()
+    larger = program.generic("ij->i", [program.argument(x + 94)], "%r = arith.maximumf %a, %out : f32")
+    powers = program.generic(
+        "ij,i->ij", [program.argument(x), larger], "%d = arith.subf %a, %b : f32\n%r = math.exp %d : f32"
+    )
+    sums = program.generic("ij->i", [powers], "%r = arith.addf %a, %out : f32")
+    result = program.generic("ij,i->ij", [powers, sums], "%r = arith.divf %a, %b : f32")
+    np.testing.assert_allclose(program.run(result), softmax(x), atol=1e-3)
