@@ -70,9 +70,9 @@ class Program:
         literal = int(number) if element[0] == "i" else float(number)
         return self.op(shape, element, f"arith.constant dense<{literal}> : RESULT")
 
-    def named(self, name, inputs, shape, element=None, attributes=""):
+    def named(self, name, inputs, shape, element=None, attributes="", suffix="-> RESULT"):
         start = self.full(shape, element or inputs[0].element)
-        text = f"linalg.{name} {attributes} ins({_typed(inputs)}) outs({_typed([start])}) -> RESULT"
+        text = f"linalg.{name} {attributes} ins({_typed(inputs)}) outs({_typed([start])}) {suffix}"
         return self.op(shape, start.element, text)
 
     def matmul(self, left, right, element=None):

@@ -146,3 +146,18 @@ def test_a_sum_that_may_vanish_is_still_divided_by():
     sums = program.generic("ij->i", [powers], "%r = arith.addf %a, %out : f32")
     result = program.generic("ij,i->ij", [powers, sums], "%r = arith.divf %a, %b : f32")
     np.testing.assert_allclose(program.run(result), softmax(x), atol=1e-3)
+
+
+def test_a_table_that_is_also_a_weight_is_stored_once():
+    table, tokens = whole_numbers(150, 24), np.array([149, 0, 77, 64, 47, 48, 3, 100], np.int32)
+    program = Program()
+    weights, columns = program.constant(table), program.argument(np.arange(24, dtype=np.int32))
+    lookup = f"""%i = arith.index_cast %a : i32 to index
+        %j = arith.index_cast %b : i32 to index
+        %r = tensor.extract {weights.name}[%i, %j] : {weights.type}"""
+    rows = program.generic("i,j->ij", [program.argument(tokens), columns], lookup, "f32")
+    result = program.matmul(
+        rows, program.named("transpose", [weights], (24, 150), suffix="permutation = [1, 0]")
+    )
+    assert len(named(lowered(program.text(result), "dispatch"), "memref.global")) == 1
+    np.testing.assert_array_equal(program.run(result), table[tokens] @ table.T)

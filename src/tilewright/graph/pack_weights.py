@@ -14,7 +14,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import OpResult, SSAValue
 
 from tilewright.codegen.strategy.register_tile import choose_register_tile, oriented, panel_layout
 from tilewright.codegen.traits import stride
@@ -22,13 +24,13 @@ from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
 from tilewright.graph.rewriting import with_inputs
-from tilewright.ir.builder import Builder
+from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import array_attribute, constant_array, constant_attribute
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.generics import is_regular, tensor_generics
 from tilewright.ir.index import Index, Remainder, map_indices
-from tilewright.ir.nest import Access, Nest
-from tilewright.ir.passes import Pass
+from tilewright.ir.nest import Access, Nest, loop_indices
+from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import element_bytes, element_type, tensor_type
 from tilewright.machine import Machine
 
@@ -42,19 +44,13 @@ class PackWeights(Pass):
     machine: Machine
 
     def run(self, module: ModuleOp) -> None:
-        # A weight that several ops share is packed once for all that want the same layout.
-        packed: dict[Hashable, ArrayElementsAttr] = {}
+        store = _Store()
         for op in tensor_generics(module):
-            wanted = self._layouts(op)
-            if wanted:
+            if wanted := self._layouts(op):
                 builder, inputs = Builder.before(op), Nest.of(op).inputs
-                with_inputs(
-                    op,
-                    {
-                        position: _stored(builder, inputs[position], layout, packed)
-                        for position, layout in wanted.items()
-                    },
-                )
+                with_inputs(op, {n: store.pack(builder, inputs[n], layout) for n, layout in wanted.items()})
+        for lookup in ops_of(module, tensor.ExtractOp):
+            store.redirect(lookup)
 
     def _layouts(self, op: GenericOp) -> dict[int, tuple[Index, ...]]:
         """For the inputs to store differently, the new indices in terms of their own dimensions."""
@@ -100,17 +96,51 @@ def _with_last(access: Access, loop: int) -> tuple[Index, ...]:
     )
 
 
-def _stored(
-    builder: Builder, access: Access, layout: Sequence[Index], packed: dict[Hashable, ArrayElementsAttr]
-) -> Access:
-    array, key = constant_array(access.value), (access.value, tuple(layout))
-    assert array is not None
-    if key not in packed:
-        stored = laid_out(array, layout)
-        packed[key] = array_attribute(stored, tensor_type(stored.shape, element_type(access.value.type)))
-    attribute = packed[key]
-    value = builder.op("arith.constant", [], [attribute.get_type()], {"value": attribute}).results[0]
-    return Access(value, tuple(index.at(access.indices) for index in layout))
+class _Store:
+    """Keeps one copy of a weight that several ops share."""
+
+    def __init__(self) -> None:
+        self.packed: dict[Hashable, ArrayElementsAttr] = {}
+        self.moved: dict[Hashable, tuple[ArrayElementsAttr, list[Index]]] = {}
+        """For memory that was packed: the copy, and its indices in terms of `_memory_order`."""
+
+    def pack(self, builder: Builder, access: Access, layout: Sequence[Index]) -> Access:
+        array, key = constant_array(access.value), (access.value, tuple(layout))
+        assert array is not None
+        if key not in self.packed:
+            stored = laid_out(array, layout)
+            self.packed[key] = array_attribute(
+                stored, tensor_type(stored.shape, element_type(access.value.type))
+            )
+        value = _constant(builder, self.packed[key])
+        memory, order = _memory_order(array)
+        places = loop_indices([order.index(dimension) for dimension in range(array.ndim)])
+        self.moved[memory] = self.packed[key], [index.at(places) for index in layout]
+        return Access(value, tuple(index.at(access.indices) for index in layout))
+
+    def redirect(self, lookup: tensor.ExtractOp) -> None:
+        """A language model's table of embeddings is often also the weight of its last product."""
+        if (array := constant_array(lookup.tensor)) is None:
+            return
+        memory, order = _memory_order(array)
+        if memory in self.moved:
+            attribute, layout = self.moved[memory]
+            builder, indices = Builder.before(lookup), [Index.of(lookup.indices[place]) for place in order]
+            assert isinstance(lookup.tensor, OpResult)
+            table = _constant(Builder.before(lookup.tensor.op), attribute)
+            located = [builder.index(index.at(indices)) for index in layout]
+            replace(lookup, [builder.pure("tensor.extract", table, *located, type=lookup.result.type)])
+
+
+def _constant(builder: Builder, attribute: ArrayElementsAttr) -> SSAValue:
+    return builder.op("arith.constant", [], [attribute.get_type()], {"value": attribute}).results[0]
+
+
+def _memory_order(array: Array) -> tuple[Hashable, list[int]]:
+    """What all transposes of an array have in common, and its dimensions from the widest stride down."""
+    order = sorted(range(array.ndim), key=lambda dimension: -array.strides[dimension])
+    view = array.transpose(order)
+    return (view.ctypes.data, view.dtype, view.shape, view.strides), order
 
 
 def laid_out(array: Array, layout: Sequence[Index]) -> Array:

@@ -174,7 +174,7 @@ class Builder:
     def _affine(self, name: str, indices: Sequence[Index]) -> SSAValue:
         values = list(dict.fromkeys(cast(SSAValue, leaf) for index in indices for leaf in index.leaves()))
         # MLIR refuses the variable of an affine loop as a symbol.
-        dimensions = [value for value in values if _is_affine_variable(value)]
+        dimensions = [value for value in values if is_affine_variable(value)]
         symbols = [value for value in values if value not in dimensions]
         leaves: dict[Leaf, AffineExpr] = {value: AffineDimExpr(i) for i, value in enumerate(dimensions)}
         leaves.update({value: AffineSymExpr(i) for i, value in enumerate(symbols)})
@@ -278,7 +278,9 @@ class Builder:
         return self.op("scf.if", [condition], [value.type for value in values], regions=regions).results
 
 
-def _is_affine_variable(value: SSAValue) -> bool:
+def is_affine_variable(value: SSAValue) -> bool:
+    if isinstance(op := value.owner, Operation):
+        return op.name == "affine.apply" and any(map(is_affine_variable, op.operands))
     loop = value.block.parent_op() if isinstance(value, BlockArgument) else None
     return loop is not None and loop.name in ("affine.for", "affine.parallel")
 

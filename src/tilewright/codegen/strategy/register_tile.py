@@ -23,6 +23,7 @@ from tilewright.machine import Dot, Machine
 # The core that is modelled: two multiply-adds and two loads a cycle, of four instructions in all.
 _LATENCY = 4
 _L2_BYTES_PER_CYCLE = 24
+_PADDING_COST = 0.3
 _MOST_VECTORS = 6
 _MOST_ROW_POINTERS = 8
 """Rows whose stride is known only at run time each take a general register."""
@@ -163,11 +164,12 @@ def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, 
         height, repeats = math.prod(size for size, _ in parts), math.prod(times for _, times in parts)
         for width, times in _pieces(problem.columns, vectors * problem.lanes, problem.lanes):
             total += repeats * times * step(height, math.ceil(width / problem.lanes))
-    return (
-        total
-        * _conflict_penalty(problem, machine, rows)
-        / math.prod(map(assumed, (*problem.rows, problem.columns)))
+    # The last panel is padded to full width, which costs memory and the time to stream it.
+    columns = assumed(problem.columns)
+    total *= (
+        1 + _PADDING_COST * (-columns % (vectors * problem.lanes) // problem.lanes * problem.lanes) / columns
     )
+    return total * _conflict_penalty(problem, machine, rows) / math.prod(map(assumed, problem.rows)) / columns
 
 
 def _pieces(extent: int | None, step: int, unit: int) -> list[tuple[int, float]]:
