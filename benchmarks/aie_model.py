@@ -81,11 +81,29 @@ class Case:
     transposed: bool = False
     computes: bool = True
     repeats: int = 1
+    sees_strides: bool = True
+    microkernel: bool = False
+    """Our own kernel stands in for it: both keep 4x4 blocks of sums in registers."""
+
+    @property
+    def model(self):
+        return CoreModel(self.unroll_limit, self.sees_strides)
 
 
 def of_2024(shape, cores, variant, milliseconds, unroll_limit=UNROLL_AT_O2):
+    """No argument was `noalias` then, and each address was truncated from 64 bits, which hides its stride."""
     outlined, coalesced = "outlined" in variant, "coalesced" in variant
-    return Case(shape, cores, variant, milliseconds * 1e-3, outlined, False, coalesced, unroll_limit)
+    return Case(
+        shape,
+        cores,
+        variant,
+        milliseconds * 1e-3,
+        outlined,
+        False,
+        coalesced,
+        unroll_limit,
+        sees_strides=False,
+    )
 
 
 DEEP, WIDE, TALL = (512, 512, 4096), (512, 4096, 512), (4096, 512, 512)
@@ -95,11 +113,15 @@ RECENT = [
     Case(DEEP, 4, "default", 1807e-6),
     Case(DEEP, 4, "not outlined", 1818e-6, outlined=False),
     Case(DEEP, 4, "-O2", 1863e-6, unroll_limit=UNROLL_AT_O2),
+    Case(DEEP, 4, "microkernel", 1524e-6, microkernel=True),
     Case(WIDE, 4, "default", 2451e-6),
+    Case(WIDE, 4, "microkernel", 1820e-6, microkernel=True),
     Case(WIDE, 4, "B transposed", 1872e-6, transposed=True),
     Case(TALL, 4, "default", 1835e-6),
+    Case(TALL, 4, "microkernel", 1653e-6, microkernel=True),
     Case((512,) * 3, 1, "-O3, each call 100 times", 200_468e-6, repeats=100),
     Case((512,) * 3, 1, "-O2, each call 100 times", 256_500e-6, unroll_limit=UNROLL_AT_O2, repeats=100),
+    Case((512,) * 3, 1, "microkernel, each call 100 times", 92_644e-6, repeats=100, microkernel=True),
 ]
 REGRESSION = [
     of_2024(DEEP, 2, "inline", 17),
@@ -110,6 +132,7 @@ REGRESSION = [
 OTHERS_OF_2024 = [
     of_2024(TALL, 2, "inline", 18),
     of_2024(TALL, 2, "outlined", 40),
+    Case(TALL, 2, "microkernel", 11e-3, microkernel=True),
     of_2024(TALL, 4, "inline", 5.4),
     of_2024(TALL, 4, "outlined", 10.7),
     of_2024(TALL, 4, "outlined, -O3", 4.0, UNROLL_AT_O3),
@@ -142,7 +165,8 @@ def rebuilt(case):
         function.arg_attrs = None
     # Simplifying would fold the sign tests that the published listing still has.
     lowering = [step for step in core_passes() if not isinstance(step, Simplify)]
-    run_passes([OneBlockAtATime(case.coalesced), *lowering], array.code)
+    kernel = UseMatrixInstructions() if case.microkernel else OneBlockAtATime(case.coalesced)
+    run_passes([kernel, *lowering], array.code)
     return module
 
 
@@ -153,7 +177,7 @@ def without_work(steps):
 def predicted(case, speeds):
     """The seconds, and the cycles that a core spends on each matrix instruction."""
     [array] = arrays_of(rebuilt(case))
-    program = assemble(array, CoreModel(case.unroll_limit))
+    program = assemble(array, case.model)
     if not case.computes:
         program = program._replace(code=program.code._replace(schedule=without_work(program.code.schedule)))
     return timed(program, case.shape, speeds, case.repeats)
@@ -186,7 +210,7 @@ def table(cases, speeds):
     print("|---|---|---|--:|--:|--:|--:|")
     for case in cases:
         seconds, cycles = predicted(case, speeds)
-        error = "fitted" if case is FITTED else f"{seconds / case.published - 1:+.0%}"
+        error = "fitted" if case is FITTED else f"{seconds / case.published - 1:+.1%}"
         row(case.shape, case.cores, case.variant, f"{case.published * 1e3:.4g}", seconds, error, cycles)
 
 
@@ -199,6 +223,8 @@ def main():
     print(f"Host bandwidth, fitted: {fitted_bandwidth() / 1e9:.1f} GB/s")
     phoenix = replace(NPU1.speeds, clock_hertz=PHOENIX_CLOCK)
     table(REGRESSION, phoenix)
+    seconds, cycles = predicted(replace(REGRESSION[1], noalias=True), phoenix)
+    row(DEEP, 2, "outlined, with `noalias`", "", seconds, "", cycles)
     seconds, cycles = ours(DEEP, 2, phoenix)
     row(DEEP, 2, "Tilewright's default", "", seconds, "", cycles)
     table([FITTED, *RECENT], NPU1.speeds)

@@ -26,9 +26,9 @@ def published():
     return script
 
 
-def core_cycles(module):
+def core_cycles(module, model=None):
     [array] = arrays_of(module)
-    return CoreModel().program(array.code, PROGRAM).cycles
+    return (model or CoreModel()).program(array.code, PROGRAM).cycles
 
 
 def program_of(source, **options):
@@ -37,7 +37,8 @@ def program_of(source, **options):
 
 def test_the_model_explains_the_regression_and_our_default_is_fastest(published):
     seconds = [
-        core_cycles(published.rebuilt(case)) / published.PHOENIX_CLOCK for case in published.REGRESSION
+        core_cycles(published.rebuilt(case), case.model) / published.PHOENIX_CLOCK
+        for case in published.REGRESSION
     ]
     assert seconds == sorted(seconds)
     assert seconds == pytest.approx([17e-3, 39e-3, 41e-3, 49e-3], rel=0.25)
@@ -48,9 +49,15 @@ def test_the_model_explains_the_regression_and_our_default_is_fastest(published)
 def test_outlining_costs_next_to_nothing_with_noalias(published):
     inline, outlined = published.REGRESSION[:2]
     with_noalias = published.replace(outlined, noalias=True)
-    assert core_cycles(published.rebuilt(with_noalias)) == pytest.approx(
-        core_cycles(published.rebuilt(inline)), rel=0.02
+    assert core_cycles(published.rebuilt(with_noalias), outlined.model) == pytest.approx(
+        core_cycles(published.rebuilt(inline), inline.model), rel=0.02
     )
+
+
+def test_the_model_predicts_a_core_alone_within_a_quarter(published):
+    [case] = [case for case in published.RECENT if case.cores == 1 and case.variant.startswith("-O2")]
+    seconds = case.repeats * core_cycles(published.rebuilt(case), case.model) / NPU1.speeds.clock_hertz
+    assert seconds == pytest.approx(case.published, rel=0.25)
 
 
 def test_an_estimate_is_no_faster_than_the_hardware_allows():
@@ -67,8 +74,8 @@ def test_code_is_outlined_only_when_that_is_free_or_needed():
     assert "noinline" in waits_for_data.code.llvm and "cores" not in estimate(waits_for_data).bottleneck
     always_busy = program_of(matmul(8, 1024, 8, "i32"), aie_array=(1, 1))
     assert "noinline" not in always_busy.code.llvm and "cores" in estimate(always_busy).bottleneck
-    steps = "".join(f"%v{n + 1} = math.erf %v{n} : f32\n" for n in range(6))
-    large = matmul(256, 8, 256, "f32", body=f"%v0 = arith.negf %x : f32\n{steps}%r = arith.negf %v6 : f32")
+    steps = "".join(f"%v{n + 1} = math.erf %v{n} : f32\n" for n in range(10))
+    large = matmul(256, 8, 256, "f32", body=f"%v0 = arith.negf %x : f32\n{steps}%r = arith.negf %v10 : f32")
     assert program_of(large, aie_array=(1, 1), outline="none").code.estimated_bytes > NPU1.program_bytes
     assert program_of(large, aie_array=(1, 1)).code.estimated_bytes <= NPU1.program_bytes
 

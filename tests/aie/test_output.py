@@ -37,6 +37,19 @@ def test_every_step_verifies_and_the_text_of_the_last_still_runs():
         run(text.replace('"rhs_free" = 2', '"rhs_free" = 0'))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('on "npu1"', 'on "npu9"', "the device must be npu1"),
+        ("aie.tile(1, 3)", "aie.tile(1, 4)", "no function @core_1_4"),
+        ("descriptors [0, 1, 2, 3]", "descriptors []", "needs a descriptor"),
+    ],
+)
+def test_an_edited_array_is_verified(module, old, new, message):
+    with pytest.raises(Error, match=message):
+        parse(to_text(module).replace(old, new))
+
+
 def test_an_intrinsic_of_the_wrong_type_does_not_verify():
     with pytest.raises(Error, match=r"llvm.aie2.acquire has the type \(i32, i32\)"):
         parse('func.func @f(%x: i32) { aie.intrinsic "acquire"(%x) : (i32) -> () return }')

@@ -23,7 +23,7 @@ def unformed_arrays(module: ModuleOp) -> list[ArrayOp]:
 def arrays_set_aside(module: ModuleOp) -> Iterator[None]:
     arrays = arrays_of(module)
     for array in arrays:
-        array.detach()
+        module.body.block.detach_op(array)
     try:
         yield
     finally:

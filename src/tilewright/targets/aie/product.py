@@ -17,7 +17,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilewright.codegen.padding import KEEP_ZERO
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.builder import Builder
+from tilewright.ir.builder import Builder, erase
 from tilewright.ir.constants import constant_attribute, constant_number
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.effects import captures, users
@@ -191,6 +191,5 @@ def _self_contained(op: GenericOp) -> GenericOp:
         for user in inside.intersection(users(value)):
             user.operands = [local if operand is value else operand for operand in user.operands]
     rebuilt = nest.build(Builder.before(op))
-    op.detach()
-    op.erase()
+    erase(op)
     return rebuilt

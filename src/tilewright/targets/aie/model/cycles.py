@@ -3,8 +3,7 @@
 Instructions go into the earliest bundle that has their slot free and their operands ready. An
 innermost loop without calls is pipelined: its iterations overlap as far as slots, carried values
 and possible aliasing let them, and it has no branch. Every other loop pays for a branch, and
-nothing moves across it. Accesses to one buffer in different iterations count as possibly aliasing.
-Each buffer is taken to have a memory bank to itself.
+nothing moves across it. Each buffer is taken to have a memory bank to itself.
 """
 
 from collections import defaultdict
@@ -19,6 +18,7 @@ from xdsl.ir import Block, Operation
 
 from tilewright.dialects.aie import IntrinsicOp
 from tilewright.ir.constants import constant_integer
+from tilewright.ir.index import Index
 from tilewright.ir.passes import ops_of, walk
 from tilewright.ir.types import INDEX, element_name
 from tilewright.runtime.aie.program import Step
@@ -72,8 +72,9 @@ _BRANCH = _work(costs.BRANCH_CYCLES, costs.INSTRUCTION_BYTES + costs.BRANCH_CYCL
 
 
 class CoreModel:
-    def __init__(self, unroll_limit: int = UNROLL_AT_O2):
-        self._unroll_limit = unroll_limit
+    def __init__(self, unroll_limit: int = UNROLL_AT_O2, sees_strides: bool = True):
+        """Without `sees_strides`, accesses to one buffer in different iterations of a loop may alias."""
+        self._unroll_limit, self._sees_strides = unroll_limit, sees_strides
         self._functions: dict[str, func.FuncOp] = {}
         self._callees: dict[str, Timing] = {}
 
@@ -107,7 +108,8 @@ class CoreModel:
                 op.name in ("affine.apply", "arith.addi", "arith.muli") and op.result_types[0] == INDEX
             )
             is_value = bool(op.results) and not isinstance(op.result_types[0], MemRefType)
-            return int(is_value and not is_address and costs.cost_of(op) is not None)
+            cost = costs.cost_of(op) if is_value and not is_address else None
+            return cost.instructions if cost else 0
         sizes = [
             self._unrolled_size(inner) for region in op.regions for b in region.blocks for inner in b.ops
         ]
@@ -136,7 +138,7 @@ class CoreModel:
                 [_BRANCH, *(self.block(block) for region in op.regions for block in region.blocks)]
             )
         if all(self._unrolled_size(inner) is not None for inner in op.body.block.ops):
-            return _pipelined(op)
+            return _pipelined(op, self._sees_strides)
         body = _joined([self.block(op.body.block), _BRANCH])
         if len(body.steps) == 1:
             return _work(trip_count(op) * body.cycles, body.code_bytes)
@@ -150,11 +152,13 @@ def _straight_line(ops: Iterable[Operation]) -> Timing:
     return _work(cycles, _bytes(trace.instructions, cycles))
 
 
-def _pipelined(loop: scf.ForOp) -> Timing:
+def _pipelined(loop: scf.ForOp, sees_strides: bool) -> Timing:
     """The first iteration in full, and each further one at the interval that a few of them settle to."""
     trace, ends = Trace(), []
+    start = trace.unknown()
     for iteration in range(_SAMPLED_ITERATIONS):
-        trace.add_iterations(loop, [trace.unknown()], resume=iteration > 0)
+        counter = start + Index.of(loop.step) * iteration if sees_strides else trace.unknown()
+        trace.add_iterations(loop, [counter], resume=iteration > 0)
         ends.append(len(trace.instructions))
     times = _finishing_times(trace.instructions)
     first, second, *_, last = (max(times[:end], default=0) for end in ends)
