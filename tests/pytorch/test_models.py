@@ -110,6 +110,36 @@ def test_dynamic_images():
     check(model, torch.randn(3, 4, 5, 6), dynamic=True, options={"target": "reference"})
 
 
+REWRITTEN = {
+    "pad that keeps the shape": lambda x, _: nn.functional.pad(x, (1, -1, -2, 2), value=3.0),
+    "reflection": lambda x, _: nn.functional.pad(x, (2, 1), "reflect"),
+    "adaptive maximum": lambda x, _: nn.functional.adaptive_max_pool2d(x, (3, 4), return_indices=True),
+    "distances": lambda x, _: torch.cdist(x, x + 1, p=1),
+    "integer power, remainder": lambda x, rows: (rows**5, x.fmod(0.3)),
+    "two indices": lambda x, rows: (x[rows, rows], x[:, rows, rows - 1], x[rows, :, rows[:, None]]),
+    "masked scatter": lambda x, _: x.masked_scatter(x > 0, x * 3),
+    "sum of sizes": lambda x, _: x * torch.sym_sum([*x.shape, 1]),
+}
+
+
+@pytest.mark.parametrize("function", REWRITTEN.values(), ids=REWRITTEN)
+def test_ops_that_torch_mlir_lacks(function):
+    x, rows = torch.randn(3, 5, 7), torch.tensor([2, -1, 0, 1])
+    assert_close(
+        compiled(function, dynamic=True, options={"target": "reference"})(x, rows), function(x, rows)
+    )
+
+
+def test_merged_indices_keep_their_own_bounds():
+    with pytest.raises(tilewright.Error):
+        compiled(lambda x, i: x[i * 0, i], dynamic=True)(torch.ones(3, 4), torch.tensor([0, 4]))
+
+
+def test_gated_recurrent_unit():
+    with torch._dynamo.config.patch(allow_rnn=True):
+        check(nn.GRU(3, 4).eval(), torch.randn(2, 2, 3))
+
+
 def test_token_out_of_range_is_an_error():
     with pytest.raises(tilewright.Error):
         compiled(nn.Embedding(5, 4))(torch.tensor([1, 5]))

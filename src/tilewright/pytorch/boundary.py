@@ -42,7 +42,7 @@ def simplify_inputs(graph: Graph) -> list[Input]:
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         for node in placeholders:
             if isinstance(size := node.meta.get("val"), torch.SymInt) and size.node.expr in sources:
-                node.replace_all_uses_with(_call(graph, aten.sym_size.int, sources[size.node.expr], size))
+                node.replace_all_uses_with(call(graph, aten.sym_size.int, sources[size.node.expr], size))
     inputs = []
     for position, node in enumerate(placeholders):
         if not node.users:
@@ -51,7 +51,7 @@ def simplify_inputs(graph: Graph) -> list[Input]:
         value = node.meta["val"]
         if (order := _order(value)) is not None:
             with graph.inserting_before(next(other for other in graph.nodes if other.op != "placeholder")):
-                logical = _call(graph, aten.permute.default, (node, _inverse(order)), value)
+                logical = call(graph, aten.permute.default, (node, _inverse(order)), value)
             node.replace_all_uses_with(logical, lambda user, logical=logical: user is not logical)
             node.meta = {"val": _permuted(value, order)}
         inputs.append(Input(position, order))
@@ -67,7 +67,7 @@ def simplify_outputs(graph: Graph) -> tuple[list[Output], list[Any]]:
             value = node.meta["val"]
             if (order := _order(value)) is not None:
                 with graph.inserting_before(end):
-                    node = _call(graph, aten.permute.default, (node, list(order)), _permuted(value, order))
+                    node = call(graph, aten.permute.default, (node, list(order)), _permuted(value, order))
             kept.append(node)
             outputs.append(Output(position, getattr(value, "dtype", None), order and tuple(_inverse(order))))
     end.args = (tuple(kept),)
@@ -79,7 +79,7 @@ def hint(size: int | torch.SymInt) -> int:
     return (size.node.hint or 0) if isinstance(size, torch.SymInt) else size
 
 
-def _call(graph: Graph, target: Any, arguments: tuple[Any, ...], value: Any) -> Node:
+def call(graph: Graph, target: Any, arguments: tuple[Any, ...], value: Any) -> Node:
     node = graph.call_function(target, arguments)
     node.meta["val"] = value
     return node

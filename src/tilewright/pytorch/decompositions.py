@@ -1,7 +1,7 @@
 """How PyTorch rewrites the ops that torch-mlir does not lower, or lowers to more work than they need."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tilewright.pytorch.boundary import hint
+from tilewright.pytorch.boundary import aten, hint
 
-aten = torch.ops.aten
 _PADDING_MASK = 1
 """The `mask_type` of a mask with a row for each sequence of the batch."""
 
@@ -26,7 +25,87 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._native_multi_head_attention.default: _multi_head_attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
         aten.mkldnn_rnn_layer.default: _lstm_layer,
+        aten.constant_pad_nd.default: _pad,
+        aten.adaptive_max_pool2d.default: _adaptive_max_pool,
+        aten._cdist_forward.default: _distances,
+        aten.pow.Tensor_Scalar: _integer_power,
+        aten.fmod.Scalar: _remainder,
+        aten.index.Tensor: _index,
+        aten.masked_scatter.default: _masked_scatter,
     }
+
+
+def _pad(x: Tensor, amounts: Sequence[int], value: float = 0) -> Tensor:
+    """Crops where an amount is negative. torch-mlir drops a pad that keeps the shape, such as (1, -1)."""
+    if all(amount >= 0 for amount in amounts):
+        return NotImplemented
+    for dimension, before, after in zip(reversed(range(x.ndim)), amounts[::2], amounts[1::2]):
+        start, end = max(-before, 0), x.size(dimension) + min(after, 0)
+        x = x.narrow(dimension, start, end - start)
+    return functional.pad(x, [max(amount, 0) for amount in amounts], value=value)
+
+
+def _adaptive_max_pool(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Gathers each window, one axis at a time. torch-mlir needs the windows to be evenly spaced."""
+    positions = torch.arange(x.size(-2) * x.size(-1)).view(x.shape[-2:]).expand(x.shape)
+    for count in reversed(sizes):
+        size, windows = x.size(-1), torch.arange(count).unsqueeze(1)
+        first, last = windows * size // count, ((windows + 1) * size - 1) // count
+        # A short window repeats its last element.
+        members = torch.minimum(first + torch.arange(size // count + 2), last)
+        x, best = x[..., members].max(-1, keepdim=True)
+        x, positions = x.squeeze(-1).mT, positions[..., members].gather(-1, best).squeeze(-1).mT
+    return x.contiguous(), positions.contiguous()
+
+
+def _distances(rows: Tensor, others: Tensor, p: float, mode: int | None) -> Tensor:
+    return torch.linalg.vector_norm(rows.unsqueeze(-2) - others.unsqueeze(-3), p, dim=-1)
+
+
+def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    """Merges several indices into one, where torch-mlir cannot: when two have the same dynamic size."""
+    given = {place: index for place, index in enumerate(indices) if index is not None}
+    dynamic = [
+        dimension
+        for index in given.values()
+        for dimension, size in enumerate(reversed(index.shape))
+        if isinstance(size, torch.SymInt)
+    ]
+    if len(set(dynamic)) == len(dynamic) or any(i.dtype in (torch.bool, torch.uint8) for i in given.values()):
+        return NotImplemented
+    merged, is_valid, count = 0, True, 1
+    for place, index in given.items():
+        size = x.size(place)
+        index = torch.where(index < 0, index + size, index).long()
+        is_valid = (index >= 0) & (index < size) & is_valid
+        merged, count = index + merged * size, count * size
+    # NumPy's rule: indices that are not adjacent put their dimensions first.
+    first = min(given) if max(given) - min(given) < len(given) else 0
+    last = first + len(given) - 1
+    table = x.movedim([*given], [*range(first, last + 1)]).flatten(first, last)
+    return aten.index(table, [*[None] * first, torch.where(is_valid, merged, count)])
+
+
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    if source.numel() == 0:
+        return x.clone()
+    taken = (mask.flatten().cumsum(0) - 1).clamp(min=0)
+    return source.flatten()[taken].view(x.shape).where(mask, x)
+
+
+def _remainder(x: Tensor, divisor: float) -> Tensor:
+    return x.fmod(x.new_full((), divisor, dtype=torch.result_type(x, divisor)))
+
+
+def _integer_power(x: Tensor, exponent: float) -> Tensor:
+    """By squaring, since torch-mlir raises only floats to a power."""
+    if x.is_floating_point() or type(exponent) is not int or exponent < 0:
+        return NotImplemented
+    result = torch.ones_like(x, dtype=torch.result_type(x, exponent))
+    for bit in f"{exponent:b}":
+        result = result * result * x if bit == "1" else result * result
+    return result
 
 
 def _attention(
@@ -102,8 +181,8 @@ def _encoder_layer(x: Tensor, embed_dim: int, num_heads: int, *rest: Any) -> Ten
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        arguments = x, x, x, embed_dim, num_heads, *projections, mask, False, False, mask_type
-        return _multi_head_attention(*arguments)[0]
+        masking: dict[str, Any] = {"mask": mask, "mask_type": mask_type, "need_weights": False}
+        return _multi_head_attention(x, x, x, embed_dim, num_heads, *projections, **masking)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         activation = functional.gelu if use_gelu else functional.relu

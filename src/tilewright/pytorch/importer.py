@@ -1,13 +1,16 @@
 """From a graph of ATen ops to linalg, through torch-mlir. Weights are arguments, so the text is small."""
 
 import io
+import operator
 import re
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_leaves
 
 from tilewright.errors import Error
+from tilewright.pytorch.boundary import aten, call
 
 try:
     from torch_mlir import ir, passmanager
@@ -27,9 +30,7 @@ def to_linalg(graph: torch.fx.GraphModule) -> str:
     for node in graph.graph.nodes:
         if (reason := _obstacle(node)) is not None:
             raise _unsupported(str(node.target), reason, node)
-    # AOTAutograd adds this alias for symbolic floats, after it has applied the decompositions.
-    for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.true_divide.Tensor):
-        node.target = torch.ops.aten.div.Tensor
+    _restate_size_arithmetic(graph.graph)
     _restate_reshapes(graph.graph)
     _flatten_dynamic_views(graph.graph)
     context = ir.Context()
@@ -51,13 +52,33 @@ def to_linalg(graph: torch.fx.GraphModule) -> str:
     return text.getvalue()
 
 
+def _restate_size_arithmetic(graph: torch.fx.Graph) -> None:
+    """Tracing with dynamic sizes leaves three forms that no decomposition reaches and torch-mlir lacks."""
+    for node in graph.find_nodes(op="call_function", target=aten.true_divide.Tensor):
+        node.target = aten.div.Tensor
+    for node in graph.find_nodes(op="call_function", target=aten.sub.Tensor):
+        if not isinstance(_value(node.args[0]), torch.Tensor):
+            node.target, node.args = aten.rsub.Scalar, node.args[::-1]
+    for node in graph.find_nodes(op="call_function", target=torch.sym_sum):
+        total, *terms = tree_leaves(node.args)
+        with graph.inserting_before(node):
+            for term in terms:
+                total = call(graph, operator.add, (total, term), _value(total) + _value(term))
+        node.replace_all_uses_with(total)
+        graph.erase_node(node)
+
+
+def _value(argument: Any) -> Any:
+    return argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
+
+
 def _restate_reshapes(graph: torch.fx.Graph) -> None:
     """Makes a view of each `as_strided` that only reshapes, since torch-mlir needs that op's sizes static."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
+    for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
         source, result = node.args[0].meta["val"], node.meta["val"]
         same = source.numel() == result.numel(), source.storage_offset() == result.storage_offset()
         if source.is_contiguous() and result.is_contiguous() and all(map(statically_known_true, same)):
-            node.target, node.args, node.kwargs = torch.ops.aten.view.default, node.args[:2], {}
+            node.target, node.args, node.kwargs = aten.view.default, node.args[:2], {}
 
 
 def _flatten_dynamic_views(graph: torch.fx.Graph) -> None:
@@ -66,13 +87,12 @@ def _flatten_dynamic_views(graph: torch.fx.Graph) -> None:
     torch-mlir pairs up the sizes of a view by their types alone, and so takes `?x?x16` to `?x16` to mean
     that the second size is 1. To or from one dimension there is nothing to guess.
     """
-    view = torch.ops.aten.view.default
+    view = aten.view.default
     for node in graph.find_nodes(op="call_function", target=view):
         source = node.args[0].meta["val"]
         if source.ndim > 1 and node.meta["val"].ndim > 1 and isinstance(source.numel(), torch.SymInt):
             with graph.inserting_before(node), source.fake_mode:
-                flat = graph.call_function(view, (node.args[0], [-1]))
-                flat.meta["val"] = source.new_empty(source.numel())
+                flat = call(graph, view, (node.args[0], [-1]), source.new_empty(source.numel()))
             node.update_arg(0, flat)
 
 
