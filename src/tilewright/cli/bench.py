@@ -54,7 +54,6 @@ def command(
         raise Error("--roofline needs MLIR and --target=cpu")
     with source.quoted_in_errors():
         module = source.load(options, cache)
-        common.print_notes(module)
         signature = common.choose_function(module.signatures, function)
         arguments = common.arguments_for(signature, inputs, seed, source)
         launches = [] if source.is_artifact else _launches(source, options, signature.name, arguments)
@@ -114,6 +113,9 @@ def _print(report: Report, limits: dict[str, Any] | None) -> None:
             f"{launch.name}: {len(uses)} core{'s' * (len(uses) > 1)} at {launch.clock_hertz / 1e9:g} GHz, "
             f"estimated use {sum(uses) / len(uses):.0%}; bottleneck: {launch.bottleneck}"
         )
+        placed = sorted((core.place, core.use) for core in launch.cores if core.place is not None)
+        for row in sorted({place[1] for place, _ in placed}):
+            click.echo(f"  row {row}:{''.join(f'{use:5.0%}' for place, use in placed if place[1] == row)}")
     if limits is not None:
         peaks = [f"{_number(peak / 1e9)} GFLOP/s of {element}" for element, peak in limits["peaks"].items()]
         reads = [

@@ -1,5 +1,6 @@
 """The options and files that several commands share."""
 
+import io
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
@@ -139,21 +140,40 @@ class Source:
 
     def load(self, options: Options, cache: bool) -> Module:
         if self.is_artifact:
-            return api.load(self.content)
-        return api.compile_with(self.content, options, cache, name=self.name)
+            module = api.load(self.content)
+        else:
+            module = api.compile_with(self.content, options, cache, name=self.name)
+        for line in getattr(module._executable, "notes", ()):
+            click.echo(line, err=True)
+        return module
 
     def parse(self) -> "ModuleOp":
+        """The program, with the signatures that callers see."""
         if self.is_artifact:
             raise Error(f"{self.name} is compiled already, and this needs the MLIR it came from")
+        from tilewright.frontend.bindings import BindingsToArguments
         from tilewright.frontend.parse import parse
 
-        return parse(self.content, name=self.name)
+        module = parse(self.content, name=self.name)
+        BindingsToArguments().run(module)
+        return module
+
+    def open(self) -> IO[str]:
+        if isinstance(self.content, str):
+            return io.StringIO(self.content)
+        return self.content.open(encoding="utf-8-sig", errors="replace", newline="\n")
 
     def first_line(self) -> str:
-        if isinstance(self.content, str):
-            return self.content.partition("\n")[0]
-        with self.content.open(encoding="utf-8-sig", errors="replace") as file:
+        with self.open() as file:
             return "" if self.is_artifact else file.readline(1 << 16)
+
+    def destination(self, output: str | None) -> Path | None:
+        """Where to write what is made of this source; None for standard output."""
+        if output is None or output == "-":
+            return None
+        if isinstance(self.content, Path) and Path(output).resolve() == self.content.resolve():
+            raise Error(f"{output} is the input, so it cannot be the output")
+        return Path(output)
 
     def quoted(self, error: Error) -> Error:
         """An error with the line of this source that it points at."""
@@ -202,11 +222,9 @@ def arguments_for(signature: Signature, inputs: Sequence[str], seed: int, source
     return arguments
 
 
-def print_notes(module: Module) -> None:
-    for line in getattr(module._executable, "notes", ()):
-        click.echo(line, err=True)
-
-
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path | None, text: str) -> None:
+    if path is None:
+        click.echo(text.removesuffix("\n"))
+        return
     with replacing(path) as file:
         file.write(text.encode())

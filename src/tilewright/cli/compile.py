@@ -34,22 +34,18 @@ def command(
     if stage and kind:
         raise click.UsageError("give --compile-to or --emit, not both")
     source = common.Source.of(file)
-    path = None if output in (None, "-") else Path(str(output))
+    path = source.destination(output)
     if source.is_artifact:
         raise Error(f"{file} is compiled already")
-    if path is not None and isinstance(source.content, Path) and path.resolve() == source.content.resolve():
-        raise Error(f"{path} is the input, so it cannot be the output")
     with source.quoted_in_errors():
         if stage or kind not in (None, "shared"):
-            _write(_text(source, options, stage, kind), path)
+            common.write_text(path, _text(source, options, stage, kind))
         elif path is None:
             raise click.UsageError(f"name the output, as in -o {'libmodel.so' if kind else 'model.twm'}")
         elif kind:
             _write_library(source, options, path)
         else:
-            module = source.load(options, cache)
-            common.print_notes(module)
-            module.save(path)
+            source.load(options, cache).save(path)
 
 
 def _text(source: common.Source, options: Options, stage: str | None, kind: str | None) -> str:
@@ -61,13 +57,6 @@ def _text(source: common.Source, options: Options, stage: str | None, kind: str 
         return pipeline.emit(module, options, str(kind))
     pipeline.lower(module, options, until=stage)
     return to_text(module)
-
-
-def _write(text: str, path: Path | None) -> None:
-    if path is None:
-        click.echo(text.removesuffix("\n"))
-    else:
-        common.write_text(path, text)
 
 
 def _write_library(source: common.Source, options: Options, path: Path) -> None:

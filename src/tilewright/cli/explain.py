@@ -1,7 +1,6 @@
 """`tilewright explain`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
@@ -31,17 +30,14 @@ def command(
     from tilewright.frontend.signatures import signatures_of
     from tilewright.tools.explain.page import explain
 
-    source, path = common.Source.of(file), Path(output)
+    source = common.Source.of(file)
+    path = source.destination(output)
     if options.target == "reference":
         raise Error("the reference target compiles nothing, so there is nothing to explain")
-    if isinstance(source.content, Path) and path.resolve() == source.content.resolve():
-        raise Error(f"{path} is the input, so it cannot be the output")
     with source.quoted_in_errors():
         program = source.parse()
         signature = common.choose_function(signatures_of(program), function)
         arguments = common.arguments_for(signature, inputs, seed, source)
-        page = explain(source.name, source.content, program, options, signature.name, arguments, seconds)
-    if output == "-":
-        click.echo(page)
-    else:
-        common.write_text(path, page)
+        with source.open() as text:
+            page = explain(source.name, text, program, options, signature.name, arguments, seconds)
+    common.write_text(path, page)

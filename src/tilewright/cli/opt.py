@@ -103,9 +103,8 @@ def command(
 
 
 def _read(source: common.Source) -> str:
-    if isinstance(source.content, str):
-        return source.content
     try:
-        return source.content.read_text("utf-8-sig", "replace")
+        with source.open() as file:
+            return file.read()
     except OSError as error:
         raise Error(f"cannot read {source.name}: {error.strerror}") from None

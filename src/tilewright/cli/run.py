@@ -89,7 +89,6 @@ def command(
         raise Error(f"--verify needs the MLIR that {file} was compiled from")
     with source.quoted_in_errors():
         module = source.load(options, cache)
-        common.print_notes(module)
         signature = common.choose_function(module.signatures, function)
         _check_destinations(destinations, signature)
         expected = _expected(expectations, signature)

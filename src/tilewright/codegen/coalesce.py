@@ -98,6 +98,9 @@ class CoalesceLoops(Pass):
                 self._coalesce_nest(loops, ranges)
         for affine_loops in _nests(ops_of(module, affine.ForOp)):
             _coalesce_affine(affine_loops)
+        for op in ops_of(module, affine.ParallelOp):
+            if len(op.steps) > 1:
+                decline(op, "its dimensions are merged only after --lower-affine")
 
     def _coalesce_parallel(self, loop: scf.ParallelOp, ranges: Sequence[_Range]) -> None:
         builder = Builder.before(loop)

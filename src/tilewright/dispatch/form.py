@@ -170,6 +170,6 @@ def _sink_views(block: Block) -> None:
         if isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp):
             outer = filter(None, map(block.find_ancestor_op_in_block, users(op.results[0])))
             if (first := min(map(position.__getitem__, outer), default=None)) is not None:
-                op.detach()
+                block.detach_op(op)
                 block.insert_op_before(op, front[first])
                 position[op], front[first] = first, op

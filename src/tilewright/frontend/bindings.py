@@ -144,7 +144,8 @@ def _after_setup(entry: Block, subspans: Sequence[hal.SubspanOp]) -> Builder:
             )
         return [value.op for value in op.operands if isinstance(value, OpResult)]
 
-    setup = [op for op in postorder(subspans, producers) if op not in subspans]
+    roots: Sequence[Operation] = subspans
+    setup = [op for op in postorder(roots, producers) if op not in subspans]
     for op in setup:
         op.detach()
     # The ops that follow may all be replaced, so the builder needs one of its own to stand before.

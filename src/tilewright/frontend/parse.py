@@ -84,7 +84,7 @@ def _read(source: str | bytes | Path, name: str) -> tuple[str, dict[int, Hex]]:
     text, strings = cut_weights(content)
     if text.startswith("\ufeff"):
         text, strings = text[1:], {place - 1: digits for place, digits in strings.items()}
-    return text, strings
+    return re.sub("\r(?!\n)", "\n", text), strings  # a lone CR ends a line, and a comment
 
 
 def _open(path: Path) -> Content:

@@ -76,7 +76,7 @@ def _attention(frame: Frame, op: Any, *operands: Value) -> list[Value]:
     (changed,) = frame.run(op.body, [round_to(scores, storage(op.body.block.args[0].type))])
     scores = np.broadcast_to(changed, scores.shape).astype(wide)
     for mask, own in masks:
-        added = np.where(mask, 0.0, -np.inf) if mask.dtype == np.bool_ else mask.astype(wide)
+        added: Array = np.where(mask, 0.0, -np.inf) if mask.dtype == np.bool_ else mask.astype(wide)
         ordered = np.einsum(added, own, [loop for loop in order if loop in own])
         scores = scores + ordered.reshape([extents[loop] if loop in own else 1 for loop in order])
     axes = tuple(range(len(order) - len(keys), len(order)))

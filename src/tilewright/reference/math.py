@@ -82,7 +82,7 @@ def _float_to_integer_power(frame: Frame, op: Operation, base: Array, power: Arr
 def _classify(frame: Frame, op: Operation, x: Array) -> Value:
     wide = widen(x)
     if op.name == "math.isnormal":
-        return np.isfinite(wide) & (np.abs(wide) >= float(ml_dtypes.finfo(x.dtype).smallest_normal))  # type: ignore[no-untyped-call]
+        return np.isfinite(wide) & (np.abs(wide) >= float(ml_dtypes.finfo(x.dtype).smallest_normal))
     return getattr(np, op.name.removeprefix("math."))(wide)
 
 

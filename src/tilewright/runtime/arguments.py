@@ -70,11 +70,8 @@ def _to_array(value: Any, type: ValueType) -> Array:
 
     dtype = DTYPES[type.element]
     # A signless integer is only bits, so the unsigned type of its width will do.
-    if type.element[0] == "i" and (array.dtype.kind, dtype.kind, array.itemsize) == (
-        "u",
-        "i",
-        dtype.itemsize,
-    ):
+    is_signless = type.element[0] == "i" and dtype.kind == "i"
+    if is_signless and array.dtype.kind == "u" and array.itemsize == dtype.itemsize:
         array = array.view(dtype.newbyteorder(array.dtype.byteorder))
     if array.dtype != dtype and (array.dtype.isnative or array.dtype.newbyteorder() != dtype):
         raise Error(f"has elements of type {array.dtype}, not {dtype}")

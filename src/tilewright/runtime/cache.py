@@ -57,13 +57,7 @@ class Entry:
             if isinstance(self._source, Path) and _stamp(self._source) != self._stamp:
                 return  # what was compiled may not be what was hashed
             contents = module._contents()
-            if (
-                sum(
-                    len(data) if isinstance(data, bytes) else data.nbytes
-                    for data in contents.members.values()
-                )
-                < limit
-            ):
+            if contents.size < limit:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with artifact.replacing(self.path, durable=False) as file:
                     artifact.write(file, contents, module.signatures)

@@ -16,3 +16,7 @@ class Contents:
     """Stored as raw bytes. Each comes back as a read-only, 64-byte-aligned array of `uint8`."""
     in_place: bool = False
     """Whether a restored executable should use its members where they are, rather than copy them."""
+
+    @property
+    def size(self) -> int:
+        return sum(len(data) if isinstance(data, bytes) else data.nbytes for data in self.members.values())

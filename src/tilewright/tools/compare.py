@@ -25,7 +25,7 @@ def is_float(array: Array) -> bool:
 
 
 def _limits(dtype: np.dtype[Any]) -> Any:
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return ml_dtypes.finfo(dtype)
 
 
 def _wide(array: Array) -> Array:

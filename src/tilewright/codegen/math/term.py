@@ -42,7 +42,7 @@ class Format:
     @staticmethod
     @cache
     def named(name: str) -> Format:
-        info = ml_dtypes.finfo(FLOATS[name])  # type: ignore[no-untyped-call]
+        info = ml_dtypes.finfo(FLOATS[name])
         return Format(info.bits, info.nmant, info.minexp, float(info.max))
 
 

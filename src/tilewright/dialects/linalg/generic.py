@@ -115,7 +115,8 @@ class GenericOp(StructuredOp):
     def print(self, printer: Printer) -> None:
         kinds: Attribute = ArrayAttr(StringAttr(kind.data) for kind in self.iterator_types)
         printer.print_op_attributes(
-            self.properties | {"iterator_types": kinds}, reserved_attr_names=[syntax.SEGMENTS]
+            dict(sorted((self.properties | {"iterator_types": kinds}).items())),
+            reserved_attr_names=[syntax.SEGMENTS],
         )
         syntax.print_group(printer, "ins", self.inputs)
         syntax.print_group(printer, "outs", self.outputs)

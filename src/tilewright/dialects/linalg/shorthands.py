@@ -118,7 +118,7 @@ class MapOp(_Shorthand):
     HAS_FORMULA: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        super().__post_init__()  # type: ignore[no-untyped-call]
         # Before MLIR 22, the body took no element of the output.
         block = self.regions[0].first_block if self.regions else None
         if block is not None and len(block.args) == len(self.operands) - 1:

@@ -69,7 +69,7 @@ def _random(body: Body, low: SSAValue, high: SSAValue, state: SSAValue, output: 
         state = body.apply("add", body.cast(body.index(loop), i32), state)
         state = body.apply("mul", state, body.constant(1103515245, i32))
         state = body.apply("add", state, body.constant(12345, i32))
-    positive = body.apply("add", body.constant(2147483647, f64), body.cast(state, f64))
+    positive = body.apply("add", body.cast(state, f64), body.constant(2147483647, f64))
     scale = body.apply("mul", body.apply("sub", high, low), body.constant(2.3283064e-10, f64))
     return body.cast(body.apply("add", body.apply("mul", positive, scale), low), output.type)
 

@@ -135,4 +135,5 @@ def literal_text(array: Array) -> str:
     """What goes between the brackets of `dense<...>`."""
     if repeats(array):
         return words_of(array[(0,) * array.ndim + (np.newaxis,)])[0]
-    return nest(words_of(array.ravel()), array.shape) if array.size else ""
+    words = words_of(array.ravel())
+    return nest(words, array.shape) if len(set(words)) > 1 else "".join(words[:1])

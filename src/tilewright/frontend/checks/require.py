@@ -4,6 +4,7 @@ A check that constants and `Index.bounds` settle is left out here. `PruneChecks`
 to prove.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -121,6 +122,8 @@ class Requirements:
     def addressable(self, sizes: Sequence[Index]) -> None:
         """That a count of elements does not overflow, where it comes from data rather than from shapes."""
         if all(_is_dim(leaf) for size in sizes for leaf in size.leaves()):
+            return
+        if math.prod(max(size.bounds()[1], 1) for size in sizes) <= _MOST_ELEMENTS:
             return
         builder = self.builder
 

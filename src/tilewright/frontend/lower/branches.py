@@ -209,10 +209,10 @@ class _Graph:
             source.set_edges(
                 edges | {fused: _Edge(builder.pure("arith.ori", is_first, is_second), arguments)}
             )
-        condition, *arguments = fused.block.args
+        condition, *passed = fused.block.args
         count = len(first.block.args)
-        _bind(first.block, arguments[:count])
-        _bind(second.block, arguments[count:])
+        _bind(first.block, passed[:count])
+        _bind(second.block, passed[count:])
         fused.set_edges(self._choose(self._at_end(fused.block), condition, first, second))
         if fused in fused.targets:
             self._loop(fused, None)

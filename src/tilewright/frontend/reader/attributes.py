@@ -127,7 +127,7 @@ class AttributeReader(ElementsReader):
         """`#name = attribute` or `!name = type`."""
         start, name = self.pos, self._current_token.text
         self._deepest = self._drawn = 0
-        self._parse_alias_def()
+        self._parse_alias_def()  # type: ignore[no-untyped-call]
         if self._drawn > limits.MAX_ALIAS_TEXT:
             self.raise_error(f"this alias stands for more than {limits.MAX_ALIAS_TEXT} characters", start)
         self._alias_extents[name] = (self._deepest, self._drawn + min(self.pos - start, 1024))

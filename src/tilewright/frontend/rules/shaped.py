@@ -121,6 +121,8 @@ def check_slice(op: Any, whole: Attribute, part: Attribute) -> tuple[Shape, Shap
             ends = [offset, offset + (size - 1) * stride] if size and stride is not None else [offset - 1]
             inside = max(ends) < extent and (len(ends) == 1 or min(ends) >= 0)
             need(inside, "runs out of bounds in dimension {} of {}", dimension, whole)
+    if op.name.startswith("flow.") and compatible(sizes, shape_of(part)):
+        return offsets, sizes, strides
     remaining = list(shape_of(part))
     for size in sizes:
         if remaining[:1] == [size]:

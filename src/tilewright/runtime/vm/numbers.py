@@ -43,7 +43,7 @@ def storage(element: str) -> np.dtype[Any]:
 
 
 def limits(element: str) -> Any:
-    return ml_dtypes.finfo(FLOATS[element])  # type: ignore[no-untyped-call]
+    return ml_dtypes.finfo(FLOATS[element])
 
 
 def unsigned(x: Value, bits: int) -> Value:

@@ -6,16 +6,14 @@ The page draws itself from JSON, so no name from the program is ever read as mar
 import base64
 import gzip
 import html
-import io
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.resources import files
-from pathlib import Path
 from string import Template
-from typing import Any
+from typing import IO, Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -43,7 +41,7 @@ _TIMELINE_STEPS = 2000
 
 def explain(
     title: str,
-    source: str | Path,
+    source: IO[str],
     program: ModuleOp,
     options: Options,
     name: str,
@@ -93,7 +91,7 @@ def _compile(program: ModuleOp, options: Options, history: History) -> tuple[Mod
 
 
 def _details(
-    source: str | Path, functions: Mapping[str, Operation], launches: Sequence[Launch], history: History
+    source: IO[str], functions: Mapping[str, Operation], launches: Sequence[Launch], history: History
 ) -> list[dict[str, Any]]:
     lines: dict[str, set[int]] = defaultdict(set)
     for launch in (launch for launch in launches if launch.is_dispatch):
@@ -138,22 +136,16 @@ def _computes(name: str) -> bool:
     return name.startswith(("linalg.", "arith.", "math.", "tensor.extract")) and name != "arith.constant"
 
 
-def _source_lines(source: str | Path, wanted: set[int]) -> dict[int, str]:
-    def starts(file: io.TextIOBase) -> Iterator[str]:
-        while start := file.readline(_LINE_LENGTH):
+def _source_lines(source: IO[str], wanted: set[int]) -> dict[int, str]:
+    def starts() -> Iterator[str]:
+        while start := source.readline(_LINE_LENGTH):
             rest = start
             while rest and not rest.endswith("\n"):
-                rest = file.readline(1 << 20)
+                rest = source.readline(1 << 20)
             yield start.strip() + "…" * (len(start) == _LINE_LENGTH and not start.endswith("\n"))
 
-    opened = (
-        io.StringIO(source)
-        if isinstance(source, str)
-        else source.open(encoding="utf-8-sig", errors="replace", newline="\n")
-    )
-    with opened as file:
-        numbered = zip(range(1, max(wanted, default=0) + 1), starts(file))
-        return {number: line for number, line in numbered if number in wanted}
+    numbered = zip(range(1, max(wanted, default=0) + 1), starts())
+    return {number: line for number, line in numbered if number in wanted}
 
 
 def _npu_launch(program: Program, estimate: Estimate) -> dict[str, Any]:
