@@ -7,7 +7,6 @@ that another side is timed on.
 import os
 import pickle
 import signal
-import statistics
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,9 +16,12 @@ from typing import Any
 from cases import HERE, Case
 
 HOPELESS = 3.0
-"""A peer this many times slower than the fastest one is timed in the first round only."""
+"""A peer this many times slower than the fastest one leaves the race."""
 CLOSE = 1.3
 """A way within this factor of its side's best stays in the race."""
+TRIAL_ROUNDS = 3
+"""One bad round must not put a peer out: before this many, the margins are `LENIENCE` times as wide."""
+LENIENCE = 4.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Process:
 
 
 def race(case: Case, processes: Sequence[Process], rounds: int, seconds: float) -> dict[str, dict[str, Any]]:
-    """For each side, the median over the rounds of its best way, and whatever went wrong."""
+    """For each side, the time of its best way, and whatever went wrong."""
     case.prepare()
     results: dict[str, dict[str, Any]] = {}
     times: dict[tuple[Process, str], list[float]] = {}
@@ -97,9 +99,14 @@ def race(case: Case, processes: Sequence[Process], rounds: int, seconds: float) 
     for process in processes:
         own = {way: samples for (owner, way), samples in times.items() if owner is process}
         if own:
-            way = min(own, key=lambda way: (-len(own[way]), statistics.median(own[way])))
-            results[process.side.name].update(seconds=statistics.median(own[way]), way=way, rounds=own[way])
+            way = min(own, key=lambda way: (-len(own[way]), undisturbed(own[way])))
+            results[process.side.name].update(seconds=undisturbed(own[way]), way=way, rounds=own[way])
     return results
+
+
+def undisturbed(rounds: Sequence[float]) -> float:
+    """The lower quartile. On a shared host, neighbours slow whole rounds down and never speed one up."""
+    return sorted(rounds)[len(rounds) // 4]
 
 
 def _has_a_chance(entry: tuple[Process, str], times: Mapping[tuple[Process, str], list[float]]) -> bool:
@@ -108,4 +115,5 @@ def _has_a_chance(entry: tuple[Process, str], times: Mapping[tuple[Process, str]
         return True
     own = min(min(samples) for (owner, _), samples in times.items() if owner is process)
     fastest = min(min(samples) for (owner, _), samples in times.items() if owner.side.is_peer)
-    return best <= CLOSE * own and best <= HOPELESS * fastest
+    slack = LENIENCE if len(times[entry]) < TRIAL_ROUNDS else 1
+    return best <= slack * CLOSE * own and best <= slack * HOPELESS * fastest

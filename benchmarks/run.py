@@ -33,7 +33,7 @@ class Suite:
     cases: Callable[[int], list[Case]]
     """From the seed."""
     sides: Sequence[Side]
-    rounds: int = 5
+    rounds: int = 13
     seconds: float = 0.05
     """How long each side is timed in a round."""
     times_compiler: bool = False
@@ -46,12 +46,12 @@ def _kernels(*names: str) -> Callable[[int], list[Case]]:
 SUITES = {
     "kernels": Suite("Kernels", _kernels(), [OURS, *IREE, NUMPY, *FRAMEWORKS]),
     "sweep": Suite("Other shapes", sweep, [OURS, *IREE, NUMPY, *FRAMEWORKS], seconds=0.03),
-    "models": Suite("Models", lambda _: models(), [OURS, *IREE, *FRAMEWORKS], seconds=0.4),
+    "models": Suite("Models", lambda _: models(), [OURS, *IREE, *FRAMEWORKS], seconds=0.25),
     "torch-compile": Suite(
         "Models through torch.compile",
         lambda _: models(),
         [Side("Tilewright", "with_torch", {"backend": "tilewright"}, is_peer=False), FRAMEWORKS[0]],
-        seconds=0.4,
+        seconds=0.25,
     ),
     "avx2": Suite(
         "Kernels on AVX2 alone",
@@ -62,7 +62,7 @@ SUITES = {
         "Share of the machine's limit",
         lambda _: [matmul("large", 2048, 2048, 2048, element=element) for element in ("f32", "bf16", "i8")],
         [OURS, LIMIT],
-        seconds=0.4,
+        seconds=0.25,
     ),
     "overhead": Suite("A call on tiny inputs", lambda _: [add(4), add(8, 8)], [OURS, NUMPY]),
     "vmvx": Suite(

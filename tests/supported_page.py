@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from tilewright.dialects import RENAMED, new_context
+from tilewright.dialects.syntax.affine import MAX_TERMS
 from tilewright.elements import FLOATS, INTEGERS
-from tilewright.frontend import core, ranks
+from tilewright.frontend import core, limits, ranks
 from tilewright.frontend.lower import affine, flow, gather, loops, memrefs, reshapes, scatter, state, tensors
 
 PAGE = Path(__file__).parents[1] / "docs" / "supported.md"
@@ -81,6 +82,18 @@ bounds, a clamp or an earlier check is left out.
 
 Using a memref after its `memref.dealloc`, or freeing it twice, is not checked.
 
+## Limits
+
+A program past one of these is refused with a located error.
+
+| What | At most |
+|---|---|
+| Regions inside regions, or brackets inside an attribute or a type | {limits.MAX_NESTING} |
+| Rank | {limits.MAX_RANK} |
+| The product of a type's static sizes | {limits.MAX_ELEMENTS:,} |
+| Terms in one affine expression | {terms} |
+| Characters that an alias draws from other aliases | {limits.MAX_ALIAS_TEXT:,} |
+
 ## Dispatch functions written by hand
 
 A function that has no arguments and uses `hal.interface` ops compiles as an ordinary public function, and runs as
@@ -106,6 +119,8 @@ def render() -> str:
         refused += [op for op in ops if op not in kept]
         rows.append(f"| `{name}` | {_code(op.removeprefix(name + '.') for op in kept)} |")
     return TEXT.format(
+        limits=limits,
+        terms=MAX_TERMS,
         integers=_code(INTEGERS),
         floats=_code(FLOATS),
         ops="\n".join(rows),

@@ -28,9 +28,10 @@ from tilewright.codegen.scopes import name_of
 from tilewright.codegen.webs import FORWARDERS, Web, find_webs
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir import nest
+from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, erase, replace, segments
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index, Variable, indexing_map
+from tilewright.ir.index import Index, Variable
 from tilewright.ir.nest import Access, Nest, loop_indices
 from tilewright.ir.passes import Pass, decline, walk
 from tilewright.ir.shaped import fill_shape, reinterpret, size_of

@@ -26,10 +26,10 @@ from tilewright.codegen.strategy.register_tile import (
 )
 from tilewright.codegen.traits import panel_width, stride, volume
 from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.contraction import Factor
 from tilewright.ir.effects import users
-from tilewright.ir.index import indexing_map
 from tilewright.ir.nest import loop_indices
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import PANEL, kernel_blocks

@@ -15,11 +15,12 @@ from xdsl.ir import Block, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
+from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.effects import is_unused, users
 from tilewright.ir.generics import covers, is_elementwise, is_view, only_widens, producer, tensor_generics
-from tilewright.ir.index import Index, indexing_map
+from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import PANEL

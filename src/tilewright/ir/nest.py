@@ -9,8 +9,9 @@ from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Attribute, Block, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
+from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.index import Index, Variable, indexing_map, map_indices
+from tilewright.ir.index import Index, Variable, map_indices
 from tilewright.ir.passes import ops_of
 from tilewright.ir.shaped import size_of
 from tilewright.ir.types import INDEX, SHAPED, element_type, shape_of

@@ -15,8 +15,9 @@ from xdsl.ir.affine import AffineMap
 
 from tilewright.codegen.traits import assumed, panel_width, stride, volume
 from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index, indexing_map
+from tilewright.ir.index import Index
 from tilewright.ir.types import element_bytes, is_float, shape_of
 from tilewright.machine import Dot, Machine
 

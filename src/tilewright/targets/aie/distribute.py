@@ -28,7 +28,7 @@ from tilewright.codegen.promote import promote_operand
 from tilewright.codegen.tile import tile_together
 from tilewright.dialects.aie import ArrayOp
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.index import indexing_map
+from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.nest import Nest, loop_indices
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import element_bytes
