@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from programs import WORKLOADS, Program, lowered, named, normal, whole_numbers
 
+import tilewright
 from tilewright.codegen.schedule import Level, Schedule
 from tilewright.frontend.parse import parse
 from tilewright.ir.printer import to_text
@@ -115,3 +116,22 @@ def test_64_threads_get_balanced_tiles(workload):
     tile = np.where(schedule.tile(Level.THREADS), schedule.tile(Level.THREADS), extents)
     busiest = np.ceil(np.ceil(extents / tile).prod() / 64) * tile.prod()
     assert extents.prod() / 64 / busiest >= 0.8
+
+
+def test_a_dynamic_size_known_to_be_one_is_not_taken_for_a_dropped_dimension():
+    text = """
+    func.func @main(%x: tensor<1x5x2x6xf64>, %start: tensor<?x5x1x?xf64>) -> tensor<?x5x3x?xf64> {
+      %pair = tensor.empty() : tensor<1x2xf64>
+      %sum = linalg.pooling_nhwc_sum ins(%x, %pair : tensor<1x5x2x6xf64>, tensor<1x2xf64>) outs(%start : tensor<?x5x1x?xf64>) -> tensor<?x5x1x?xf64>
+      %one = tensor.empty() : tensor<1x1xf64>
+      %same = linalg.pooling_nhwc_max ins(%sum, %one : tensor<?x5x1x?xf64>, tensor<1x1xf64>) outs(%sum : tensor<?x5x1x?xf64>) -> tensor<?x5x1x?xf64>
+      %zero = arith.constant 0.0 : f64
+      %padded = tensor.pad %same low[0, 0, 1, 1] high[0, 0, 1, 1] {
+      ^bb0(%a: index, %b: index, %c: index, %d: index):
+        tensor.yield %zero : f64
+      } : tensor<?x5x1x?xf64> to tensor<?x5x3x?xf64>
+      return %padded : tensor<?x5x3x?xf64>
+    }"""
+    x, start = whole_numbers(1, 5, 2, 6, element="f64"), whole_numbers(1, 5, 1, 6, element="f64")
+    expected = np.pad(start + x.sum(2, keepdims=True), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    np.testing.assert_array_equal(tilewright.compile(text).main(x, start), expected)

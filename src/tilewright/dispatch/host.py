@@ -179,7 +179,7 @@ class _Function:
             self._define(step, insert.result, whole)
             view = insert.source.owner
             inserted = view.source if isinstance(view, flow.ReshapeOp) else insert.source
-            outliner.store(inserted, Place(whole.buffer, whole.sizes, Slice.of(insert)))
+            outliner.store(inserted, _part(step.builder, whole, insert, insert.source))
         name = self.symbols.fresh(f"{self.function.sym_name.data}_dispatch")
         Builder.before(self.function).block.insert_ops_before(outliner.finish(name), self.function)
         self.spent += ops
@@ -233,7 +233,7 @@ class _Function:
             resized = Place(source.buffer, fill_shape(op.result.type, op.result_dims))
             self.places[op.result] = source if source.slice else resized
         elif isinstance(op, tensor.ExtractSliceOp) and source:
-            self.places[op.result] = Place(source.buffer, source.sizes, Slice.of(op))
+            self.places[op.result] = _part(builder, source, op, op.result)
         elif isinstance(op, tensor.DimOp) and source:
             dimension = constant_integer(op.index)
             size = (
@@ -294,3 +294,13 @@ def _is_borrowed_result(op: Operation, value: SSAValue) -> bool:
 def _main_op(ops: list[Operation]) -> Operation:
     """The op that a person would name a dispatch after."""
     return next((op for op in ops if isinstance(op, GenericOp) and any(op.reductions)), ops[0])
+
+
+def _part(builder: Builder, whole: Place, op: Operation, part: SSAValue) -> Place:
+    """A dispatch may drop a slice's static unit dimensions, so a dynamic size must not turn into one."""
+    slice = Slice.of(op)
+    sizes = [
+        Index.atom(builder.constant(1)) if stated is None and size == 1 else size
+        for size, stated in zip(slice.sizes, shape_of(part.type))
+    ]
+    return Place(whole.buffer, whole.sizes, Slice(slice.offsets, sizes, slice.strides))

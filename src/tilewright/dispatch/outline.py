@@ -109,7 +109,7 @@ class Outliner:
 
     def _indices(self, indices: Sequence[Index]) -> list[Index]:
         return [
-            index if index.static is not None else Index.of(self._scalar(self.host.index(index)))
+            index if index.static is not None else Index.atom(self._scalar(self.host.index(index)))
             for index in indices
         ]
 
