@@ -34,3 +34,5 @@ class Machine:
     l2_bytes: int
     threads: int
     line_bytes: int = 64
+    has_slow_l3: bool = False
+    """Whether a core waits for L3 nearly as it does for memory, as on a mesh of many cores."""

@@ -19,6 +19,7 @@ from tilewright.codegen.outline import OutlineCompute
 from tilewright.codegen.pack_operands import PackOperands
 from tilewright.codegen.plain_layouts import PlainLayouts
 from tilewright.codegen.plan_scratch import PlanScratch
+from tilewright.codegen.prefetch_panels import PrefetchPanels
 from tilewright.codegen.prefetch_rows import PrefetchRows
 from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
 from tilewright.codegen.serialize_loops import SerializeInnerLoops
@@ -135,6 +136,7 @@ def cpu_passes(options: Options, machine: Machine) -> list[Pass]:
         PackOperands(machine),
         SelectStrategy(machine),
         PrefetchRows(machine),
+        PrefetchPanels(machine),
         Tile(),
         # After tiling: a buffer with a packed layout has no subviews, but can be made smaller.
         NormalizeMemrefs(required=True),

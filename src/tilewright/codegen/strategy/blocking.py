@@ -17,16 +17,23 @@ from tilewright.machine import Machine
 
 LAUNCH_CYCLES = 3000
 """To hand work to other threads and collect them again."""
-_TASK_CYCLES = 300
-_READ_CYCLES_PER_BYTE = 0.08
+_TASK_CYCLES = 200
+_READ_CYCLES_PER_BYTE, _SLOW_READ_CYCLES_PER_BYTE = 0.015, 0.08
+"""What the kernel loses by reading from L3: on Zen 4, and on a Skylake server."""
 _STREAM_CYCLES_PER_BYTE = 0.3
-_PACK_CYCLES_PER_BYTE = 0.15
-_PACK_CYCLES_PER_ROW = 200
+_PREPARE_CYCLES_PER_BYTE = 0.1
+_PACK_CYCLES_PER_BYTE = 0.14
+_PACK_CYCLES_PER_ROW = 4
+_WRITE_CYCLES_PER_ROW = 20
 """A short piece of a row is over before the hardware has begun to prefetch it."""
-_RESUME_CYCLES_PER_ELEMENT = 0.15
+_SHARED_LINE_CYCLES = 125
+"""For each row in which two threads write the same cache line."""
+_RESUME_CYCLES_PER_ELEMENT = 0.25
 """To store an accumulator between two blocks of the sum, and load it again."""
+_CROWDING = 0.09
+"""The slowdown if panels filled L2. Pages fall into its sets at random, so it misses long before that."""
 _DEPTH_MULTIPLE = 16
-_JITTER = 0.04
+_JITTER = 0.07
 """Threads do not run level, and the last task cannot be shared: smaller ones finish closer together."""
 _DYNAMIC_EXTENTS = (60, 1000)
 """A size known only at run time may be small or large, and the blocks must suit both."""
@@ -111,17 +118,15 @@ def depth_cuts(tile: RegisterTile, around: Surroundings, machine: Machine) -> li
 class _Model:
     def __init__(self, tile: RegisterTile, around: Surroundings, machine: Machine):
         product = tile.product
-        self.around, self.threads, self.cache, self.cycles = (
-            around,
-            machine.threads,
-            machine.l2_bytes,
-            tile.cycles,
-        )
+        self.around, self.cycles = around, tile.cycles
+        self.threads, self.cache = machine.threads, machine.l2_bytes
+        self.read_cycles = _SLOW_READ_CYCLES_PER_BYTE if machine.has_slow_l3 else _READ_CYCLES_PER_BYTE
         self.left, self.right = (element_bytes(side.access.value.type) for side in (product.lhs, product.rhs))
         self.width = tile.width
-        is_far = footprint(product.rhs.access) > machine.l2_bytes
-        self.row_cycles = _PACK_CYCLES_PER_ROW if is_far else _PACK_CYCLES_PER_ROW / 10
+        self.writes_far = footprint(product.output) > machine.l2_bytes
         self.result = element_bytes(product.output.value.type)
+        row = product.nest.static_extents()[tile.vector]
+        self.splits_lines = row is not None and row * self.result % machine.line_bytes != 0
         # A sliding window reads the same elements again from the cache.
         touched = volume(product.nest.static_extents(), (*product.batch, *product.m, *product.k)) * self.left
         self.overlap = min(1.0, footprint(product.lhs.access) / max(touched, 1))
@@ -143,20 +148,24 @@ class _Model:
         left_stays = left + held <= 0.8 * self.cache
         block_stays = left / blocks + held <= 0.8 * self.cache
         trips = columns[1] / self.width if around.streams and not block_stays else 1
-        cycles += left * _READ_CYCLES_PER_BYTE * trips / (min(rounds, columns[0]) if left_stays else 1)
+        cycles += left * self.read_cycles * trips / (min(rounds, columns[0]) if left_stays else 1)
         if around.prepares_lhs:
-            cycles += left * _READ_CYCLES_PER_BYTE
+            cycles += left * _PREPARE_CYCLES_PER_BYTE
+        if self.writes_far and columns[0] > 1:
+            cycles += batches[1] * rows[1] * _WRITE_CYCLES_PER_ROW
+        if self.splits_lines and columns[0] > 1 and batches[0] * rows[0] % self.threads:
+            cycles += batches[1] * rows[1] * blocks * _SHARED_LINE_CYCLES / rounds
         if around.packs_rhs:
-            cycles += right * _PACK_CYCLES_PER_BYTE + batches[1] * total_depth * self.row_cycles
+            cycles += right * _PACK_CYCLES_PER_BYTE + batches[1] * total_depth * _PACK_CYCLES_PER_ROW
         elif around.streams:
-            cycles = max(cycles, right * _STREAM_CYCLES_PER_BYTE) + right * _READ_CYCLES_PER_BYTE / 2
+            cycles = max(cycles, right * _STREAM_CYCLES_PER_BYTE) + right * self.read_cycles / 2
         else:
             right_stays = right * columns[0] <= self.cache / 2
-            cycles += right * _READ_CYCLES_PER_BYTE / (max(1, rounds // columns[0]) if right_stays else 1)
+            cycles += right * self.read_cycles / (max(1, rounds // columns[0]) if right_stays else 1)
         if blocks > 1:
             is_near = outputs * self.result + held <= self.cache
             cycles += outputs * (blocks + 1) * _RESUME_CYCLES_PER_ELEMENT * (1 if is_near else 2)
-        cycles *= max(1, 0.5 + held / self.cache)
+        cycles *= 1 + _CROWDING * held / self.cache + max(0, held / self.cache - 0.5)
         if around.keeps_result or (blocks > 1 and around.has_epilogue):
             cycles *= max(1, 0.98 + 0.08 * outputs * self.result / self.cache)
 

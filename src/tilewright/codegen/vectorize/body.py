@@ -1,6 +1,6 @@
 """Evaluates the body of a generic for one vector of iterations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import i1
@@ -65,12 +65,15 @@ class Body:
         self.loops = loops
         self.values: dict[SSAValue, Value] = {}
 
-    def run(self, builder: Builder, block: Block, mask: Mask | None) -> list[SSAValue]:
+    def run(
+        self, builder: Builder, block: Block, mask: Mask | None, skip: Container[Operation] = ()
+    ) -> list[SSAValue]:
         """What the block yields, given `values` for its arguments."""
         for op in block.ops:
             if op.next_op is None:
                 return [self._value(builder, value) for value in op.operands]
-            self.values.update(zip(op.results, self._evaluate(builder, op, mask)))
+            if op not in skip:
+                self.values.update(zip(op.results, self._evaluate(builder, op, mask)))
         return []
 
     def _value(self, builder: Builder, value: SSAValue) -> SSAValue:

@@ -8,12 +8,12 @@ or else small steps. The last vector of an edge is masked.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tilewright.codegen.descriptors import root_of
 from tilewright.codegen.schedule import Schedule
@@ -21,7 +21,7 @@ from tilewright.codegen.traits import stride
 from tilewright.codegen.vectorize.body import Body, horizontal
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.memory import Buffer
-from tilewright.codegen.vectorize.prefetch import prefetch_elements, prefetch_next_block
+from tilewright.codegen.vectorize.prefetch import prefetch_elements, prefetch_next_block, tile_prefetches
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, users
@@ -63,6 +63,7 @@ class Kernel:
         self.nest, self.schedule, self.lanes = Nest.of(op), schedule, Lanes(schedule.lanes)
         self.starts = {start.outputs[0]: Nest.of(start) for start in starts}
         self.finish = None if finish is None else Nest.of(finish)
+        self.tile_prefetches = tile_prefetches(self.nest.body)
         self.extents = self.nest.extents(self.builder)
         ops = [*starts, op, *([finish] if finish else [])]
         memrefs = [value for member in ops for value in member.operands]
@@ -249,11 +250,12 @@ class Kernel:
             )
         for step, group in itertools.product(range(steps), range(groups)):
             point = points[group * steps + step]
+            skip = self.tile_prefetches if step or group else ()
             first = (group * self.slots + point.slot) * width
             given = {
                 len(self.nest.inputs) + output: running[first + n] for n, output in enumerate(self.carried)
             }
-            for output, value in enumerate(self._evaluate(builder, self.nest, point, given)):
+            for output, value in enumerate(self._evaluate(builder, self.nest, point, given, skip)):
                 if output not in self.carried:
                     self._store(builder, self.nest.outputs[output], point, value)
                     continue
@@ -308,13 +310,18 @@ class Kernel:
             self.buffers[value].load_transposed(builder, dict.fromkeys(wanted))
 
     def _evaluate(
-        self, builder: Builder, nest: Nest, point: Point, given: dict[int, SSAValue]
+        self,
+        builder: Builder,
+        nest: Nest,
+        point: Point,
+        given: dict[int, SSAValue],
+        skip: Container[Operation] = (),
     ) -> list[SSAValue]:
         body = Body(self.lanes, self.buffers, point.loops)
         for position, (argument, access) in enumerate(zip(nest.body.args, nest.accesses)):
             if nest.is_read(position):
                 body.values[argument] = given.get(position) or self._load(builder, access, point)
-        return body.run(builder, nest.body, point.mask)
+        return body.run(builder, nest.body, point.mask, skip)
 
     def _load(self, builder: Builder, access: Access, point: Point) -> SSAValue:
         # Most points of a register tile share each element; this finds that out before any address is formed.

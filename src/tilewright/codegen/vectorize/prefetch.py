@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import BoolAttr, IntegerAttr, i32
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.codegen.schedule import Schedule
 from tilewright.codegen.vectorize.memory import Buffer
@@ -18,6 +18,8 @@ from tilewright.ir.index import Index, exact_quotient, product
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.types import element_bytes
 
+ONCE_PER_TILE = "tw.once_per_tile"
+"""On a prefetch in a reduction's body: only the first iteration of each register tile runs it."""
 _LINE_BYTES = 64
 _INTO_L2 = 2
 
@@ -82,10 +84,20 @@ def prefetch_address(builder: Builder, buffer: Buffer, address: Index) -> None:
     prefetch(builder, buffer.flat, [builder.arithmetic(address)])
 
 
-def prefetch(builder: Builder, memref: SSAValue, indices: Sequence[SSAValue]) -> None:
+def prefetch(builder: Builder, memref: SSAValue, indices: Sequence[SSAValue]) -> Operation:
     properties = {
         "isWrite": BoolAttr.from_bool(False),
         "localityHint": IntegerAttr(_INTO_L2, i32),
         "isDataCache": BoolAttr.from_bool(True),
     }
-    builder.op("memref.prefetch", [memref, *indices], [], properties)
+    return builder.op("memref.prefetch", [memref, *indices], [], properties)
+
+
+def tile_prefetches(body: Block) -> frozenset[Operation]:
+    """The prefetches marked `ONCE_PER_TILE`, with the ops that only compute their addresses."""
+    found: set[Operation] = set()
+    for op in reversed(body.ops):
+        readers = [use.operation for result in op.results for use in result.uses]
+        if ONCE_PER_TILE in op.attributes or (readers and found.issuperset(readers)):
+            found.add(op)
+    return frozenset(found)

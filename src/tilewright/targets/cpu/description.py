@@ -75,9 +75,8 @@ def _host() -> Cpu:
     l1_bytes, l1_ways = host.data_cache(1) or (known.l1_kib << 10, known.l1_ways)
     l2_bytes, _ = host.data_cache(2) or (known.l2_kib << 10, 0)
     features = baseline.features | host.features() & USEFUL_FEATURES
-    return Cpu(
-        host.name(), Processor(baseline.architecture, features, l1_bytes >> 10, l1_ways, l2_bytes >> 10)
-    )
+    caches = l1_bytes >> 10, l1_ways, l2_bytes >> 10, known.has_slow_l3
+    return Cpu(host.name(), Processor(baseline.architecture, features, *caches))
 
 
 def machine(options: Options) -> Machine:
@@ -94,4 +93,5 @@ def machine(options: Options) -> Machine:
         l1_ways=processor.l1_ways,
         l2_bytes=processor.l2_kib << 10,
         threads=options.threads or host.thread_count(),
+        has_slow_l3=processor.has_slow_l3,
     )

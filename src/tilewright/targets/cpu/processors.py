@@ -17,6 +17,7 @@ class Processor:
     l1_kib: int = 32
     l1_ways: int = 8
     l2_kib: int = 256
+    has_slow_l3: bool = False
 
     def plus(self, features: str = "", **caches: Any) -> "Processor":
         return replace(self, features=self.features | set(features.split()), **caches)
@@ -26,7 +27,7 @@ _V1 = Processor("x86_64", frozenset({"sse", "sse2"}))
 _V2 = _V1.plus("sse3 ssse3 sse4.1 sse4.2 popcnt")
 _AVX = _V2.plus("avx")
 _V3 = _AVX.plus("avx2 fma f16c bmi bmi2 lzcnt")
-_V4 = _V3.plus("avx512f avx512cd avx512bw avx512dq avx512vl", l2_kib=1024)
+_V4 = _V3.plus("avx512f avx512cd avx512bw avx512dq avx512vl", l2_kib=1024, has_slow_l3=True)
 _CASCADE_LAKE = _V4.plus("avx512vnni")
 _ICE_LAKE = _CASCADE_LAKE.plus(
     "avx512vbmi avx512vbmi2 avx512vpopcntdq avx512bitalg gfni", l1_kib=48, l1_ways=12, l2_kib=1280
@@ -51,14 +52,15 @@ PROCESSORS: dict[str, Processor] = {
     "skylake-avx512": _V4,
     "cascadelake": _CASCADE_LAKE,
     "cooperlake": _CASCADE_LAKE.plus("avx512bf16"),
-    "icelake-client": _ICE_LAKE.plus(l2_kib=512),
-    **dict.fromkeys(("icelake-server", "tigerlake"), _ICE_LAKE),
+    "icelake-client": _ICE_LAKE.plus(l2_kib=512, has_slow_l3=False),
+    "icelake-server": _ICE_LAKE,
+    "tigerlake": _ICE_LAKE.plus(has_slow_l3=False),
     **dict.fromkeys(("sapphirerapids", "emeraldrapids", "graniterapids"), _SAPPHIRE_RAPIDS),
     "alderlake": _ALDER_LAKE,
     **dict.fromkeys(("raptorlake", "meteorlake"), _ALDER_LAKE.plus(l2_kib=2048)),
     **dict.fromkeys(("znver1", "znver2", "znver3"), _V3.plus(l2_kib=512)),
-    "znver4": _ICE_LAKE.plus("avx512bf16", l1_kib=32, l1_ways=8, l2_kib=1024),
-    "znver5": _SAPPHIRE_RAPIDS.plus(l2_kib=1024),
+    "znver4": _ICE_LAKE.plus("avx512bf16", l1_kib=32, l1_ways=8, l2_kib=1024, has_slow_l3=False),
+    "znver5": _SAPPHIRE_RAPIDS.plus(l2_kib=1024, has_slow_l3=False),
     "cortex-a53": _NEON.plus(l2_kib=256),
     "cortex-a72": _NEON.plus(l1_ways=2),
     "cortex-a55": _DOT.plus(l1_kib=32, l2_kib=128),
