@@ -3,16 +3,18 @@
 import re
 
 import pytest
-from programs import WORKLOADS
+from programs import WORKLOADS, Program, normal
 
 from tilewright import pipeline
 from tilewright.frontend.parse import parse
 from tilewright.options import Options
 
+SPILL = r".*(?:\(%rsp|\[sp).*"
 
-def hot_loop(workload, cpu, instruction):
+
+def hot_loop(source, cpu, instruction):
     """The innermost loop that has the instruction most often."""
-    text = pipeline.emit(parse(WORKLOADS / f"{workload}.mlir"), Options(cpu=cpu, threads=2), "asm")
+    text = pipeline.emit(parse(source), Options(cpu=cpu, threads=2), "asm")
     loops = re.findall(
         r"^(\.LBB\w+):[^\n]*\n((?:\t[^\n]*\n)+?)\t(?:j\w+|b\.\w+|cbnz)\t[^\n]*\1$", text, re.MULTILINE
     )
@@ -35,6 +37,19 @@ def hot_loop(workload, cpu, instruction):
     ],
 )
 def test_the_hot_loop_multiplies_with_no_division_call_or_spill(workload, cpu, instruction):
-    loop = hot_loop(workload, cpu, instruction)
+    loop = hot_loop(WORKLOADS / f"{workload}.mlir", cpu, instruction)
     assert len(re.findall(instruction, loop)) >= 8
-    assert not re.findall(r"\t(?:[isuvf]?div\w*|callq?|bl)\t.*|.*(?:\(%rsp|\[sp).*", loop)
+    assert not re.findall(rf"\t(?:[isuvf]?div\w*|callq?|bl)\t.*|{SPILL}", loop)
+
+
+@pytest.mark.parametrize("cpu", ["haswell", "znver4"])
+def test_overlapping_windows_do_not_spill_the_accumulators(cpu):
+    program = Program()
+    image, filters = program.argument(normal(1, 64, 57, 57)), program.argument(normal(64, 64, 3, 3))
+    loop = hot_loop(program.text(program.conv(image, filters, stride=2)), cpu, "vfmadd")
+    assert len(re.findall("vfmadd", loop)) >= 8
+    assert not [line for line in re.findall(SPILL, loop) if "mm" in line]
+
+
+def test_a_large_product_prefetches_what_it_packs_next():
+    assert "prefetch" in hot_loop(WORKLOADS / "dense_tanh_f32.mlir", "znver4", "vfmadd")

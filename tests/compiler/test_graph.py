@@ -128,6 +128,22 @@ def test_a_long_sum_is_split_and_stays_accurate():
     assert program.run(total) == pytest.approx(x.sum(dtype=np.float64), rel=1e-5)
 
 
+@pytest.mark.parametrize("length", [9001, 40960, 131072])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_long_row_is_summed_accurately(length, threads):
+    x = np.full((9, length), 0.001, np.float32)
+    program = Program()
+    totals = program.generic("ij->i", [program.argument(x)], "%r = arith.addf %a, %out : f32")
+    np.testing.assert_allclose(program.run(totals, threads=threads), x.sum(1, dtype=np.float64), rtol=2e-6)
+
+
+def test_softmax_of_long_rows():
+    x = normal(5, 20011)
+    program = Program()
+    result = program.softmax(program.argument(x))
+    np.testing.assert_allclose(program.run(result), softmax(x), rtol=1e-5)
+
+
 def test_softmax_divides_once_a_row():
     x = normal(7, 300) * 30
     program = Program()

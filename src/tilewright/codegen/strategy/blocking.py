@@ -33,7 +33,7 @@ _RESUME_CYCLES_PER_ELEMENT = 0.25
 _CROWDING = 0.09
 """The slowdown if panels filled L2. Pages fall into its sets at random, so it misses long before that."""
 _DEPTH_MULTIPLE = 16
-_JITTER = 0.07
+_JITTER = 0.2
 """Threads do not run level, and the last task cannot be shared: smaller ones finish closer together."""
 _DYNAMIC_EXTENTS = (60, 1000)
 """A size known only at run time may be small or large, and the blocks must suit both."""

@@ -73,9 +73,12 @@ def _streams_weights(plan: Plan, product: Contraction) -> bool:
     return footprint(product.rhs.access) > min(plan.machine.l2_bytes // 4, footprint(product.lhs.access))
 
 
-def _sum_unrolling(product: Contraction, loop: int) -> int:
+def _sum_unrolling(tile: RegisterTile, loop: int) -> int:
     """A short loop is unrolled whole. A long one gains a few percent, which only a large product repays."""
-    extents = product.nest.static_extents()
+    product, extents = tile.product, tile.product.nest.static_extents()
+    windows = [index.loops() for index in product.lhs.access.indices if loop in index.loops()]
+    if any(tile.rows.get(other, 1) > 1 for loops in windows for other in loops):
+        return 1  # Overlapping windows would share broadcasts, which LLVM keeps by spilling accumulators.
     if not is_float(product.output.value.type):
         return 1  # LLVM would regroup the unrolled integer adds, which takes more registers than there are.
     if (extent := extents[loop]) is not None and extent <= _SHORT_SUM:
@@ -90,7 +93,7 @@ def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool, machine: Mac
     unroll = [
         tile.vectors if loop == tile.vector else tile.rows.get(loop, 1) for loop in range(product.nest.rank)
     ]
-    unroll[summed[-1]] = _sum_unrolling(product, summed[-1])
+    unroll[summed[-1]] = _sum_unrolling(tile, summed[-1])
     order = (*product.batch, *((*product.n, *product.m) if streams else (*product.m, *product.n)), *summed)
     kind = "convolution" if product.is_windowed else "matmul"
     return Schedule(

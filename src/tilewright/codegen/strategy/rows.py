@@ -10,7 +10,8 @@ from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.vectors import selecting_loops
 from tilewright.codegen.traits import assumed, body_cycles, footprint, stride, volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.reduction import is_reorderable
+from tilewright.ir.nest import Nest
+from tilewright.ir.reduction import combiner_of, is_reorderable
 from tilewright.ir.types import element_bytes
 
 _TASKS_PER_THREAD = 8
@@ -19,13 +20,15 @@ _DYNAMIC_TASK_CYCLES = 8000
 _CYCLES_PER_BYTE = 0.03
 _ROWS_IN_FLIGHT = 8
 """A sum down columns walks this many rows side by side, few enough for the hardware to prefetch them all."""
+_SUM_BLOCK = 4096
+"""A long row is summed in blocks, or else its rounding error would grow as the vectors get narrower."""
 _TRANSPOSED_BYTES = 256
 _UNCACHED_L2S = 12
 """A result this many times as large as L2 would be gone from L3 too before anything read it."""
 
 
 def plan_reduction(plan: Plan, op: GenericOp) -> None:
-    """Blocks a sum down long columns; otherwise the accumulators stay in registers from start to finish."""
+    """Blocks a long sum; otherwise the accumulators stay in registers from start to finish."""
     nest, schedule = plan.nests[op], plan.schedules[op]
     inner, extents = schedule.order[-1], nest.static_extents()
     widest = max(nest.accesses, key=footprint)
@@ -34,8 +37,17 @@ def plan_reduction(plan: Plan, op: GenericOp) -> None:
     is_large = None in extents or footprint(widest) > plan.machine.l2_bytes // 2
     if far_apart and is_large and assumed(extents[inner]) > 4 * _ROWS_IN_FLIGHT:
         plan.tile([op], Level.CACHE, {plan.axes[op][inner]: _ROWS_IN_FLIGHT})
+    elif schedule.lanes > 1 and nest.reductions[schedule.vector] and _adds_floats(nest):
+        step = schedule.step(schedule.vector)
+        if (extents[schedule.vector] or 0) > 2 * _SUM_BLOCK:
+            plan.tile([op], Level.CACHE, {plan.axes[op][schedule.vector]: _SUM_BLOCK // step * step})
     if not any(plan.schedules[op].tile(Level.CACHE)):
         plan.fuse(op)
+
+
+def _adds_floats(nest: Nest) -> bool:
+    combiners = (combiner_of(nest, output) for output in range(len(nest.outputs)))
+    return any(combiner and combiner.name == "arith.addf" for combiner in combiners)
 
 
 def plan_rows(plan: Plan) -> None:
