@@ -45,6 +45,7 @@ from tilewright.graph.fill_borders import FillBorders
 from tilewright.graph.fold_constants import FoldConstants
 from tilewright.graph.fold_scales import FoldScales
 from tilewright.graph.fuse_elementwise import FuseElementwise
+from tilewright.graph.hoist_invariants import HoistInvariants
 from tilewright.graph.pack_weights import PackWeights
 from tilewright.graph.prepare_operands import PrepareOperands
 from tilewright.graph.propagate_reshapes import PropagateReshapes
@@ -89,6 +90,7 @@ def graph_passes(options: Options) -> list[Pass]:
         FoldConstants(grow=True),
         FoldScales(),
         AvoidDivisions(),
+        HoistInvariants(),
     ]
     if (machine := backend_of(options).machine(options)) is not None and not options.microkernels:
         passes += [

@@ -144,6 +144,27 @@ def test_softmax_of_long_rows():
     np.testing.assert_allclose(program.run(result), softmax(x), rtol=1e-5)
 
 
+@pytest.mark.parametrize("loops", ["ij,i->ij", "ij,j->ij", "ij,i->i"])
+def test_what_is_the_same_along_a_loop_is_computed_once(loops):
+    x, variances = normal(70, 70), np.abs(normal(70)) + 1
+    program = Program()
+    body = """%root = math.sqrt %b : f32
+              %scale = math.log %root : f32
+              %scaled = arith.mulf %a, %scale : f32
+              %shifted = arith.subf %scaled, %root : f32
+              %r = arith.addf %shifted, %out : f32"""
+    result = program.generic(loops, [program.argument(x), program.argument(variances)], body)
+    module = graph(program, result)
+    assert {
+        Nest.of(op.parent_op()).rank for op in named(module, "math.log") + named(module, "math.sqrt")
+    } == {1}
+    roots = np.sqrt(variances if ",j" in loops else variances[:, None])
+    terms = x * np.log(roots) - roots
+    np.testing.assert_allclose(
+        program.run(result), terms if loops.endswith("ij") else terms.sum(1), atol=1e-4
+    )
+
+
 def test_softmax_divides_once_a_row():
     x = normal(7, 300) * 30
     program = Program()

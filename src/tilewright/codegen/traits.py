@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from xdsl.dialects.builtin import AffineMapAttr, MemRefType
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 
 from tilewright.ir.index import Index, Quotient, Remainder, Variable, map_indices
 from tilewright.ir.memo import by_identity
@@ -31,9 +31,12 @@ def volume(extents: Shape | list[int | None], loops: Iterable[int]) -> int:
     return math.prod(assumed(extents[loop]) for loop in loops)
 
 
+def op_cycles(op: Operation) -> float:
+    return _CYCLES.get(op.name, _MATH_CYCLES if op.name.startswith("math.") else 0.5)
+
+
 def body_cycles(nest: Nest) -> float:
-    names = [inner.name for op in nest.body.ops for inner in walk(op)]
-    return sum(_CYCLES.get(name, _MATH_CYCLES if name.startswith("math.") else 0.5) for name in names)
+    return sum(op_cycles(inner) for op in nest.body.ops for inner in walk(op))
 
 
 def physical_indices(access: Access) -> tuple[Index, ...]:

@@ -1,0 +1,115 @@
+"""Compute once for each row what a body would compute for each element of it.
+
+Before:  %y[i, j] = %x[i, j] * rsqrt(%v[i] / 768)       After:  %r[i]    = rsqrt(%v[i] / 768)
+                                                                %y[i, j] = %x[i, j] * %r[i]
+
+The new op is vectorized across the rows, and the old one is left light enough to unroll.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.codegen.traits import op_cycles, volume
+from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.contraction import is_matrix_product
+from tilewright.ir.effects import is_unused, users
+from tilewright.ir.generics import tensor_generics
+from tilewright.ir.index import Index
+from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.passes import Pass
+from tilewright.ir.shaped import empty
+from tilewright.ir.types import is_float
+
+_COSTLY_CYCLES = 10
+_FEWEST_REPEATS = 8
+_SMALLEST_OP = 1024
+
+
+@dataclass(frozen=True)
+class HoistInvariants(Pass):
+    name = "hoist-invariants"
+
+    def run(self, module: ModuleOp) -> None:
+        for op in tensor_generics(module):
+            while (steps := _invariant_steps(op)) is not None:
+                op = _hoist(op, steps)
+
+
+def _loops_of_values(nest: Nest) -> dict[SSAValue, set[int]]:
+    """For each value that is plain arithmetic on input elements, the loops along which it changes."""
+    loops = {
+        element: access.loops()
+        for access, element in zip(nest.inputs, nest.body.args)
+        if access.plain_loops() is not None
+    }
+    for op in nest.body.ops:
+        inner = [value for value in op.operands if value.owner is nest.body or _is_in(value, nest)]
+        if op.name.startswith(("arith.", "math.")) and len(op.results) == 1 and loops.keys() >= set(inner):
+            loops[op.results[0]] = set().union(*(loops[value] for value in inner))
+    return loops
+
+
+def _is_in(value: SSAValue, nest: Nest) -> bool:
+    return isinstance(value.owner, Operation) and value.owner.parent is nest.body
+
+
+def _invariant_steps(op: GenericOp) -> list[Operation] | None:
+    """The ops that lead to a value worth hoisting, in order."""
+    nest = Nest.of(op)
+    extents, every = nest.static_extents(), set(range(nest.rank))
+    is_broadcast = any(set() < access.loops() < every for access in nest.inputs)
+    if not is_broadcast or volume(extents, every) < _SMALLEST_OP or is_matrix_product(op):
+        return None
+    loops = _loops_of_values(nest)
+    # The latest first, since it takes the most work with it.
+    for value, own in reversed(loops.items()):
+        is_repeated = own and volume(extents, every - own) >= _FEWEST_REPEATS
+        if is_repeated and is_float(value.type) and users(value):
+            steps = _steps_to(value, nest)
+            if any(op_cycles(step) >= _COSTLY_CYCLES for step in steps):
+                return steps
+    return None
+
+
+def _steps_to(value: SSAValue, nest: Nest) -> list[Operation]:
+    needed, steps = {value}, []
+    for op in reversed(nest.body.ops):
+        if needed.intersection(op.results):
+            needed.update(op.operands)
+            steps.append(op)
+    return steps[::-1]
+
+
+def _hoist(op: GenericOp, steps: list[Operation]) -> GenericOp:
+    nest, builder, [value] = Nest.of(op), Builder.before(op), steps[-1].results
+    used = {operand for step in steps for operand in step.operands}
+    sources = {element: access for access, element in zip(nest.inputs, nest.body.args) if element in used}
+    loops = sorted(set().union(*(access.loops() for access in sources.values())))
+    renumbered = [Index.loop(loops.index(loop)) if loop in loops else Index(0) for loop in range(nest.rank)]
+    extents = nest.extents(builder)
+
+    def compute(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
+        values: dict[SSAValue, SSAValue] = dict(zip(sources, elements))
+        for step in steps:
+            inner.insert(step.clone(values))
+        return [values[value]]
+
+    hoisted = generic(
+        builder,
+        [access.at(renumbered) for access in sources.values()],
+        [Access(empty(builder, [extents[loop] for loop in loops], value.type), loop_indices(len(loops)))],
+        [False] * len(loops),
+        compute,
+    )
+    value.replace_all_uses_with(nest.body.insert_arg(value.type, len(nest.inputs)))
+    for step in reversed(steps):
+        if is_unused(step):
+            erase(step)
+    nest.inputs.append(Access(hoisted.res[0], loop_indices(loops)))
+    rest = nest.build(builder)
+    replace(op, rest.res)
+    return rest
