@@ -41,7 +41,7 @@ class HoistInvariants(Pass):
 
 def _loops_of_values(nest: Nest) -> dict[SSAValue, set[int]]:
     """For each value that is plain arithmetic on input elements, the loops along which it changes."""
-    loops = {
+    loops: dict[SSAValue, set[int]] = {
         element: access.loops()
         for access, element in zip(nest.inputs, nest.body.args)
         if access.plain_loops() is not None
