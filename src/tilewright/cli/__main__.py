@@ -1,3 +1,17 @@
+"""The command's process."""
+
+import atexit
+import gc
+
 from tilewright.cli import main
 
-main(prog_name="tilewright")
+
+def start() -> None:
+    # Looking for garbage during imports and again at exit would take a quarter of a short compile.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    main()
+
+
+if __name__ == "__main__":
+    start()
