@@ -10,7 +10,7 @@ def start() -> None:
     # Looking for garbage during imports and again at exit would take a quarter of a short compile.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    main()
+    main(prog_name="tilewright")
 
 
 if __name__ == "__main__":
