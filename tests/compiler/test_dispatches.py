@@ -135,3 +135,27 @@ def test_a_dynamic_size_known_to_be_one_is_not_taken_for_a_dropped_dimension():
     x, start = whole_numbers(1, 5, 2, 6, element="f64"), whole_numbers(1, 5, 1, 6, element="f64")
     expected = np.pad(start + x.sum(2, keepdims=True), [(0, 0), (0, 0), (1, 1), (1, 1)])
     np.testing.assert_array_equal(tilewright.compile(text).main(x, start), expected)
+
+
+@pytest.mark.parametrize("rows", ["?", "4099"])
+def test_an_op_on_two_results_of_a_reduction_sees_the_one_that_is_also_returned(rows):
+    row, matrix = f"tensor<{rows}xi32>", f"tensor<{rows}x65xi32>"
+    module = tilewright.compile(
+        f"""func.func @main(%x: {matrix}, %start: {row}) -> ({row}, {row}) {{
+          %low, %high = linalg.generic {{iterator_types = ["parallel", "reduction"], indexing_maps = [
+              affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i)>]}}
+              ins(%x : {matrix}) outs(%start, %start : {row}, {row}) {{
+          ^bb0(%element: i32, %least: i32, %most: i32):
+            %less = arith.minsi %element, %least : i32
+            %more = arith.maxsi %element, %most : i32
+            linalg.yield %less, %more : i32, i32
+          }} -> ({row}, {row})
+          %range = arith.subi %high, %low : {row}
+          return %low, %range : {row}, {row}
+        }}""",
+        threads=2,
+    )
+    x = whole_numbers(4099, 65, element="i32", limit=1000)
+    low, spread = module.main(x, x[:, 0])
+    np.testing.assert_array_equal(low, x.min(1))
+    np.testing.assert_array_equal(spread, np.ptp(x, 1))

@@ -17,7 +17,7 @@ count tiles, not elements, so that `Index` sees each offset is a multiple of the
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.dialects import memref
@@ -101,6 +101,8 @@ def tile_together(
         if isinstance(value.owner, memref.AllocOp) and all(user in ops for user in users(value))
     }
     shrunk: dict[SSAValue, SSAValue] = {}
+    # Ops that touch the same tile get the same view, which is how the vectorizer sees that they meet.
+    views: dict[Hashable, SSAValue] = {}
     tiled = []
     for op, nest, own, extent in zip(ops, nests, axes, extents):
         inner.location = op.location
@@ -113,9 +115,11 @@ def tile_together(
                 shrunk[access.value] = allocate(
                     inner, slice.sizes, type.element_type, type.layout, type.memory_space
                 )
-            view = shrunk.get(access.value) or (
-                subview(inner, access.value, slice) if access.loops() & set(cut) else access.value
-            )
+            view = shrunk.get(access.value, access.value)
+            if access.value not in shrunk and access.loops() & set(cut):
+                if (key := (access.value, *slice.offsets, *slice.sizes)) not in views:
+                    views[key] = subview(inner, access.value, slice)
+                view = views[key]
             accesses.append(Access(view, access.indices))
         tiled.append(build_tile(inner, nest, accesses, cut))
     for spent in (*ops, *private.values()):

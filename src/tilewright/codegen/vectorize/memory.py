@@ -5,6 +5,7 @@ a small one a few loads and a shuffle, and anything else a gather, unless the re
 neighbouring columns too, in which case rows are loaded and transposed.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -65,7 +66,11 @@ class Buffer:
     def store(
         self, builder: Builder, indices: Sequence[Index], value: SSAValue, mask: Mask | None, past_cache: bool
     ) -> None:
-        shared, varying = self.lanes.split(self.address(indices))
+        address = self.address(indices)
+        shared, varying = self.lanes.split(address)
+        # A later load, perhaps through another view, must not reuse the value from before.
+        for scope, used in itertools.product(builder.known.maps, (mask, None)):
+            scope.pop((self.flat, address, used), None)
         if not any(map(self.lanes.varies, indices)):
             builder.op("memref.store", [value, self.flat, builder.arithmetic(shared)])
             return
