@@ -159,3 +159,27 @@ def test_an_op_on_two_results_of_a_reduction_sees_the_one_that_is_also_returned(
     low, spread = module.main(x, x[:, 0])
     np.testing.assert_array_equal(low, x.min(1))
     np.testing.assert_array_equal(spread, np.ptp(x, 1))
+
+
+@pytest.mark.parametrize("period", [3, 5, 6])
+@pytest.mark.parametrize("rows", ["?", "7"])
+@pytest.mark.parametrize("combiner", ["addi", "maxsi"])
+def test_an_operand_that_repeats_along_the_vector_loop(period, rows, combiner):
+    left, right, result = f"tensor<{rows}x9xi32>", f"tensor<9x{period}xi32>", f"tensor<{rows}x131xi32>"
+    module = tilewright.compile(
+        f"""func.func @main(%a: {left}, %b: {right}, %start: {result}) -> {result} {{
+          %r = linalg.generic {{iterator_types = ["parallel", "parallel", "reduction"], indexing_maps = [
+              affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (k, j mod {period})>,
+              affine_map<(i, j, k) -> (i, j)>]}} ins(%a, %b : {left}, {right}) outs(%start : {result}) {{
+          ^bb0(%x: i32, %y: i32, %out: i32):
+            %product = arith.muli %x, %y : i32
+            %next = arith.{combiner} %out, %product : i32
+            linalg.yield %next : i32
+          }} -> {result}
+          return %r : {result}
+        }}"""
+    )
+    a, b = whole_numbers(7, 9, element="i32"), whole_numbers(9, period, element="i32")
+    terms = a[:, :, None] * b[:, np.arange(131) % period]
+    expected = terms.sum(1) if combiner == "addi" else terms.max(1, initial=0)
+    np.testing.assert_array_equal(module.main(a, b, np.zeros((7, 131), np.int32)), expected)

@@ -9,14 +9,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.codegen.descriptors import root_of
-from tilewright.codegen.schedule import Schedule
+from tilewright.codegen.schedule import NO_LOOP, Schedule
 from tilewright.codegen.traits import stride
 from tilewright.codegen.vectorize.body import Body, horizontal
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
@@ -59,6 +59,8 @@ class Kernel:
     def __init__(
         self, op: GenericOp, schedule: Schedule, starts: Sequence[GenericOp], finish: GenericOp | None
     ):
+        if schedule.lanes == 1:  # An operand that repeats with an odd period leaves no more.
+            schedule = replace(schedule, vector=NO_LOOP)
         self.builder = Builder.before(finish or op)
         self.nest, self.schedule, self.lanes = Nest.of(op), schedule, Lanes(schedule.lanes)
         self.starts = {start.outputs[0]: Nest.of(start) for start in starts}
