@@ -46,15 +46,12 @@ def _loops_of_values(nest: Nest) -> dict[SSAValue, set[int]]:
         for access, element in zip(nest.inputs, nest.body.args)
         if access.plain_loops() is not None
     }
+    defined = {*nest.body.args, *(result for op in nest.body.ops for result in op.results)}
     for op in nest.body.ops:
-        inner = [value for value in op.operands if value.owner is nest.body or _is_in(value, nest)]
-        if op.name.startswith(("arith.", "math.")) and len(op.results) == 1 and loops.keys() >= set(inner):
+        inner = defined.intersection(op.operands)
+        if op.name.startswith(("arith.", "math.")) and len(op.results) == 1 and loops.keys() >= inner:
             loops[op.results[0]] = set().union(*(loops[value] for value in inner))
     return loops
-
-
-def _is_in(value: SSAValue, nest: Nest) -> bool:
-    return isinstance(value.owner, Operation) and value.owner.parent is nest.body
 
 
 def _invariant_steps(op: GenericOp) -> list[Operation] | None:
@@ -69,19 +66,10 @@ def _invariant_steps(op: GenericOp) -> list[Operation] | None:
     for value, own in reversed(loops.items()):
         is_repeated = own and volume(extents, every - own) >= _FEWEST_REPEATS
         if is_repeated and is_float(value.type) and users(value):
-            steps = _steps_to(value, nest)
+            steps = nest.steps_to(value)
             if any(op_cycles(step) >= _COSTLY_CYCLES for step in steps):
                 return steps
     return None
-
-
-def _steps_to(value: SSAValue, nest: Nest) -> list[Operation]:
-    needed, steps = {value}, []
-    for op in reversed(nest.body.ops):
-        if needed.intersection(op.results):
-            needed.update(op.operands)
-            steps.append(op)
-    return steps[::-1]
 
 
 def _hoist(op: GenericOp, steps: list[Operation]) -> GenericOp:

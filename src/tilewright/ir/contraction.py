@@ -107,18 +107,13 @@ def _multiplied(nest: Nest) -> list[SSAValue]:
 
 
 def _factor(nest: Nest, value: SSAValue) -> Factor | None:
-    needed, steps = {value}, []
-    for op in reversed(nest.body.ops):
-        if needed.intersection(op.results):
-            if not is_pure(op) or isinstance(op, IndexOp) or op.name == "tensor.extract":
-                return None
-            needed.update(op.operands)
-            steps.append(op)
+    steps = nest.steps_to(value)
+    if any(not is_pure(op) or isinstance(op, IndexOp) or op.name == "tensor.extract" for op in steps):
+        return None
+    needed = {value, *(operand for op in steps for operand in op.operands)}
     sources = [
         source.index for source in needed if isinstance(source, BlockArgument) and source.block is nest.body
     ]
     if len(sources) != 1 or sources[0] >= len(nest.inputs):
         return None
-    return Factor(
-        sources[0], nest.inputs[sources[0]], value, tuple(reversed(steps)), nest.body.args[sources[0]]
-    )
+    return Factor(sources[0], nest.inputs[sources[0]], value, tuple(steps), nest.body.args[sources[0]])

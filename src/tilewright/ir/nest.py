@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import IntegerAttr, i64
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.affine_maps import indexing_map
@@ -75,6 +75,15 @@ class Nest:
     def is_read(self, position: int) -> bool:
         """Whether the body uses an operand's element."""
         return self.body.args[position].first_use is not None
+
+    def steps_to(self, value: SSAValue) -> list[Operation]:
+        """The ops of the body that a value is computed by, in order."""
+        needed, steps = {value}, []
+        for op in reversed(self.body.ops):
+            if needed.intersection(op.results):
+                needed.update(op.operands)
+                steps.append(op)
+        return steps[::-1]
 
     def _sources(self, loop: int) -> list[tuple[SSAValue, int]]:
         return [
