@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from xdsl.dialects import func
 
 from tilewright import pipeline
-from tilewright.codegen.normalize_memrefs import NormalizeMemrefs
-from tilewright.codegen.outline import OutlineCompute
-from tilewright.codegen.tile import sequential_loops
+from tilewright.codegen.addressing.normalize_memrefs import NormalizeMemrefs
+from tilewright.codegen.tasks.outline import OutlineCompute
+from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.frontend.parse import parse
 from tilewright.ir.index import Index
 from tilewright.ir.passes import ops_of, run_passes

@@ -1,6 +1,6 @@
 """Derives the minimax approximations of the inline math, by the Remez exchange.
 
-python scripts/derive_coefficients.py > src/tilewright/codegen/math/coefficients.py
+python scripts/derive_coefficients.py > src/tilewright/codegen/legalize/math/coefficients.py
 """
 
 from collections.abc import Callable

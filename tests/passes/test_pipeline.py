@@ -6,8 +6,8 @@ from passes.harness import after, assert_same, compiled, small_integers
 
 import tilewright
 from tilewright import pipeline
-from tilewright.codegen.flatten_memrefs import FlattenMemrefs
-from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
+from tilewright.codegen.addressing.flatten_memrefs import FlattenMemrefs
+from tilewright.codegen.addressing.resolve_descriptors import ResolveBufferDescriptors
 from tilewright.frontend.parse import parse
 from tilewright.ir.printer import to_text
 from tilewright.options import Options

@@ -5,14 +5,14 @@ import pytest
 from passes import programs
 from passes.harness import after, assert_preserved, assert_valid_upstream, interpreted
 
-from tilewright.codegen.coalesce import CoalesceLoops
-from tilewright.codegen.flatten_memrefs import FlattenMemrefs
-from tilewright.codegen.lower_affine import LowerAffine
-from tilewright.codegen.normalize_memrefs import NormalizeMemrefs
-from tilewright.codegen.outline import OutlineCompute
-from tilewright.codegen.promote_subviews import PromoteSubviews
-from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
-from tilewright.codegen.tile_linalg import TileLinalg
+from tilewright.codegen.addressing.flatten_memrefs import FlattenMemrefs
+from tilewright.codegen.addressing.normalize_memrefs import NormalizeMemrefs
+from tilewright.codegen.addressing.resolve_descriptors import ResolveBufferDescriptors
+from tilewright.codegen.buffers.promote_subviews import PromoteSubviews
+from tilewright.codegen.lowering.lower_affine import LowerAffine
+from tilewright.codegen.tasks.coalesce import CoalesceLoops
+from tilewright.codegen.tasks.outline import OutlineCompute
+from tilewright.codegen.tiling.tile_linalg import TileLinalg
 from tilewright.elements import DTYPES
 
 COMPILED_SEEDS = 1

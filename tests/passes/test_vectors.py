@@ -15,7 +15,7 @@ from passes.harness import (
 )
 
 from tilewright import Error
-from tilewright.codegen.lower_vectors import LowerVectors
+from tilewright.frontend.lower.vectors import LowerVectors
 
 # Each body leaves a 3x4 vector in %r. It may use %v (3x4), %w (4x4), %mask (3x4), the memref %a, its copy %t, and %i.
 BODIES = {

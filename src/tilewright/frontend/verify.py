@@ -11,10 +11,10 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException, PyRDLError
 
-from tilewright.frontend.rules import RULES
-from tilewright.frontend.rules.common import need
-from tilewright.frontend.rules.shaped import check_type
-from tilewright.frontend.rules.symbols import REFERENCES, check_reference, symbol_name
+from tilewright.frontend.verifier import RULES
+from tilewright.frontend.verifier.common import need
+from tilewright.frontend.verifier.shaped import check_type
+from tilewright.frontend.verifier.symbols import REFERENCES, check_reference, symbol_name
 from tilewright.ir.passes import error_at
 
 MALFORMED = (

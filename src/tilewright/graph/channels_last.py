@@ -18,7 +18,7 @@ from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.codegen.traits import assumed, stride
+from tilewright.cost.estimates import assumed, stride
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import transposed

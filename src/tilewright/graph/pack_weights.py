@@ -18,8 +18,8 @@ from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 
-from tilewright.codegen.strategy.register_tile import choose_register_tile, oriented, panel_layout
-from tilewright.codegen.traits import stride
+from tilewright.cost.estimates import stride
+from tilewright.cost.register_tile import choose_register_tile, oriented, panel_layout
 from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array

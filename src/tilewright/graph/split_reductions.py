@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen.tile import build_tile, operand_slice
-from tilewright.codegen.traits import volume
+from tilewright.codegen.tiling.tile import build_tile, operand_slice
+from tilewright.cost.estimates import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import rebuilt
 from tilewright.ir.builder import Builder, replace

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen.math import (
+from tilewright.codegen.legalize.math import (
     error_function,
     exponential,
     hyperbolic,
@@ -23,7 +23,7 @@ from tilewright.codegen.math import (
     rounding,
     trigonometric,
 )
-from tilewright.codegen.math.term import Term, operands_of, replace_with
+from tilewright.codegen.legalize.math.term import Term, operands_of, replace_with
 from tilewright.ir.passes import Pass, walk
 
 Formula = Callable[..., Term | Sequence[Term]]

@@ -17,8 +17,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import Attribute
 
+from tilewright.codegen.legalize.math.term import Format, Term, operands_of, replace_with, select
 from tilewright.codegen.legalize.widen_narrow_floats import is_narrow
-from tilewright.codegen.math.term import Format, Term, operands_of, replace_with, select
 from tilewright.elements import FLOATS
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import element_name, element_type

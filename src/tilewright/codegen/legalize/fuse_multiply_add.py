@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from tilewright.codegen.math.term import Term, operands_of, replace_with
+from tilewright.codegen.legalize.math.term import Term, operands_of, replace_with
 from tilewright.codegen.schedule import Schedule
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import erase

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
-from tilewright.codegen.math.term import Term, operands_of, replace_with, select
-from tilewright.codegen.math.wide_product import high_product
+from tilewright.codegen.legalize.math.term import Term, operands_of, replace_with, select
+from tilewright.codegen.legalize.math.wide_product import high_product
 from tilewright.ir.index import Index
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import INDEX, bit_width, integer

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import Float8E8M0FNUType, IntegerAttr, ModuleOp, f32, f64
 from xdsl.ir import Attribute, Operation
 
-from tilewright.codegen.math.term import Format, Term, operands_of, replace_with, select
+from tilewright.codegen.legalize.math.term import Format, Term, operands_of, replace_with, select
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import bit_width, element_name, element_type, is_float, with_element
 

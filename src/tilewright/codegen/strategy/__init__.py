@@ -16,8 +16,8 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.codegen.strategy.attention import plan_attention
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.products import plan_product
-from tilewright.codegen.strategy.register_tile import oriented
 from tilewright.codegen.strategy.rows import plan_reduction, plan_rows
+from tilewright.cost.register_tile import oriented
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.generics import is_regular
 from tilewright.ir.nest import Nest

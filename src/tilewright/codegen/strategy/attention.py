@@ -8,7 +8,7 @@ import math
 
 from tilewright.codegen.schedule import Level
 from tilewright.codegen.strategy.plan import Plan
-from tilewright.codegen.traits import assumed
+from tilewright.cost.estimates import assumed
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.program import PANEL
 

@@ -10,8 +10,8 @@ import math
 from dataclasses import dataclass
 
 from tilewright.codegen.strategy.cuts import Cut, cuts
-from tilewright.codegen.strategy.register_tile import RegisterTile, summation_order
-from tilewright.codegen.traits import footprint, volume
+from tilewright.cost.estimates import footprint, volume
+from tilewright.cost.register_tile import RegisterTile, summation_order
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 

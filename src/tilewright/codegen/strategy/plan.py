@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.codegen.strategy.vectors import plan_vectors, selecting_loops
-from tilewright.codegen.tile import granularity
-from tilewright.codegen.traits import body_cycles, stride
+from tilewright.codegen.strategy.unrolling import plan_vectors, selecting_loops
+from tilewright.codegen.tiling.tile import granularity
 from tilewright.codegen.vectorize.body import can_widen
+from tilewright.cost.estimates import body_cycles, stride
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.alignment import align
 from tilewright.ir.effects import users

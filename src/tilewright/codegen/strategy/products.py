@@ -5,9 +5,9 @@ import math
 from tilewright.codegen.schedule import Level, Schedule
 from tilewright.codegen.strategy.blocking import Blocks, Surroundings, choose_blocks, depth_cuts
 from tilewright.codegen.strategy.plan import Plan
-from tilewright.codegen.strategy.register_tile import RegisterTile, choose_register_tile, summation_order
-from tilewright.codegen.strategy.vectors import stated_extents
-from tilewright.codegen.traits import footprint, panel_width, volume
+from tilewright.codegen.strategy.unrolling import stated_extents
+from tilewright.cost.estimates import footprint, panel_width, volume
+from tilewright.cost.register_tile import RegisterTile, choose_register_tile, summation_order
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.program import PANEL

@@ -15,17 +15,17 @@ from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.codegen.descriptors import root_of
 from tilewright.codegen.schedule import NO_LOOP, Schedule
-from tilewright.codegen.traits import stride
 from tilewright.codegen.vectorize.body import Body, horizontal
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.memory import Buffer
 from tilewright.codegen.vectorize.prefetch import prefetch_elements, prefetch_next_block, tile_prefetches
+from tilewright.cost.estimates import stride
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, users
 from tilewright.ir.index import Index, Remainder
+from tilewright.ir.memrefs.descriptors import root_of
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import Combiner, combiner_of
 from tilewright.ir.types import element_type, vector_type

@@ -1,7 +1,7 @@
 """Op classes with our syntax: new ones, and subclasses of xDSL's.
 
 A subclass keeps xDSL's fields, so `isinstance` and the accessors work on it. It drops xDSL's
-hand-written checks, some of which refuse valid programs: `frontend.rules` has ours.
+hand-written checks, some of which refuse valid programs: `frontend.verifier` has ours.
 """
 
 from collections.abc import Callable, Sequence

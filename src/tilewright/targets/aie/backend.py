@@ -4,7 +4,7 @@ from typing import cast
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 
-from tilewright.codegen.normalize_memrefs import NormalizeMemrefs
+from tilewright.codegen.addressing.normalize_memrefs import NormalizeMemrefs
 from tilewright.errors import Error
 from tilewright.ir.passes import Pass, error_at
 from tilewright.options import Options

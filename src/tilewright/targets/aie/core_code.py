@@ -21,7 +21,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from tilewright.codegen.tile import sequential_loops
+from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.dialects.aie import IntrinsicOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir import nest

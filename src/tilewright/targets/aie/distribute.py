@@ -24,8 +24,8 @@ from typing import cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir.affine import AffineMap
 
-from tilewright.codegen.promote import promote_operand
-from tilewright.codegen.tile import tile_together
+from tilewright.codegen.buffers.promote import promote_operand
+from tilewright.codegen.tiling.tile import tile_together
 from tilewright.dialects.aie import ArrayOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.affine_maps import indexing_map

@@ -8,8 +8,8 @@ from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation
 
-from tilewright.codegen.aliasing import NOALIAS
 from tilewright.dialects.aie import IntrinsicOp
+from tilewright.ir.memrefs.aliasing import NOALIAS
 from tilewright.ir.passes import ops_of
 from tilewright.ir.program import functions
 from tilewright.ir.types import element_name, shape_of

@@ -1,9 +1,9 @@
 """The passes that take a core's linalg ops to what is translated to LLVM IR."""
 
 from tilewright.codegen import legalize
-from tilewright.codegen.flatten_memrefs import FlattenMemrefs
-from tilewright.codegen.lower_affine import LowerAffine
-from tilewright.codegen.to_loops import LinalgToLoops
+from tilewright.codegen.addressing.flatten_memrefs import FlattenMemrefs
+from tilewright.codegen.lowering.lower_affine import LowerAffine
+from tilewright.codegen.lowering.to_loops import LinalgToLoops
 from tilewright.codegen.vectorize import Vectorize
 from tilewright.ir.passes import Pass
 from tilewright.ir.simplify import Simplify

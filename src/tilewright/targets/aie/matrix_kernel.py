@@ -21,12 +21,12 @@ from typing import cast
 from xdsl.dialects.builtin import ModuleOp, i8, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from tilewright.codegen.descriptors import describe, flat_view
-from tilewright.codegen.tile import sequential_loops
+from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.index import Index
+from tilewright.ir.memrefs.descriptors import describe, flat_view
 from tilewright.ir.nest import Access
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import bit_width, element_type, static_shape, vector_type

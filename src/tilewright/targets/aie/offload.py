@@ -22,8 +22,7 @@ from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr, i32
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tilewright.codegen.bufferize import Bufferize
-from tilewright.codegen.descriptors import describe, root_of
+from tilewright.codegen.buffers.bufferize import Bufferize
 from tilewright.dialects import hal
 from tilewright.dialects.aie import ArrayOp
 from tilewright.dialects.linalg import GenericOp
@@ -31,6 +30,7 @@ from tilewright.errors import Error
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.effects import users
 from tilewright.ir.index import Index, Leaf
+from tilewright.ir.memrefs.descriptors import describe, root_of
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.program import Symbols, dispatch_functions
 from tilewright.ir.simplify import remove_unused

@@ -11,9 +11,9 @@ from typing import Literal
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import SSAValue
 
-from tilewright.codegen.descriptors import Descriptor, describe, root_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.index import Index, Variable
+from tilewright.ir.memrefs.descriptors import Descriptor, describe, root_of
 from tilewright.ir.nest import Access
 from tilewright.ir.types import element_bytes
 from tilewright.runtime.aie.device import WORD

@@ -13,7 +13,7 @@ from typing import Literal
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen.outline import OutlineCompute
+from tilewright.codegen.tasks.outline import OutlineCompute
 from tilewright.dialects.aie import ArrayOp
 from tilewright.ir.passes import Pass, decline, listening, run_passes
 from tilewright.runtime.aie.device import DEVICES

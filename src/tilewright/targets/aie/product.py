@@ -15,7 +15,7 @@ from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Attribute, SSAValue
 
-from tilewright.codegen.padding import KEEP_ZERO
+from tilewright.codegen.buffers.padding import KEEP_ZERO
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.constants import constant_attribute, constant_number

@@ -10,12 +10,12 @@ from typing import cast
 from xdsl.dialects import scf
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from tilewright.codegen.descriptors import describe, root_of
 from tilewright.dialects.aie import ArrayOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import users
 from tilewright.ir.index import Index, Leaf, Variable
+from tilewright.ir.memrefs.descriptors import describe, root_of
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import ops_of
 from tilewright.ir.types import element_bytes, static_shape

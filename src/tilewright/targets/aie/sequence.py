@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xdsl.dialects import scf
 from xdsl.ir import SSAValue
 
-from tilewright.codegen.tile import sequential_loops
+from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.dialects.aie import TransferOp, WaitOp, properties
 from tilewright.ir.builder import Builder
 from tilewright.ir.index import Index, Leaf

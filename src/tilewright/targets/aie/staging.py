@@ -11,10 +11,10 @@ from typing import cast
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import SSAValue
 
-from tilewright.codegen.descriptors import describe
 from tilewright.ir import nest
 from tilewright.ir.builder import Builder
 from tilewright.ir.index import Index
+from tilewright.ir.memrefs.descriptors import describe
 from tilewright.ir.nest import Access
 from tilewright.ir.shaped import allocate, reinterpret
 from tilewright.ir.types import element_type

@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, FloatAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tilewright.codegen.descriptors import METADATA, layout_of
-from tilewright.codegen.microkernels import DIMENSIONS, ELEMENTS, KERNEL
+from tilewright.codegen.buffers.microkernels import DIMENSIONS, ELEMENTS, KERNEL
 from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.dialects.hal import DispatchOp, SubspanOp
+from tilewright.ir.memrefs.descriptors import METADATA, layout_of
 from tilewright.ir.passes import error_at, location_of
 from tilewright.ir.types import element_bytes, element_name, shape_of, static_shape
 from tilewright.runtime.vm import bytecode

@@ -2,11 +2,11 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen.bufferize import Bufferize
-from tilewright.codegen.flatten_memrefs import FlattenMemrefs
-from tilewright.codegen.lower_affine import LowerAffine
-from tilewright.codegen.microkernels import CallMicrokernels
-from tilewright.codegen.resolve_descriptors import ResolveBufferDescriptors
+from tilewright.codegen.addressing.flatten_memrefs import FlattenMemrefs
+from tilewright.codegen.addressing.resolve_descriptors import ResolveBufferDescriptors
+from tilewright.codegen.buffers.bufferize import Bufferize
+from tilewright.codegen.buffers.microkernels import CallMicrokernels
+from tilewright.codegen.lowering.lower_affine import LowerAffine
 from tilewright.errors import Error
 from tilewright.frontend.signatures import signatures_of
 from tilewright.ir.passes import Pass

@@ -26,7 +26,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
-from tilewright.codegen.kernel_arguments import by_dimension, by_loop, is_strided
+from tilewright.codegen.buffers.kernel_arguments import by_dimension, by_loop, is_strided
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.index import Index, Variable

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen.lower_affine import LowerAffine
+from tilewright.codegen.lowering.lower_affine import LowerAffine
 from tilewright.errors import Error
 from tilewright.ir.passes import Pass, run_passes
 from tilewright.ir.simplify import Simplify

@@ -16,11 +16,11 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import AffineMapAttr, MemRefType
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
-from tilewright.codegen.aliasing import NOALIAS
-from tilewright.codegen.descriptors import root_of
 from tilewright.dialects.aie import IntrinsicOp
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.index import Index, Variable, evaluate_map
+from tilewright.ir.memrefs.aliasing import NOALIAS
+from tilewright.ir.memrefs.descriptors import root_of
 from tilewright.ir.types import INDEX, static_layout
 from tilewright.targets.aie.model import costs
 from tilewright.targets.aie.model.costs import Cost

@@ -1,0 +1,1 @@
+"""Take memrefs from layouts and views down to a pointer and index arithmetic."""

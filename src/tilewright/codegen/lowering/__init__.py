@@ -1,0 +1,1 @@
+"""Last in a dispatch: plain loops for what was not vectorized, and `arith` for what is left of `affine`."""

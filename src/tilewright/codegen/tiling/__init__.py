@@ -1,0 +1,1 @@
+"""After the strategy: add prefetches, then cut ops into the tiles that their schedules give."""

@@ -1,1 +1,0 @@
-"""The parts of `lower_vectors.py`: how each vector op is written on vectors of one dimension."""

@@ -1,0 +1,189 @@
+"""The register tile of a matrix product or convolution.
+
+The kernel keeps `rows` x `vectors` accumulators. In each step of the sum it loads `vectors`
+vectors of the right operand and broadcasts `rows` elements of the left. Every shape that fits the
+registers is costed, edges included, and the cheapest wins.
+"""
+
+import itertools
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+from xdsl.ir.affine import AffineMap
+
+from tilewright.cost.estimates import assumed, panel_width, stride, volume
+from tilewright.dialects.linalg import GenericOp
+from tilewright.ir.affine_maps import indexing_map
+from tilewright.ir.contraction import Contraction
+from tilewright.ir.index import Index
+from tilewright.ir.types import element_bytes, is_float, shape_of
+from tilewright.machine import Dot, Machine
+
+# The core that is modelled: two multiply-adds and two loads a cycle, of four instructions in all.
+_LATENCY = 4
+_L2_BYTES_PER_CYCLE = 24
+_PADDING_COST = 0.3
+_MOST_VECTORS = 6
+_MOST_ROW_POINTERS = 8
+"""Rows whose stride is known only at run time each take a general register."""
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    product: Contraction
+    """Turned so that the vector loop is the last of `n`."""
+    lanes: int
+    vectors: int
+    rows: dict[int, int]
+    """The unrolling of `m` loops."""
+    cycles: float
+    """For one multiply-add, on average."""
+
+    @property
+    def vector(self) -> int:
+        return self.product.n[-1]
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+    @property
+    def height(self) -> int:
+        return math.prod(self.rows.values())
+
+    def step(self, loop: int) -> int:
+        return self.width if loop == self.vector else self.rows.get(loop, 1)
+
+
+def oriented(op: GenericOp) -> Contraction | None:
+    """A matrix product whose output is contiguous along its last `n` loop."""
+    product = Contraction.of(op)
+    if product is None or not product.reuses_both or 0 in product.nest.static_extents():
+        return None
+    last = product.output.indices[-1].only_loop
+    return product if last in product.n else product.swapped() if last in product.m else None
+
+
+def summation_order(product: Contraction) -> list[int]:
+    """The `k` loops, so that the left operand, which is read where it lies, is read in order."""
+    return sorted(product.k, key=lambda loop: -abs(stride(product.lhs.access, loop)))
+
+
+def panel_layout(product: Contraction, width: int) -> AffineMap | None:
+    """Where packing puts each element of the right operand: in the order that the kernel reads them."""
+    loops = product.rhs.access.plain_loops()
+    if loops is None:
+        return None
+    place = {loop: Index.loop(dimension) for dimension, loop in enumerate(loops)}
+    column = place[product.n[-1]]
+    outer = [place[loop] for loop in (*product.batch, *product.n[:-1])]
+    summed = [place[loop] for loop in summation_order(product) if loop in place]
+    return indexing_map(len(loops), [*outer, column // width, *summed, column % width])
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """All that the choice depends on. The layers of a model repeat it."""
+
+    columns: int | None
+    rows: tuple[int | None, ...]
+    """The extents of the last two `m` loops."""
+    row_bytes: tuple[int, ...]
+    """Their strides in the left operand."""
+    depth: int
+    lanes: int
+    element_bytes: int
+    widths: tuple[int, ...]
+    """The numbers of vectors to choose from."""
+    registers: int
+    most_rows: int
+
+
+def choose_register_tile(product: Contraction, machine: Machine) -> RegisterTile:
+    extents, left, row_loops = product.nest.static_extents(), product.lhs.access, product.m[-2:]
+    columns = assumed(extents[product.n[-1]])
+    lanes = machine.vector_bytes // element_bytes(product.output.value.type)
+    lanes = min(lanes, max(2, 1 << (columns - 1).bit_length()))
+    if packed := panel_width(product.rhs.access):
+        lanes = min(lanes, packed & -packed)
+    problem = _Problem(
+        columns=extents[product.n[-1]],
+        rows=tuple(extents[loop] for loop in row_loops),
+        row_bytes=tuple(stride(left, loop) * element_bytes(left.value.type) for loop in row_loops),
+        depth=volume(extents, product.k),
+        lanes=lanes,
+        element_bytes=element_bytes(product.rhs.access.value.type),
+        widths=(packed // lanes,)
+        if packed
+        else tuple(range(1, min(_MOST_VECTORS, math.ceil(columns / lanes)) + 1)),
+        registers=machine.vector_registers - _spare_registers(product, machine),
+        most_rows=_MOST_ROW_POINTERS if None in shape_of(left.value.type)[1:] else machine.vector_registers,
+    )
+    cycles, vectors, rows = _cheapest(problem, machine)
+    return RegisterTile(product, lanes, vectors, dict(zip(row_loops, rows)), cycles)
+
+
+@lru_cache(maxsize=256)
+def _cheapest(problem: _Problem, machine: Machine) -> tuple[float, int, tuple[int, ...]]:
+    return min(
+        (_cycles(problem, machine, vectors, rows), vectors, rows)
+        for vectors in problem.widths
+        for rows in _row_shapes(problem, max(1, min(problem.most_rows, problem.registers // vectors - 1)))
+    )
+
+
+def _spare_registers(product: Contraction, machine: Machine) -> int:
+    """One for the broadcast, and one more where the product needs a register before it is added."""
+    last = product.nest.yielded[0].owner
+    if (kind := getattr(last, "kind", None)) is not None:
+        return 2 if kind.data == Dot.I16 else 1
+    return 1 if machine.has_fma and is_float(product.output.value.type) else 2
+
+
+def _row_shapes(problem: _Problem, most: int) -> list[tuple[int, ...]]:
+    """Part of the last `m` loop; or all of it, when it is short, and part of the one before."""
+    *outer, inner = map(assumed, problem.rows)
+    shapes = [(*(1 for _ in outer), rows) for rows in range(1, min(most, inner) + 1)]
+    return shapes + [(rows, inner) for extent in outer for rows in range(2, min(most // inner, extent) + 1)]
+
+
+def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, ...]) -> float:
+    vector_bytes = problem.lanes * problem.element_bytes
+    from_l2 = problem.depth * vectors * vector_bytes > machine.l1_bytes // 2
+
+    def step(height: int, width: int) -> float:
+        multiplies, loads = height * width, height + width
+        stream = width * vector_bytes / _L2_BYTES_PER_CYCLE if from_l2 else 0
+        bound = max(multiplies / 2, loads / 2, (multiplies + loads + 2) / 4, _LATENCY, stream)
+        # Among equals, prefer less traffic, and fewer tiles to start and finish.
+        return bound + 0.15 * loads + 0.05 * stream + (20 + multiplies) / max(problem.depth, 1)
+
+    total = 0.0
+    for parts in itertools.product(*(_pieces(extent, count, 1) for extent, count in zip(problem.rows, rows))):
+        height, repeats = math.prod(size for size, _ in parts), math.prod(times for _, times in parts)
+        for width, times in _pieces(problem.columns, vectors * problem.lanes, problem.lanes):
+            total += repeats * times * step(height, math.ceil(width / problem.lanes))
+    # The last panel is padded to full width, which costs memory and the time to stream it.
+    columns = assumed(problem.columns)
+    total *= (
+        1 + _PADDING_COST * (-columns % (vectors * problem.lanes) // problem.lanes * problem.lanes) / columns
+    )
+    return total * _conflict_penalty(problem, machine, rows) / math.prod(map(assumed, problem.rows)) / columns
+
+
+def _pieces(extent: int | None, step: int, unit: int) -> list[tuple[int, float]]:
+    """The sizes of the tiles along a loop, and how many there are of each."""
+    if extent is None:
+        singles = (step - unit) / 2 / unit
+        return [(step, (assumed(None) - singles * unit) / step), (unit, singles)]
+    return [(size, times) for size, times in ((step, extent // step), (extent % step, 1)) if size]
+
+
+def _conflict_penalty(problem: _Problem, machine: Machine, rows: tuple[int, ...]) -> float:
+    """Rows a multiple of 4 KiB apart compete for the ways of one L1 set."""
+    strides = [[row * step for row in range(count)] for step, count in zip(problem.row_bytes, rows)]
+    lines = {sum(offsets) // machine.line_bytes for offsets in itertools.product(*strides)}
+    sets = machine.l1_bytes // machine.l1_ways // machine.line_bytes
+    return 1.5 if max(Counter(line % sets for line in lines).values()) > machine.l1_ways - 2 else 1.0

@@ -1,0 +1,269 @@
+"""Vector ops that read or write a memref or a tensor.
+
+Each is a `_Transfer`: the element that every lane touches, and which lanes take part. Rows that are
+contiguous in a memref move as vectors, and anything else lane by lane in a loop. Every access is checked.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, TensorType, VectorType, i1
+from xdsl.ir import SSAValue
+
+from tilewright.frontend.lower.vector_ops import lanes
+from tilewright.frontend.lower.vector_ops.arithmetic import fold_rows
+from tilewright.frontend.lower.vector_ops.lanes import (
+    Rule,
+    Site,
+    lane_constant,
+    lane_count,
+    numbered,
+    splat,
+    take,
+)
+from tilewright.ir.builder import Builder
+from tilewright.ir.index import Index
+from tilewright.ir.memrefs.layouts import strided_layout
+from tilewright.ir.passes import error_at
+from tilewright.ir.reduction import Combiner
+from tilewright.ir.shaped import size_of
+from tilewright.ir.types import INDEX, element_type, shape_of, vector_type
+
+_UNROLLED_ROWS = 32
+
+
+@dataclass
+class _Transfer:
+    site: Site
+    source: SSAValue
+    start: Sequence[SSAValue]
+    shape: Sequence[int]
+    dimensions: Sequence[int]
+    """The dimension of the source along which each axis of `shape` runs."""
+    mask: SSAValue | None = None
+    offsets: SSAValue | None = None
+    """For a gather or scatter: what each lane adds to the last index."""
+
+    def __post_init__(self) -> None:
+        if isinstance(element_type(self.source.type), VectorType):
+            raise error_at(self.site.op, "a memref or tensor of vectors is not supported")
+        self.builder = self.site.builder
+        self.lanes = math.prod(self.shape)
+        if self.site.mask is not None:
+            self.restrict(self.site.mask)
+
+    def restrict(self, mask: SSAValue) -> None:
+        self.mask = mask if self.mask is None else self.builder.pure("arith.andi", self.mask, mask)
+
+    def compare(self, predicate: str, dimension: int) -> SSAValue:
+        """Each lane's index in one dimension, against the size of that dimension."""
+        builder = self.builder
+        indices = splat(builder, self.start[dimension], self.lanes)
+        if dimension in self.dimensions:
+            along = np.indices(self.shape)[self.dimensions.index(dimension)]
+            indices = builder.pure("arith.addi", indices, lane_constant(builder, along, INDEX))
+        if self.offsets is not None and dimension == len(self.start) - 1:
+            indices = builder.pure("arith.addi", indices, self.offsets)
+        size = builder.index(size_of(builder, self.source, dimension))
+        return builder.compare(predicate, indices, splat(builder, size, self.lanes))
+
+    def check(self) -> None:
+        builder, message = self.builder, f"{self.site.op.name}: an index is out of bounds"
+        if self.mask is not None and self.start:
+            beyond = (self.compare("uge", dimension) for dimension in range(len(self.start)))
+            faults = builder.pure("arith.andi", self.mask, reduce(partial(builder.pure, "arith.ori"), beyond))
+            fault = lanes.extract(builder, fold_rows(builder, Combiner("arith.ori"), faults, 1), 0)
+            builder.require(builder.compare("eq", fault, builder.constant(0, i1)), message)
+            return
+        lengths = dict(zip(self.dimensions, self.shape))
+        for dimension, first in enumerate(self.start):
+            size = builder.index(size_of(builder, self.source, dimension))
+            for end in dict.fromkeys([first, builder.index(Index.of(first) + lengths.get(dimension, 1) - 1)]):
+                builder.require(builder.compare("ult", end, size), message)
+
+    def read(self, others: SSAValue | None) -> SSAValue:
+        """`others` has the lanes that do not take part."""
+        builder, element = self.builder, element_type(self.source.type)
+        self.check()
+        if not self._moves_rows():
+            buffer = lanes.spill(builder, others or builder.constant(0, vector_type(self.lanes, element)))
+            name = "tensor.extract" if isinstance(self.source.type, TensorType) else "memref.load"
+
+            def fetch(
+                inner: Builder, lane: SSAValue, at: list[SSAValue], _: Sequence[SSAValue]
+            ) -> list[SSAValue]:
+                inner.op(
+                    "memref.store", [*inner.op(name, [self.source, *at], [element]).results, buffer, lane]
+                )
+                return []
+
+            self._each_lane(fetch, [])
+            return lanes.reload(builder, buffer, self.lanes)
+        rows: list[SSAValue] = []
+        type = vector_type(self.shape[-1], element)
+        for row in numbered(self.shape).reshape(-1, self.shape[-1]):
+            operands = [self.source, *self._indices(builder, Index(int(row[0])))]
+            if self.mask is not None and others is not None:
+                operands += [take(builder, self.mask, row), take(builder, others, row)]
+            rows += builder.op(
+                "vector.load" if self.mask is None else "vector.maskedload", operands, [type]
+            ).results
+        return lanes.concatenate(builder, rows)
+
+    def write(self, vector: SSAValue) -> Sequence[SSAValue]:
+        """Returns the new tensor, if the target is one."""
+        builder = self.builder
+        self.check()
+        if not self._moves_rows():
+            buffer = lanes.spill(builder, vector)
+
+            def put(
+                inner: Builder, lane: SSAValue, at: list[SSAValue], tensor: Sequence[SSAValue]
+            ) -> Sequence[SSAValue]:
+                [element] = inner.op("memref.load", [buffer, lane], [element_type(vector.type)]).results
+                if tensor:
+                    return inner.op("tensor.insert", [element, *tensor, *at], [self.source.type]).results
+                return inner.op("memref.store", [element, self.source, *at]).results
+
+            return self._each_lane(put, [self.source] if isinstance(self.source.type, TensorType) else [])
+        for row in numbered(self.shape).reshape(-1, self.shape[-1]):
+            place, value = (
+                [self.source, *self._indices(builder, Index(int(row[0])))],
+                take(builder, vector, row),
+            )
+            if self.mask is None:
+                builder.op("vector.store", [value, *place])
+            else:
+                builder.op("vector.maskedstore", [*place, take(builder, self.mask, row), value])
+        return []
+
+    def _moves_rows(self) -> bool:
+        if not isinstance(self.source.type, MemRefType) or len(self.start) - 1 not in self.dimensions[-1:]:
+            return False
+        layout = strided_layout(self.source.type)
+        return layout is not None and layout[0][-1] == 1 and math.prod(self.shape[:-1]) <= _UNROLLED_ROWS
+
+    def _indices(self, builder: Builder, lane: Index) -> list[SSAValue]:
+        indices = [Index.of(first) for first in self.start]
+        for dimension, size in reversed(list(zip(self.dimensions, self.shape))):
+            lane, along = lane.divide(size)
+            indices[dimension] += along
+        return [builder.index(index) for index in indices]
+
+    def _each_lane(
+        self,
+        move: Callable[[Builder, SSAValue, list[SSAValue], Sequence[SSAValue]], Sequence[SSAValue]],
+        carried: Sequence[SSAValue],
+    ) -> Sequence[SSAValue]:
+        mask, offsets = (vector and lanes.spill(self.builder, vector) for vector in (self.mask, self.offsets))
+
+        def body(inner: Builder, lane: SSAValue, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            at = self._indices(inner, Index.atom(lane))
+            if offsets is not None:
+                at[-1] = inner.pure(
+                    "arith.addi", at[-1], *inner.op("memref.load", [offsets, lane], [INDEX]).results
+                )
+            if mask is None:
+                return move(inner, lane, at, values)
+            [takes_part] = inner.op("memref.load", [mask, lane], [i1]).results
+            return inner.branch(takes_part, lambda side: move(side, lane, at, values), lambda _: values)
+
+        return self.builder.loop(0, self.lanes, 1, carried, body)
+
+
+def split(site: Site, position: int) -> tuple[SSAValue, Sequence[SSAValue], Sequence[SSAValue]]:
+    """The memref or tensor at operand `position`, its indices, and the operands after them."""
+    source, *rest = site.op.operands[position:]
+    rank = len(shape_of(source.type))
+    return source, rest[:rank], rest[rank:]
+
+
+def _block(site: Site, position: int, shape: Sequence[int], mask: SSAValue | None = None) -> _Transfer:
+    """A vector that lies along the last dimensions of a memref."""
+    source, start, _ = split(site, position)
+    shape = shape[max(len(shape) - len(start), 0) :]
+    return _Transfer(site, source, start, shape, list(range(len(start) - len(shape), len(start))), mask)
+
+
+def _masked_load(site: Site) -> list[SSAValue]:
+    mask, others = site.op.operands[-2:]
+    return [_block(site, 0, site.result_shape, mask).read(others)]
+
+
+def _masked_store(site: Site) -> Sequence[SSAValue]:
+    mask, vector = site.op.operands[-2:]
+    return _block(site, 0, site.shapes[-1], mask).write(vector)
+
+
+def _scattered(site: Site) -> _Transfer:
+    """A gather or scatter; or an expanding load or compressing store, whose offsets count the mask."""
+    builder, (source, start, (*offsets, mask, _)) = site.builder, split(site, 0)
+    type = vector_type(lane_count(mask), INDEX)
+    if offsets:
+        steps = (
+            offsets[0] if offsets[0].type == type else builder.pure("arith.index_cast", offsets[0], type=type)
+        )
+    else:
+        zeros, count = builder.constant(0, type), lane_count(mask)
+        steps = total = builder.select(mask, builder.constant(1, type), zeros)
+        for shift in (1 << bit for bit in range((count - 1).bit_length())):
+            total = builder.pure(
+                "arith.addi", total, lanes.merge(builder, zeros, total, np.arange(count) + count - shift)
+            )
+        steps = builder.pure("arith.subi", total, steps)
+    return _Transfer(site, source, start, [lane_count(mask)], [], mask, steps)
+
+
+def _permuted(
+    site: Site, position: int, shape: Sequence[int], masks: Sequence[SSAValue]
+) -> tuple[_Transfer, list[int]]:
+    """A transfer in the source's order of dimensions, as its mask is, and the vector's axis for each."""
+    source, start, _ = split(site, position)
+    results = site.setting("permutation_map").data.results
+    moving = sorted(
+        (dimension, axis) for axis, result in enumerate(results) for dimension in result.used_dims()
+    )
+    dimensions, axes = [dimension for dimension, _ in moving], [axis for _, axis in moving]
+    transfer = _Transfer(
+        site, source, start, [shape[axis] for axis in axes], dimensions, next(iter(masks), None)
+    )
+    in_bounds = site.integers("in_bounds")
+    for dimension, axis in moving:
+        size, last = (
+            shape_of(source.type)[dimension],
+            Index.of(start[dimension]).bounds()[1] + shape[axis] - 1,
+        )
+        if not in_bounds[axis] and (size is None or last >= size):
+            transfer.restrict(transfer.compare("slt", dimension))
+    return transfer, axes
+
+
+def _transfer_read(site: Site) -> list[SSAValue]:
+    (padding, *masks), shape = split(site, 0)[2], site.result_shape
+    transfer, axes = _permuted(site, 0, shape, masks)
+    vector = transfer.read(splat(site.builder, padding, transfer.lanes))
+    coordinates = np.indices(shape, sparse=True)
+    positions = numbered(transfer.shape)[tuple(coordinates[axis] for axis in axes)]
+    return [take(site.builder, vector, np.broadcast_to(positions, shape))]
+
+
+def _transfer_write(site: Site) -> Sequence[SSAValue]:
+    transfer, axes = _permuted(site, 1, site.shapes[0], split(site, 1)[2])
+    return transfer.write(take(site.builder, site.op.operands[0], site.positions(0).transpose(axes)))
+
+
+RULES: dict[str, Rule] = {
+    "vector.load": lambda site: [_block(site, 0, site.result_shape).read(None)],
+    "vector.store": lambda site: _block(site, 1, site.shapes[0]).write(site.op.operands[0]),
+    "vector.maskedload": _masked_load,
+    "vector.maskedstore": _masked_store,
+    "vector.gather": lambda site: [_scattered(site).read(site.op.operands[-1])],
+    "vector.scatter": lambda site: _scattered(site).write(site.op.operands[-1]),
+    "vector.expandload": lambda site: [_scattered(site).read(site.op.operands[-1])],
+    "vector.compressstore": lambda site: _scattered(site).write(site.op.operands[-1]),
+    "vector.transfer_read": _transfer_read,
+    "vector.transfer_write": _transfer_write,
+}

@@ -1,0 +1,104 @@
+"""Write a program's vectors of any rank as vectors of one dimension.
+
+Before:  %v = vector.load %a[%i, %j] : memref<8x8xf32>, vector<2x2xf32>
+         %t = vector.transpose %v, [1, 0]
+
+After:   cf.assert ...                                     // both rows are in bounds
+         %0 = vector.load %a[%i, %j] : vector<2xf32>
+         %1 = vector.load %a[%i + 1, %j] : vector<2xf32>
+         %v = vector.shuffle %0, %1 [0, 1, 2, 3]
+         %t = vector.shuffle %v, %v [0, 2, 1, 3]
+
+A vector becomes its lanes in row-major order, so elementwise ops and control flow only change type. What
+remains of the dialect is `broadcast`, `extract`, `insert`, `shuffle`, `step`, `fma`, `bitcast`, and plain and
+masked loads and stores. This is for programs written with vectors: the vectorizer makes this form directly.
+
+Vectors so long that unrolling them would take LLVM minutes become tensors instead, and their ops generics.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, TensorType, VectorType
+from xdsl.ir import Attribute, Operation
+
+from tilewright.ir import nest
+from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.memrefs.scopes import defined_by, retype
+from tilewright.ir.passes import Pass, error_at, walk
+from tilewright.ir.types import tensor_type, vector_type
+
+
+@dataclass(frozen=True)
+class LowerVectors(Pass):
+    name = "lower-vectors"
+
+    most_lanes: int = 1024
+    """A program with a longer vector holds all its vectors in tensors, if its ops allow that."""
+
+    def run(self, module: ModuleOp) -> None:
+        ops = walk(module)
+        types = {value.type for op in ops for value in defined_by(op) if isinstance(value.type, VectorType)}
+        if not types:
+            return
+        # Most programs have no vectors, and should not wait for these to load.
+        from tilewright.frontend.lower.vector_ops import arithmetic, as_tensors, lanes, memory, movement
+
+        users = [op for op in ops if any(isinstance(v.type, VectorType) for v in (*op.operands, *op.results))]
+        rules = movement.RULES | arithmetic.RULES | memory.RULES
+        uses_tensors = max(type.element_count() for type in types) > self.most_lanes and all(
+            op.name in (*as_tensors.RULES, "vector.mask", "vector.yield")
+            for op in users
+            if op.dialect_name() == "vector"
+        )
+        if uses_tensors:
+            scalar = {op.name for op in users if op.dialect_name() in ("arith", "math")}
+            rules = dict.fromkeys(scalar, as_tensors.elementwise) | as_tensors.RULES
+        shapes = {
+            op: ([*map(_shape, op.operand_types)], _shape(op.results[0].type) if op.results else ())
+            for op in users
+            if op.name in rules
+        }
+        for op in ops:
+            _retype(op, uses_tensors)
+        for op, (operands, result) in shapes.items():
+            parent = op.parent_op()
+            masked = parent if parent is not None and parent.name == "vector.mask" else None
+            mask = None if masked is None else masked.operands[0]
+            replace(op, rules[op.name](lanes.Site(Builder.before(masked or op), op, operands, result, mask)))
+        for op in users:
+            if op.name == "vector.mask":
+                _unmask(op)
+
+
+def _shape(type: Attribute) -> tuple[int, ...]:
+    return type.get_shape() if isinstance(type, VectorType) else ()
+
+
+def _retype(op: Operation, uses_tensors: bool) -> None:
+    def lowered(type: Attribute) -> Attribute:
+        if not isinstance(type, VectorType):
+            return type
+        if type.get_num_scalable_dims():
+            raise error_at(op, f"scalable vectors such as {type} are not supported")
+        if uses_tensors:
+            return tensor_type(type.get_shape(), type.element_type)
+        return vector_type(type.element_count(), type.element_type)
+
+    retype(op, lowered)
+
+
+def _unmask(op: Operation) -> None:
+    """By now the op inside a `vector.mask` has taken the mask, and only the `vector.yield` is left."""
+    terminator, *others = reversed(op.regions[0].block.ops)
+    if others:
+        raise error_at(op, f"{others[0].name} cannot be masked")
+    builder, values, (mask, *passthrough) = Builder.before(op), list(terminator.operands), op.operands
+    erase(terminator)
+    if passthrough and isinstance(mask.type, TensorType):
+        choice = nest.elementwise(
+            builder, [mask, *values, *passthrough], values[0], lambda b, e: b.select(*e)
+        )
+        values = list(choice.results)
+    elif passthrough:
+        values = [builder.select(mask, values[0], passthrough[0])]
+    replace(op, values)
