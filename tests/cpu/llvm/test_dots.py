@@ -15,7 +15,7 @@ from tilewright.options import Options
 from tilewright.runtime.cpu import llvm
 from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.targets.cpu.description import cpu_of
-from tilewright.targets.cpu.llvm.program import translate_program
+from tilewright.targets.cpu.program import translate_program
 
 FACTORS = {
     "bf16x2": (ml_dtypes.bfloat16, ml_dtypes.bfloat16),

@@ -1,6 +1,6 @@
 """A core's code as LLVM IR for Peano, AMD's `aie2` back end.
 
-Arithmetic, loops and addresses are translated by the CPU's rules. What differs is here: buffers are
+Arithmetic, loops and addresses are translated by the shared rules. What differs is here: buffers are
 external globals that a linker script places, vectors are aligned, and there are intrinsics.
 """
 
@@ -14,19 +14,17 @@ from tilewright.ir.passes import ops_of
 from tilewright.ir.program import functions
 from tilewright.ir.types import element_name, shape_of
 from tilewright.runtime.aie.device import Device
-from tilewright.targets.cpu.description import Cpu
-from tilewright.targets.cpu.llvm import accesses, arithmetic, buffers, control, vectors
-from tilewright.targets.cpu.llvm.call_graph import callee_of
-from tilewright.targets.cpu.llvm.function import Function, Lowered, Rule
-from tilewright.targets.cpu.llvm.unit import Unit
-from tilewright.targets.cpu.llvm.values import POINTER, Buffer, Type, Value, listed
-from tilewright.targets.cpu.processors import Processor
+from tilewright.targets.llvm import accesses, arithmetic, buffers, control, vectors
+from tilewright.targets.llvm.call_graph import callee_of
+from tilewright.targets.llvm.function import Function, Lowered, Rule
+from tilewright.targets.llvm.instruction_set import InstructionSet
+from tilewright.targets.llvm.module import LlvmModule
+from tilewright.targets.llvm.values import POINTER, Buffer, Type, Value, listed
 
 _HEADING = """\
 target datalayout = "e-m:e-p:20:32-i1:8:32-i8:8:32-i16:16:32-i32:32:32-f32:32:32-i64:32-f64:32-a:0:32-n32"
 target triple = "aie2"
 """
-_CORE = Cpu("aie2", Processor("aie2", frozenset()))
 
 
 def core_llvm(code: ModuleOp, device: Device) -> str:
@@ -49,17 +47,18 @@ def core_llvm(code: ModuleOp, device: Device) -> str:
         for family in (arithmetic, vectors, accesses, buffers, control)
         for name, rule in family.RULES.items()
     }
-    unit = Unit(code, _CORE, {**shared, **_RULES, "vector.load": load, "vector.store": store})
-    definitions = [_define(unit, op) for op in functions(code)]
+    rules = {**shared, **_RULES, "vector.load": load, "vector.store": store}
+    llvm = LlvmModule(code, InstructionSet("aie2", device.access_bytes))
+    definitions = [_define(llvm, op, rules) for op in functions(code)]
     globals = [
         f"@{op.sym_name.data} = external global [{shape_of(op.type)[0]} x i8], align {device.access_bytes}"
         for op in ops_of(code, memref.GlobalOp)
     ]
-    return "\n".join([_HEADING, *globals, "", *unit.declarations.values(), "", *definitions])
+    return "\n".join([_HEADING, *globals, "", *llvm.declarations.values(), "", *definitions])
 
 
-def _define(unit: Unit, op: func.FuncOp) -> str:
-    function, parameters = Function(unit, op.sym_name.data, is_kernel=True), []
+def _define(llvm: LlvmModule, op: func.FuncOp, rules: dict[str, Rule]) -> str:
+    function, parameters = Function(llvm, op.sym_name.data, rules, is_kernel=True), []
     for position, argument in enumerate(op.body.block.args):
         pointer = Value(POINTER, function.fresh())
         [function.values[argument]] = function.assemble([argument.type], [pointer])
@@ -86,7 +85,7 @@ def _intrinsic(function: Function, op: Operation) -> list[Lowered]:
     assert isinstance(op, IntrinsicOp)
 
     def declared(type: Attribute) -> Type:
-        held = function.unit.type(type)
+        held = function.llvm.type(type)
         return Type("bfloat", held.bits, held.lanes) if element_name(type) == "bf16" else held
 
     arguments = [
@@ -94,7 +93,7 @@ def _intrinsic(function: Function, op: Operation) -> list[Lowered]:
     ]
     results = [declared(type) for type in op.result_types]
     callee = f"{results[0] if results else 'void'} @llvm.aie2.{op.intrinsic.data}"
-    function.unit.declarations[callee] = f"declare {callee}({listed(value.type for value in arguments)})"
+    function.llvm.declarations[callee] = f"declare {callee}({listed(value.type for value in arguments)})"
     call = f"call {callee}({listed(arguments)})"
     if not results:
         function.do(call)

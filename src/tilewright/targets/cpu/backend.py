@@ -11,7 +11,7 @@ from tilewright.options import Options
 from tilewright.runtime.cpu import llvm
 from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.targets.cpu.description import Cpu, cpu_of, machine
-from tilewright.targets.cpu.llvm.program import initial_bytes, translate_program
+from tilewright.targets.cpu.program import initial_bytes, translate_program
 
 __all__ = ["build", "emit", "machine", "write_shared_library"]
 

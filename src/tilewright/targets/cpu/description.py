@@ -9,6 +9,7 @@ from tilewright.machine import Dot, Machine
 from tilewright.options import Options
 from tilewright.runtime.cpu import host
 from tilewright.targets.cpu.processors import BASELINES, PROCESSORS, USEFUL_FEATURES, Processor
+from tilewright.targets.llvm.instruction_set import InstructionSet
 
 _TRIPLE = re.compile(r"(x86_64|aarch64|arm64)(?:(?:-(?:unknown|pc|none))?-linux(?:-gnu|-musl)?)?")
 
@@ -32,8 +33,8 @@ class Cpu:
         return f"{self.processor.architecture}-unknown-linux-gnu"
 
     @property
-    def is_x86(self) -> bool:
-        return self.processor.architecture == "x86_64"
+    def instructions(self) -> InstructionSet:
+        return InstructionSet(self.processor.architecture, self.vector_bytes, self.processor.features)
 
     def has(self, feature: str) -> bool:
         return feature in self.processor.features

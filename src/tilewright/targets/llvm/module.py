@@ -1,7 +1,6 @@
 """The state of one LLVM module while a program is translated into it."""
 
 import re
-from collections.abc import Mapping
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation
@@ -9,18 +8,16 @@ from xdsl.ir import Attribute, Operation
 from tilewright.ir.passes import location_of
 from tilewright.runtime.cpu.program import Assertion
 from tilewright.runtime.native import abi
-from tilewright.targets.cpu.description import Cpu
-from tilewright.targets.cpu.llvm.call_graph import CallGraph
-from tilewright.targets.cpu.llvm.function import Rule
-from tilewright.targets.cpu.llvm.values import Type, convert_type
+from tilewright.targets.llvm.call_graph import CallGraph
+from tilewright.targets.llvm.instruction_set import InstructionSet
+from tilewright.targets.llvm.values import Type, convert_type
 
 
-class Unit:
+class LlvmModule:
     UNLIKELY, NONTEMPORAL, EMPTY = "!0", "!1", "!2"
 
-    def __init__(self, module: ModuleOp, cpu: Cpu, rules: Mapping[str, Rule]):
-        self.cpu = cpu
-        self.rules = rules
+    def __init__(self, module: ModuleOp, instructions: InstructionSet):
+        self.instructions = instructions
         self.graph = CallGraph(module)
         self.declarations: dict[str, str] = {}
         self.definitions: list[str] = []
@@ -56,11 +53,11 @@ class Unit:
         assertion = Assertion(message, location_of(op))
         return abi.FIRST_ASSERTION + self.assertions.setdefault(assertion, len(self.assertions))
 
-    def text(self) -> str:
+    def text(self, tuned_for: str) -> str:
         # LLVM splits 512-bit vectors in two for some processors unless both widths say otherwise.
-        bits = self.cpu.vector_bytes * 8
+        bits = self.instructions.vector_bytes * 8
         attributes = (
-            f'attributes #0 = {{ nounwind "tune-cpu"="{self.cpu.name}" "prefer-vector-width"="{bits}" '
+            f'attributes #0 = {{ nounwind "tune-cpu"="{tuned_for}" "prefer-vector-width"="{bits}" '
             f'"min-legal-vector-width"="{bits}" "probe-stack"="inline-asm" }}'
         )
         metadata = [

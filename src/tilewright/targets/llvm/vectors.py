@@ -5,9 +5,9 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DenseArrayBase
 from xdsl.ir import Attribute, Data, Operation
 
 from tilewright.ir.types import is_float
-from tilewright.targets.cpu.llvm.arithmetic import FLOAT_FORMULAS, INTEGER_FORMULAS, Formula, require_wide
-from tilewright.targets.cpu.llvm.function import Function, Rule
-from tilewright.targets.cpu.llvm.values import I32, I64, Type, Value, word
+from tilewright.targets.llvm.arithmetic import FLOAT_FORMULAS, INTEGER_FORMULAS, Formula, require_wide
+from tilewright.targets.llvm.function import Function, Rule
+from tilewright.targets.llvm.values import I32, I64, Type, Value, word
 
 _INTEGER_REDUCTIONS = {
     **{name: name for name in ("add", "mul", "and", "or", "xor")},

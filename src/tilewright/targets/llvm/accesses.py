@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.targets.cpu.llvm.function import Function, Rule
-from tilewright.targets.cpu.llvm.values import I1, I64, POINTER, Buffer, Type, Value, listed
+from tilewright.targets.llvm.function import Function, Rule
+from tilewright.targets.llvm.values import I1, I64, POINTER, Buffer, Type, Value, listed
 
 
 def address(function: Function, buffer: Buffer, indices: Sequence[Value] = (), inside: bool = True) -> Value:
@@ -60,9 +60,12 @@ def _flag(op: Operation, name: str) -> int:
 def _store(function: Function, op: Operation) -> None:
     value, pointer = function.value(op.operands[0]), _address(function, op.operands[1:])
     size = value.type.stored_bytes
-    if _flag(op, "nontemporal") and function.cpu.is_x86 and size >= 16 and size & size - 1 == 0:
+    if _flag(op, "nontemporal") and function.instructions.is_x86 and size >= 16 and size & size - 1 == 0:
         _stream(
-            function, pointer, function.resize(value, value.type.stored), min(size, function.cpu.vector_bytes)
+            function,
+            pointer,
+            function.resize(value, value.type.stored),
+            min(size, function.instructions.vector_bytes),
         )
     else:
         store(function, pointer, value)
@@ -74,7 +77,7 @@ def _stream(function: Function, pointer: Value, value: Value, alignment: int) ->
     aligned, unaligned, end = function.fresh("aligned"), function.fresh("unaligned"), function.fresh("end")
     function.branch(function.make(I1, f"icmp eq {low_bits}, 0").name, aligned, unaligned)
     function.start(aligned)
-    function.do(f"store {value}, {pointer}, align {alignment}, !nontemporal {function.unit.NONTEMPORAL}")
+    function.do(f"store {value}, {pointer}, align {alignment}, !nontemporal {function.llvm.NONTEMPORAL}")
     function.jump(end)
     function.start(unaligned)
     function.do(f"store volatile {value}, {pointer}, align 1")  # volatile keeps LLVM from merging the two
@@ -115,7 +118,7 @@ def _hidden(function: Function, mask: Value) -> Value:
 def _masked_store(function: Function, op: Operation) -> None:
     mask, value = function.operands(op, -2)
     name = "masked.scatter" if op.name == "vector.scatter" else "masked.store"
-    if name == "masked.store" and not value.type.is_float and function.cpu.has("avx512f"):
+    if name == "masked.store" and not value.type.is_float and function.instructions.has("avx512f"):
         mask = _hidden(function, mask)
     arguments = function.resize(value, value.type.stored), _masked_pointer(function, op, value.type), mask
     function.do(f"call void @llvm.{name}({listed(arguments)})")

@@ -15,10 +15,10 @@ from tilewright.ir.types import static_shape
 from tilewright.runtime.cpu.program import Global, Program
 from tilewright.runtime.signature import Signature
 from tilewright.targets.cpu.description import Cpu
-from tilewright.targets.cpu.llvm import accesses, arithmetic, buffers, calls, control, dots, tasks, vectors
-from tilewright.targets.cpu.llvm.entry import define_entry
-from tilewright.targets.cpu.llvm.unit import Unit
-from tilewright.targets.cpu.llvm.values import convert_type
+from tilewright.targets.llvm import accesses, arithmetic, buffers, calls, control, dots, tasks, vectors
+from tilewright.targets.llvm.entry import define_entry
+from tilewright.targets.llvm.module import LlvmModule
+from tilewright.targets.llvm.values import convert_type
 
 _RULES = {
     name: rule
@@ -31,26 +31,26 @@ def translate_program(
     module: ModuleOp, signatures: Mapping[str, Signature], cpu: Cpu, threads: int | None
 ) -> tuple[str, Program, list[Operation]]:
     """The text, its description, and the `memref.global`s in the order of the code's table."""
-    unit = Unit(module, cpu, _RULES)
-    for name in unit.graph.reachable(signatures):
-        if unit.graph.functions[name].body.blocks:
-            calls.define_function(unit, name)
-    entries = {name: define_entry(unit, signature) for name, signature in signatures.items()}
+    llvm = LlvmModule(module, cpu.instructions)
+    for name in llvm.graph.reachable(signatures):
+        if llvm.graph.functions[name].body.blocks:
+            calls.define_function(llvm, name, _RULES)
+    entries = {name: define_entry(llvm, signature) for name, signature in signatures.items()}
 
     by_name = {op.properties["sym_name"]: op for op in module.ops if op.name == "memref.global"}
-    globals = [by_name[StringAttr(name)] for name in unit.globals]
+    globals = [by_name[StringAttr(name)] for name in llvm.globals]
     program = Program(
         architecture=cpu.processor.architecture,
         cpu=cpu.name,
         features=sorted(cpu.processor.features),
         threads=threads,
         entries=entries,
-        externals=unit.externals,
-        dispatches=list(unit.graph.dispatches),
-        assertions=list(unit.assertions),
+        externals=llvm.externals,
+        dispatches=list(llvm.graph.dispatches),
+        assertions=list(llvm.assertions),
         globals=[Global(_size(op), "constant" not in op.properties) for op in globals],
     )
-    return unit.text(), program, globals
+    return llvm.text(cpu.name), program, globals
 
 
 def _size(op: Operation) -> int:

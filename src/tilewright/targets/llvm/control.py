@@ -6,8 +6,8 @@ from xdsl.dialects.builtin import StringAttr, VectorType
 from xdsl.ir import Block, Operation
 
 from tilewright.ir.passes import walk
-from tilewright.targets.cpu.llvm.function import CALL, Function, Lowered, Rule
-from tilewright.targets.cpu.llvm.values import I1, I64, Type, Value, word
+from tilewright.targets.llvm.function import CALL, Function, Lowered, Rule
+from tilewright.targets.llvm.values import I1, I64, Type, Value, word
 
 POLL_INTERVAL = 1 << 12
 _LENGTHY = {"hal.dispatch", "func.call", "memref.copy", "scf.parallel"}
@@ -134,7 +134,7 @@ def _assert(function: Function, op: Operation) -> None:
 
 def require(function: Function, op: Operation, condition: Value, message: str) -> None:
     with function.rarely(function.binary("xor", condition, I1.constant(1))):
-        function.do(f"store atomic i64 {function.unit.status_of(op, message)}, {CALL} monotonic, align 8")
+        function.do(f"store atomic i64 {function.llvm.status_of(op, message)}, {CALL} monotonic, align 8")
         function.unwind()
 
 

@@ -13,18 +13,18 @@ from xdsl.ir import Attribute
 
 from tilewright.runtime.native.subset import WORD
 from tilewright.runtime.signature import Signature
-from tilewright.targets.cpu.llvm.accesses import address, load, store
-from tilewright.targets.cpu.llvm.buffers import allocate, content_bytes, shaped
-from tilewright.targets.cpu.llvm.calls import call
-from tilewright.targets.cpu.llvm.control import Join, require
-from tilewright.targets.cpu.llvm.function import CALL, Function, Lowered
-from tilewright.targets.cpu.llvm.unit import Unit
-from tilewright.targets.cpu.llvm.values import I64, POINTER, Buffer, Type, Value, word
+from tilewright.targets.llvm.accesses import address, load, store
+from tilewright.targets.llvm.buffers import allocate, content_bytes, shaped
+from tilewright.targets.llvm.calls import call
+from tilewright.targets.llvm.control import Join, require
+from tilewright.targets.llvm.function import CALL, Function, Lowered
+from tilewright.targets.llvm.module import LlvmModule
+from tilewright.targets.llvm.values import I64, POINTER, Buffer, Type, Value, word
 
 
-def define_entry(unit: Unit, signature: Signature) -> str:
-    op = unit.graph.functions[signature.name]
-    function = Function(unit, signature.name, is_kernel=False)
+def define_entry(llvm: LlvmModule, signature: Signature) -> str:
+    op = llvm.graph.functions[signature.name]
+    function = Function(llvm, signature.name, {}, is_kernel=False)
     arguments = op.body.block.args
 
     places = count(0, WORD)
@@ -52,8 +52,8 @@ def define_entry(unit: Unit, signature: Signature) -> str:
             function.do(f"store {value}, {function.advance(Value(POINTER, '%results'), word(next(places)))}")
     function.leave()
     function.do("ret void")
-    symbol = unit.symbol("entry", signature.name)
-    unit.definitions.append(function.definition(f"void @{symbol}({CALL}, ptr %arguments, ptr %results) #0"))
+    symbol = llvm.symbol("entry", signature.name)
+    llvm.definitions.append(function.definition(f"void @{symbol}({CALL}, ptr %arguments, ptr %results) #0"))
     return symbol
 
 
@@ -61,7 +61,7 @@ def _argument(
     function: Function, op: FuncOp, name: str, type: Attribute, pointer: Value, sizes: Sequence[Value]
 ) -> Lowered:
     if not isinstance(type, MemRefType):
-        return load(function, pointer, function.unit.type(type))
+        return load(function, pointer, function.llvm.type(type))
     buffer = shaped(function, pointer, type, [size for size in sizes if not size.is_constant])
     if isinstance(type.layout, NoneAttr):
         return buffer

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import MemRefType, NoneAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -14,7 +13,8 @@ from tilewright.errors import Error
 from tilewright.ir.passes import error_at
 from tilewright.runtime.native import abi
 from tilewright.runtime.native.text import FunctionText
-from tilewright.targets.cpu.llvm.values import (
+from tilewright.targets.llvm.module import LlvmModule
+from tilewright.targets.llvm.values import (
     I1,
     I64,
     POINTER,
@@ -25,9 +25,6 @@ from tilewright.targets.cpu.llvm.values import (
     static_numbers,
     word,
 )
-
-if TYPE_CHECKING:
-    from tilewright.targets.cpu.llvm.unit import Unit
 
 Lowered = Value | Buffer
 Rule = Callable[["Function", Operation], Lowered | list[Lowered] | None]
@@ -41,11 +38,12 @@ EXIT = "exit"
 
 
 class Function(FunctionText):
-    def __init__(self, unit: Unit, name: str, is_kernel: bool):
+    def __init__(self, llvm: LlvmModule, name: str, rules: Mapping[str, Rule], is_kernel: bool):
         super().__init__()
         self.name = name
-        self.unit = unit
-        self.cpu = unit.cpu
+        self.llvm = llvm
+        self.instructions = llvm.instructions
+        self.rules = rules
         self.is_kernel = is_kernel
         """Whether this is the inside of a dispatch or task, where loops end soon and must stay lean."""
         self.values: dict[SSAValue, Lowered] = {}
@@ -61,7 +59,7 @@ class Function(FunctionText):
     def translate(self, block: Block) -> Operation:
         """Translates all but the terminator, which it returns."""
         *ops, terminator = block.ops
-        rules = self.unit.rules
+        rules = self.rules
         for op in ops:
             if (rule := rules.get(op.name)) is None:
                 raise error_at(op, f"the cpu target cannot compile '{op.name}'")
@@ -95,7 +93,7 @@ class Function(FunctionText):
         return [self.value(operand) for operand in op.operands[start:]]
 
     def result_type(self, op: Operation) -> Type:
-        return self.unit.type(op.results[0].type)
+        return self.llvm.type(op.results[0].type)
 
     def make(self, type: Type, instruction: str) -> Value:
         return Value(type, self.let(instruction))
@@ -145,7 +143,7 @@ class Function(FunctionText):
 
     def service(self, name: str, *arguments: Value) -> Value:
         """Calls the support code."""
-        self.unit.declare_service(name)
+        self.llvm.declare_service(name)
         result = abi.SERVICES[name].split()[0]
         text = f"call {result} @{name}({listed([CALL, *arguments])})"
         if result == "void":
@@ -157,7 +155,7 @@ class Function(FunctionText):
     def rarely(self, condition: Value) -> Iterator[None]:
         """What is added meanwhile runs only if `condition` holds, and is kept out of the hot path."""
         rare, rest = self.fresh("rare"), self.fresh("next")
-        self.do(f"br {condition}, label %{rare}, label %{rest}, !prof {self.unit.UNLIKELY}")
+        self.do(f"br {condition}, label %{rare}, label %{rest}, !prof {self.llvm.UNLIKELY}")
         self.start(rare)
         yield
         self.jump(rest)
@@ -185,7 +183,7 @@ class Function(FunctionText):
             if isinstance(type, MemRefType):
                 parts += [POINTER, *[I64] * _passed_numbers(type).count(None)]
             else:
-                parts.append(self.unit.type(type))
+                parts.append(self.llvm.type(type))
         return parts
 
     def parts(self, sources: Iterable[SSAValue]) -> list[Value]:
@@ -206,7 +204,7 @@ class Function(FunctionText):
         return [self._assemble(type, rest) if isinstance(type, MemRefType) else next(rest) for type in types]
 
     def _assemble(self, type: MemRefType[Attribute], parts: Iterator[Value]) -> Buffer:
-        pointer, element, rank = next(parts), self.unit.type(type.element_type), len(type.shape)
+        pointer, element, rank = next(parts), self.llvm.type(type.element_type), len(type.shape)
         offset, *numbers = (next(parts) if known is None else word(known) for known in _passed_numbers(type))
         if isinstance(type.layout, NoneAttr):
             return self.dense(pointer, element, numbers)

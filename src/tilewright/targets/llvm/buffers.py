@@ -12,10 +12,10 @@ from tilewright.errors import Error
 from tilewright.ir.types import shape_of
 from tilewright.runtime.native.memory import LARGEST
 from tilewright.runtime.native.subset import LINE, WORD, Record
-from tilewright.targets.cpu.llvm.accesses import address
-from tilewright.targets.cpu.llvm.function import CALL, Function, Lowered, Rule
-from tilewright.targets.cpu.llvm.values import I1, I64, POINTER, Buffer, Value, static_numbers, word
-from tilewright.targets.cpu.llvm.vectors import integers
+from tilewright.targets.llvm.accesses import address
+from tilewright.targets.llvm.function import CALL, Function, Lowered, Rule
+from tilewright.targets.llvm.values import I1, I64, POINTER, Buffer, Value, static_numbers, word
+from tilewright.targets.llvm.vectors import integers
 
 STACK_BYTES = 64 << 10
 """What one function's `memref.alloca`s may take of the stack. The rest go to the heap."""
@@ -26,7 +26,7 @@ def shaped(function: Function, pointer: Value, type: Attribute, dynamic: Sequenc
     assert isinstance(type, MemRefType)
     rest = iter(dynamic)
     sizes = [next(rest) if size is None else word(size) for size in shape_of(type)]
-    buffer = function.dense(pointer, function.unit.type(type.element_type), sizes)
+    buffer = function.dense(pointer, function.llvm.type(type.element_type), sizes)
     if isinstance(type.layout, NoneAttr):
         return buffer
     offset, *numbers = static_numbers(type)
@@ -166,7 +166,7 @@ def _dim(function: Function, op: Operation) -> Value:
 
 
 def _get_global(function: Function, op: Operation) -> Buffer:
-    name, globals = op.properties["name"], function.unit.globals
+    name, globals = op.properties["name"], function.llvm.globals
     assert isinstance(name, SymbolRefAttr)
     pointer = CALL
     for offset in (
@@ -174,7 +174,7 @@ def _get_global(function: Function, op: Operation) -> Buffer:
         WORD * globals.setdefault(name.root_reference.data, len(globals)),
     ):
         place = function.advance(pointer, word(offset))
-        pointer = function.make(POINTER, f"load ptr, {place}, !invariant.load {function.unit.EMPTY}")
+        pointer = function.make(POINTER, f"load ptr, {place}, !invariant.load {function.llvm.EMPTY}")
     return shaped(function, pointer, op.results[0].type, ())
 
 

@@ -6,9 +6,9 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation
 
 from tilewright.machine import Dot
-from tilewright.targets.cpu.llvm.function import Function, Rule
-from tilewright.targets.cpu.llvm.values import Type, Value
-from tilewright.targets.cpu.llvm.vectors import shuffle
+from tilewright.targets.llvm.function import Function, Rule
+from tilewright.targets.llvm.values import Type, Value
+from tilewright.targets.llvm.vectors import shuffle
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _cover(function: Function, kind: Dot, *operands: Value) -> Value:
     fitting = (
         each
         for each in INSTRUCTIONS
-        if each.kind == kind and each.lanes <= lanes and function.cpu.has(each.feature)
+        if each.kind == kind and each.lanes <= lanes and function.instructions.has(each.feature)
     )
     if (instruction := next(fitting, None)) is None:
         return _plain(function, kind, *operands)

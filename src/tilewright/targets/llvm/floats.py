@@ -3,21 +3,21 @@
 import math
 import struct
 
-from tilewright.targets.cpu.llvm.function import Function
-from tilewright.targets.cpu.llvm.values import Value
+from tilewright.targets.llvm.function import Function
+from tilewright.targets.llvm.values import Value
 
 
 def extremum(function: Function, left: Value, right: Value, largest: bool) -> Value:
     """`maximumf` or `minimumf`: a NaN on either side wins, and -0 is less than +0."""
     type = left.type
-    if not function.cpu.is_x86:
+    if not function.instructions.is_x86:
         return function.intrinsic("maximum" if largest else "minimum", type, left, right)
     order = "gt" if largest else "lt"
     for value, bound in ((left, right), (right, left)):
         if _wins_ties(bound, largest):
             return function.select(function.compare(f"fcmp u{order}", value, bound), value, bound)
 
-    if function.cpu.has("avx512dq") and type.lanes * type.bits == 512:
+    if function.instructions.has("avx512dq") and type.lanes * type.bits == 512:
         # vrangeps orders the zeros. Its control word asks for the sign of whichever operand is chosen.
         name = f"x86.avx512.mask.range.{'ps' if type.bits == 32 else 'pd'}.512"
         chosen = function.intrinsic(
@@ -47,7 +47,7 @@ def _wins_ties(value: Value, largest: bool) -> bool:
 def to_whole(function: Function, value: Value, name: str) -> Value:
     """`floor`, `ceil`, `trunc` or `roundeven`."""
     type = value.type
-    if not function.cpu.is_x86 or function.cpu.has("sse4.1"):
+    if not function.instructions.is_x86 or function.instructions.has("sse4.1"):
         return function.intrinsic(name, type, value)
     # From this magnitude on every float is whole, so adding it rounds a smaller one to nearest even.
     whole = type.constant(2.0 ** (23 if type.bits == 32 else 52))

@@ -8,11 +8,11 @@ from tilewright.errors import Error
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.passes import walk
 from tilewright.runtime.native.subset import LINE
-from tilewright.targets.cpu.llvm.arithmetic import constant
-from tilewright.targets.cpu.llvm.buffers import allocation_bytes, may_outlive_iteration
-from tilewright.targets.cpu.llvm.control import Join
-from tilewright.targets.cpu.llvm.function import CALL, Function, Lowered, Rule
-from tilewright.targets.cpu.llvm.values import I64, POINTER, Buffer, Value, listed, word
+from tilewright.targets.llvm.arithmetic import constant
+from tilewright.targets.llvm.buffers import allocation_bytes, may_outlive_iteration
+from tilewright.targets.llvm.control import Join
+from tilewright.targets.llvm.function import CALL, Function, Lowered, Rule
+from tilewright.targets.llvm.values import I64, POINTER, Buffer, Value, listed, word
 
 
 def _parallel(function: Function, op: Operation) -> None:
@@ -27,7 +27,7 @@ def _parallel(function: Function, op: Operation) -> None:
     defined = {value for each in (op, *inside) for value in _defined_by(each)}
     used = dict.fromkeys(operand for each in inside for operand in each.operands if operand not in defined)
 
-    closure = _Closure(Function(function.unit, function.name, is_kernel=True))
+    closure = _Closure(Function(function.llvm, function.name, function.rules, is_kernel=True))
     task = closure.task
     task.values = {value: closure.capture(function.values[value]) for value in used}
     task.bindings = [closure.share(binding) for binding in function.bindings]
@@ -38,7 +38,7 @@ def _parallel(function: Function, op: Operation) -> None:
             task.scratch[alloc] = task.advance(Value(POINTER, "%scratch"), closure.share(scratch_size))
             scratch_size = function.add(scratch_size, _whole_lines(function, alloc))
 
-    symbol = function.unit.symbol("task", function.name, op)
+    symbol = function.llvm.symbol("task", function.name, op)
     _define_task(task, symbol, op.regions[0].block)
     count = function.value(op.operands[1])
     function.service("tw_launch", Value(POINTER, f"@{symbol}"), closure.fill(function), count, scratch_size)
@@ -123,7 +123,7 @@ def _define_task(task: Function, symbol: str, body: Block) -> None:
     task.do("ret void")
     scratch = f"ptr noalias align {LINE} %scratch"
     parameters = listed([CALL, "ptr noalias readonly %closure", "i64 %begin", "i64 %end", scratch])
-    task.unit.definitions.append(task.definition(f"internal void @{symbol}({parameters}) #0"))
+    task.llvm.definitions.append(task.definition(f"internal void @{symbol}({parameters}) #0"))
 
 
 RULES: dict[str, Rule] = {"scf.parallel": _parallel}

@@ -4,7 +4,7 @@ Every function takes the `abi.Call` first. One that fails sets its status and re
 caller checks the status and does the same.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
@@ -12,20 +12,20 @@ from xdsl.ir import Operation
 
 from tilewright.dialects import hal
 from tilewright.errors import Error
-from tilewright.targets.cpu.llvm.accesses import address
-from tilewright.targets.cpu.llvm.call_graph import callee_of
-from tilewright.targets.cpu.llvm.function import CALL, Function, Lowered, Rule
-from tilewright.targets.cpu.llvm.unit import Unit
-from tilewright.targets.cpu.llvm.values import POINTER, Type, Value, listed, word
+from tilewright.targets.llvm.accesses import address
+from tilewright.targets.llvm.call_graph import callee_of
+from tilewright.targets.llvm.function import CALL, Function, Lowered, Rule
+from tilewright.targets.llvm.module import LlvmModule
+from tilewright.targets.llvm.values import POINTER, Type, Value, listed, word
 
 
 def _returned(types: Sequence[Type]) -> str:
     return "void" if not types else str(types[0]) if len(types) == 1 else f"{{{listed(types)}}}"
 
 
-def define_function(unit: Unit, name: str) -> None:
-    op, graph = unit.graph.functions[name], unit.graph
-    function = Function(unit, name, is_kernel=name in graph.kernels)
+def define_function(llvm: LlvmModule, name: str, rules: Mapping[str, Rule]) -> None:
+    op, graph = llvm.graph.functions[name], llvm.graph
+    function = Function(llvm, name, rules, is_kernel=name in graph.kernels)
     parameters = _dispatch_parameters(function) if name in graph.dispatches else _parameters(function, op)
     if name in graph.recursive:
         function.service("tw_check_stack")
@@ -41,8 +41,8 @@ def define_function(unit: Unit, name: str) -> None:
         name in graph.dispatches or name in graph.recursive or "no_inline" in {*op.attributes, *op.properties}
     )
     returned = _returned([value.type for value in results])
-    heading = f"internal {returned} @{unit.symbol('fn', name)}({listed([CALL, *parameters])})"
-    unit.definitions.append(function.definition(f"{heading}{' noinline' * is_separate} #0"))
+    heading = f"internal {returned} @{llvm.symbol('fn', name)}({listed([CALL, *parameters])})"
+    llvm.definitions.append(function.definition(f"{heading}{' noinline' * is_separate} #0"))
 
 
 def _parameters(function: Function, op: FuncOp) -> list[str]:
@@ -57,11 +57,11 @@ def _parameters(function: Function, op: FuncOp) -> list[str]:
 
 
 def _dispatch_parameters(function: Function) -> list[str]:
-    site = function.unit.graph.dispatch_sites[function.name]
+    site = function.llvm.graph.dispatch_sites[function.name]
     assert isinstance(site, hal.DispatchOp)
     function.bindings = [Value(POINTER, f"%binding{index}") for index in range(len(site.bindings))]
     function.push_constants = [
-        Value(function.unit.type(value.type), f"%constant{index}")
+        Value(function.llvm.type(value.type), f"%constant{index}")
         for index, value in enumerate(site.constants)
     ]
     return [str(value) for value in (*function.bindings, *function.push_constants)]
@@ -86,20 +86,20 @@ def _return(function: Function, results: Sequence[Value]) -> None:
 
 
 def call(function: Function, name: str, arguments: Sequence[Value]) -> list[Lowered]:
-    unit = function.unit
-    callee = unit.graph.functions[name]
+    llvm = function.llvm
+    callee = llvm.graph.functions[name]
     outputs = callee.function_type.outputs.data
     types = function.part_types(outputs)
     returned = _returned(types)
     if callee.body.blocks:
-        symbol, arguments = unit.symbol("fn", name), [CALL, *arguments]
+        symbol, arguments = llvm.symbol("fn", name), [CALL, *arguments]
     else:
         if len(types) > 1 or any(value.type.lanes for value in arguments):
             raise Error(
                 f"@{name} has no body, and a C function takes no vectors and gives at most one result"
             )
-        symbol = unit.externals[name] = unit.symbol("external", name)
-        unit.declarations[symbol] = (
+        symbol = llvm.externals[name] = llvm.symbol("external", name)
+        llvm.declarations[symbol] = (
             f"declare {returned} @{symbol}({listed(value.type for value in arguments)})"
         )
 
@@ -112,7 +112,7 @@ def call(function: Function, name: str, arguments: Sequence[Value]) -> list[Lowe
         parts = [
             function.make(type, f"extractvalue {returned} {packed}, {at}") for at, type in enumerate(types)
         ]
-    if unit.graph.may_fail(name):
+    if llvm.graph.may_fail(name):
         function.unwind_if_failed()
     return function.assemble(outputs, parts)
 

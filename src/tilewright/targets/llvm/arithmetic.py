@@ -11,9 +11,9 @@ from tilewright.errors import Error
 from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tilewright.ir.constants import constant_array
 from tilewright.ir.types import dtype_of, element_name
-from tilewright.targets.cpu.llvm import floats
-from tilewright.targets.cpu.llvm.function import Function, Lowered, Rule
-from tilewright.targets.cpu.llvm.values import Type, Value
+from tilewright.targets.llvm import floats
+from tilewright.targets.llvm.function import Function, Lowered, Rule
+from tilewright.targets.llvm.values import Type, Value
 
 Formula = Callable[..., Value]
 """Takes the function and the operands."""
@@ -72,7 +72,7 @@ FLOAT_FORMULAS: dict[str, Formula] = {
         for name in ("floor", "ceil", "trunc", "roundeven")
     },
     "vector.fma": lambda function, *operands: function.intrinsic(
-        "fma" if function.cpu.has("fma") or function.cpu.has("neon") else "fmuladd",
+        "fma" if function.instructions.has("fma") or function.instructions.has("neon") else "fmuladd",
         operands[0].type,
         *operands,
     ),
@@ -143,7 +143,7 @@ def _index_cast(function: Function, op: Operation) -> Value:
 def _change_precision(function: Function, op: Operation) -> Value:
     value, type = function.value(op.operands[0]), function.result_type(op)
     source, target = (
-        Type("half", 16, type.lanes) if element_name(side.type) == "f16" else function.unit.type(side.type)
+        Type("half", 16, type.lanes) if element_name(side.type) == "f16" else function.llvm.type(side.type)
         for side in (op.operands[0], op.results[0])
     )
     for side in (source, target):
