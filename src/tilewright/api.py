@@ -69,20 +69,23 @@ def load(path: str | os.PathLike[str]) -> Module:
 
 
 def compile_with(
-    source: str | Path,
+    source: str | Path | ModuleOp,
     options: Options,
     cache: bool = True,
     observer: Observer | None = None,
     name: str | None = None,
     kernels: Mapping[str, object] = {},
 ) -> Module:
-    """`name` is what errors call the source. An observer sees every pass, so it turns the cache off."""
+    """Where every importer ends. A `ModuleOp` is taken to be valid, and is used up.
+
+    `name` is what errors call the source. An observer sees every pass, so it turns the cache off.
+    """
     check_options(options)
     if kernels and options.target != "cpu":
         raise Error("only the cpu target calls micro-kernels that you supply")
     functions = {symbol: (_address(symbol, kernel), kernel) for symbol, kernel in kernels.items()}
     is_cached = cache and observer is None and not kernels and options.target != "reference"
-    entry = _cache_entry(source, options, name) if is_cached else None
+    entry = _cache_entry(source, options, name) if is_cached and isinstance(source, str | Path) else None
     if entry is not None and (module := entry.load()) is not None:
         return module
     try:
@@ -143,7 +146,9 @@ def _cache_entry(source: str | Path, options: Options, name: str | None) -> Entr
     return None
 
 
-def _build(source: str | Path, options: Options, observer: Observer | None, name: str | None) -> Executable:
+def _build(
+    source: str | Path | ModuleOp, options: Options, observer: Observer | None, name: str | None
+) -> Executable:
     with progress(name or (source.name if isinstance(source, Path) else "the program")) as finished:
         from tilewright.frontend.parse import parse, with_source_line
 
@@ -153,7 +158,7 @@ def _build(source: str | Path, options: Options, observer: Observer | None, name
                 observer(step, module, seconds)
 
         try:
-            module = parse(source, name=name)
+            module = parse(source, name=name) if isinstance(source, str | Path) else source
             finished("parse")
             if options.target == "reference":
                 from tilewright.targets.reference import ReferenceExecutable
@@ -163,4 +168,4 @@ def _build(source: str | Path, options: Options, observer: Observer | None, name
 
             return pipeline.build(module, options, observe)
         except Error as error:
-            raise with_source_line(error, source) from None
+            raise (with_source_line(error, source) if isinstance(source, str | Path) else error) from None
