@@ -1,38 +1,24 @@
 """What the cost models need to know about an op, read from its types alone."""
 
 import math
-from collections.abc import Iterable
 
 from xdsl.dialects.builtin import AffineMapAttr, MemRefType
 from xdsl.ir import Attribute, Operation
 
+from tilewright.cost.sizes import assumed
 from tilewright.ir.index import Index, Quotient, Remainder, Variable, map_indices
 from tilewright.ir.memo import by_identity
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import walk
-from tilewright.ir.types import Shape, element_bytes, shape_of, static_layout
+from tilewright.ir.types import element_bytes, shape_of, static_layout
+from tilewright.scalar_ops import LIGHT_CYCLES, MATH_CYCLES, SCALAR_OPS
 
-ASSUMED_EXTENT = 250
-"""Stands in for a size known only at run time: fairly long, and a multiple of nothing that matters."""
-
-# Rough cycles for one vector, once expanded; any other op takes half a cycle.
-_CYCLES = {"arith.constant": 0.0, "linalg.yield": 0.0, "linalg.index": 0.0, "affine.apply": 0.0}
-_CYCLES |= dict.fromkeys(["math.absf", "math.fma", "math.floor", "math.ceil", "math.copysign"], 0.5)
-_CYCLES |= dict.fromkeys(["arith.divf", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui"], 10.0)
-_CYCLES |= {"arith.truncf": 3.0, "arith.maximumf": 1.0, "arith.minimumf": 1.0}
-_MATH_CYCLES = 12.0
-
-
-def assumed(extent: int | None) -> int:
-    return ASSUMED_EXTENT if extent is None else extent
-
-
-def volume(extents: Shape | list[int | None], loops: Iterable[int]) -> int:
-    return math.prod(assumed(extents[loop]) for loop in loops)
+_CYCLES = {name: op.cycles for name, op in SCALAR_OPS.items()} | {"arith.truncf": 3.0}
+_CYCLES |= dict.fromkeys(["arith.constant", "linalg.yield", "linalg.index", "affine.apply"], 0.0)
 
 
 def op_cycles(op: Operation) -> float:
-    return _CYCLES.get(op.name, _MATH_CYCLES if op.name.startswith("math.") else 0.5)
+    return _CYCLES.get(op.name, MATH_CYCLES if op.name.startswith("math.") else LIGHT_CYCLES)
 
 
 def body_cycles(nest: Nest) -> float:
@@ -66,7 +52,7 @@ def stride(access: Access, loop: int) -> int:
             elif loop in Index.atom(atom).loops() and not (
                 isinstance(atom, Quotient) and panel_width(access)
             ):
-                total += ASSUMED_EXTENT * step
+                total += assumed(None) * step
     return total
 
 
@@ -80,7 +66,7 @@ def _strides(type: Attribute) -> list[int]:
     stated = static_layout(type) if isinstance(type, MemRefType) else None
     if stated is None:
         return dense
-    return [max(guess, ASSUMED_EXTENT) if step is None else step for step, guess in zip(stated[0], dense)]
+    return [max(guess, assumed(None)) if step is None else step for step, guess in zip(stated[0], dense)]
 
 
 def footprint(access: Access) -> int:

@@ -11,15 +11,20 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
+from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir.affine import AffineMap
 
-from tilewright.cost.estimates import assumed, panel_width, stride, volume
+from tilewright.cost.estimates import panel_width, stride
+from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.index import Index
 from tilewright.ir.types import element_bytes, is_float, shape_of
 from tilewright.machine import Dot, Machine
+
+REGISTER_TILE = "tw.register_tile"
+"""Lanes, vectors and rows. The schedule takes its place."""
 
 # The core that is modelled: two multiply-adds and two loads a cycle, of four instructions in all.
 _LATENCY = 4
@@ -101,14 +106,38 @@ class _Problem:
     most_rows: int
 
 
-def choose_register_tile(product: Contraction, machine: Machine) -> RegisterTile:
-    extents, left, row_loops = product.nest.static_extents(), product.lhs.access, product.m[-2:]
-    columns = assumed(extents[product.n[-1]])
+def best_panel_width(product: Contraction, machine: Machine) -> int:
+    """For packing the right operand ahead of time. Its layout then binds the tile that is chosen."""
+    return _choose(product, machine).width
+
+
+def register_tile(op: GenericOp, product: Contraction, machine: Machine) -> RegisterTile:
+    """The op's tile. It is chosen once and written on the op, so packing and scheduling cannot disagree."""
+    if isinstance(stated := op.attributes.get(REGISTER_TILE), DenseArrayBase):
+        lanes, vectors, *rows = map(int, stated.get_values())
+        cycles = _cycles(_problem(product, lanes, machine), machine, vectors, tuple(rows))
+        return RegisterTile(product, lanes, vectors, dict(zip(product.m[-2:], rows)), cycles)
+    tile = _choose(product, machine)
+    op.attributes[REGISTER_TILE] = DenseArrayBase.from_list(
+        i64, [tile.lanes, tile.vectors, *tile.rows.values()]
+    )
+    return tile
+
+
+def _choose(product: Contraction, machine: Machine) -> RegisterTile:
+    columns = assumed(product.nest.static_extents()[product.n[-1]])
     lanes = machine.vector_bytes // element_bytes(product.output.value.type)
     lanes = min(lanes, max(2, 1 << (columns - 1).bit_length()))
     if packed := panel_width(product.rhs.access):
         lanes = min(lanes, packed & -packed)
-    problem = _Problem(
+    cycles, vectors, rows = _cheapest(_problem(product, lanes, machine), machine)
+    return RegisterTile(product, lanes, vectors, dict(zip(product.m[-2:], rows)), cycles)
+
+
+def _problem(product: Contraction, lanes: int, machine: Machine) -> _Problem:
+    extents, left, row_loops = product.nest.static_extents(), product.lhs.access, product.m[-2:]
+    columns, packed = assumed(extents[product.n[-1]]), panel_width(product.rhs.access)
+    return _Problem(
         columns=extents[product.n[-1]],
         rows=tuple(extents[loop] for loop in row_loops),
         row_bytes=tuple(stride(left, loop) * element_bytes(left.value.type) for loop in row_loops),
@@ -121,8 +150,6 @@ def choose_register_tile(product: Contraction, machine: Machine) -> RegisterTile
         registers=machine.vector_registers - _spare_registers(product, machine),
         most_rows=_MOST_ROW_POINTERS if None in shape_of(left.value.type)[1:] else machine.vector_registers,
     )
-    cycles, vectors, rows = _cheapest(problem, machine)
-    return RegisterTile(product, lanes, vectors, dict(zip(row_loops, rows)), cycles)
 
 
 @lru_cache(maxsize=256)

@@ -13,6 +13,7 @@ from xdsl.traits import Commutative, Pure
 from tilewright.dialects.syntax.codecs import Body, Flag, Keyword
 from tilewright.dialects.syntax.define import amend, define
 from tilewright.dialects.syntax.template import Implied, Parsed, Template, same_as, type_of_property
+from tilewright.scalar_ops import SCALAR_OPS
 
 INTEGER_PREDICATES = arith.CMPI_COMPARISON_OPERATIONS
 FLOAT_PREDICATES = arith.CMPF_COMPARISON_OPERATIONS
@@ -28,6 +29,11 @@ _MODIFIERS = {
     "roundingmode": ("| $roundingmode|", Keyword(ROUNDING_MODES, i32)),
     "overflowFlags": ("| overflow$overflowFlags|", Body(arith.IntegerOverflowAttr)),
     "fastmath": ("| fastmath$fastmath|", Body(arith.FastMathFlagsAttr)),
+}
+_UNIFORM_SYNTAX = {
+    1: ("%operand", "type(operand)"),
+    2: ("%lhs, %rhs", "type(lhs)"),
+    3: ("%a, %b, %c", "type(a)"),
 }
 
 
@@ -82,8 +88,17 @@ def elementwise(
     return [make(f"{known.name}.{name}") for name in names.split()]
 
 
-def _binary(names: str, modifiers: str = "", **fields: Any) -> list[type[IRDLOperation]]:
-    return elementwise(arith.Arith, names, "%lhs, %rhs", "type(lhs)", modifiers, **fields)
+def uniform_ops(known: Dialect) -> list[type[IRDLOperation]]:
+    """A dialect's rows of `SCALAR_OPS`."""
+    groups: dict[tuple[int, str], list[str]] = {}
+    for name, op in SCALAR_OPS.items():
+        if name.startswith(f"{known.name}."):
+            groups.setdefault((op.operands, op.flags), []).append(name.partition(".")[2])
+    return [
+        made
+        for (count, flags), names in groups.items()
+        for made in elementwise(known, " ".join(names), *_UNIFORM_SYNTAX[count], flags)
+    ]
 
 
 def _cast(names: str, modifiers: str = "") -> list[type[IRDLOperation]]:
@@ -123,10 +138,8 @@ Arith = Dialect(
     [
         ConstantOp,
         amend(arith.SelectOp, _SelectSyntax(), any_type=["cond", "lhs", "rhs", "result"]),
-        *_binary("addi subi muli shli", "overflowFlags"),
-        *_binary("divsi divui shrsi shrui", "isExact"),
-        *_binary("floordivsi ceildivsi ceildivui remsi remui minsi maxsi minui maxui andi ori xori"),
-        *_binary("mulsi_extended mului_extended", results="low high"),
+        *uniform_ops(arith.Arith),
+        *elementwise(arith.Arith, "mulsi_extended mului_extended", *_UNIFORM_SYNTAX[2], results="low high"),
         *elementwise(
             arith.Arith,
             "addui_extended subui_extended",
@@ -134,9 +147,6 @@ Arith = Dialect(
             "type(sum), type(overflow)",
             results="sum overflow",
         ),
-        *_binary("addf subf mulf divf", "roundingmode fastmath"),
-        *_binary("remf minimumf maximumf minnumf maxnumf", "fastmath"),
-        *elementwise(arith.Arith, "negf flush_denormals", "%operand", "type(operand)", "fastmath"),
         *_comparison("cmpi", INTEGER_PREDICATES),
         *_comparison("cmpf", FLOAT_PREDICATES, "fastmath"),
         *_cast("bitcast index_cast extsi sitofp fptosi fptoui"),

@@ -1,8 +1,8 @@
 """Which generics are faster together than apart."""
 
-import math
 from collections.abc import Sequence
 
+from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.alignment import Alignment, align
 from tilewright.ir.contraction import Contraction, is_matrix_product
@@ -43,9 +43,7 @@ def _shares_rows(alignment: Alignment) -> bool:
             continue
         widest = max(nest.accesses, key=lambda access: len(access.loops()))
         along = widest.indices[-1].loops() if widest.indices else set()
-        length = math.prod(
-            extent or 1 for axis, extent in zip(axes, nest.static_extents()) if axis not in rows
-        )
+        length = known_volume(extent for axis, extent in zip(axes, nest.static_extents()) if axis not in rows)
         is_product = any(nest.reductions) and len(widest.loops()) < nest.rank
         if not is_product and (length > _LONGEST_ROW or any(axes[loop] in rows for loop in along)):
             return False
@@ -72,7 +70,7 @@ def _is_attention(products: list[GenericOp], ops: Sequence[GenericOp], alignment
         assert contraction is not None
         # Each tile of rows reads the whole right operand, which must therefore be small.
         extents = contraction.nest.static_extents()
-        right = math.prod(extents[loop] or 1 for loop in (*contraction.n, *contraction.k))
+        right = known_volume(extents[loop] for loop in (*contraction.n, *contraction.k))
         if (
             right > _LONGEST_ROW
             or contraction.rhs.access.plain_loops() is None

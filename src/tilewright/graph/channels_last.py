@@ -18,7 +18,8 @@ from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.cost.estimates import assumed, stride
+from tilewright.cost.estimates import stride
+from tilewright.cost.sizes import assumed
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import transposed

@@ -7,13 +7,13 @@ Before:  %z = fill : tensor<58x64xf32>             After:  %e = tensor.empty : t
 Each piece of the border is a dispatch, so a small tensor is still filled whole.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
 
+from tilewright.cost.sizes import known_volume
 from tilewright.ir.builder import Builder
 from tilewright.ir.generics import is_uniform, uniform_element
 from tilewright.ir.index import Index
@@ -32,7 +32,7 @@ class FillBorders(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in ops_of(module, tensor.InsertSliceOp):
-            interior = math.prod(size or 1 for size in shape_of(op.source.type)) * element_bytes(op.dest.type)
+            interior = known_volume(shape_of(op.source.type)) * element_bytes(op.dest.type)
             if interior >= _SMALLEST_INTERIOR_BYTES and is_uniform(op.dest):
                 _fill_border(op)
 

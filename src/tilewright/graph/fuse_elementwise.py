@@ -18,7 +18,7 @@ from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.contraction import Contraction
-from tilewright.ir.effects import is_unused, users
+from tilewright.ir.effects import is_unused
 from tilewright.ir.generics import covers, is_elementwise, is_view, only_widens, producer, tensor_generics
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, Nest
@@ -117,10 +117,15 @@ class _Fusion:
 
     def _only_absorbed_users(self, value: SSAValue) -> bool:
         """An absorbed op that others still use stays, and still needs its inputs."""
-        return all(
-            user is self.op or (user in self.absorbed and all(map(self._only_absorbed_users, user.results)))
-            for user in users(value)
-        )
+        pending, seen = [value], {self.op}
+        while pending:
+            for use in pending.pop().uses:
+                if use.operation not in self.absorbed:
+                    return False
+                if use.operation not in seen:
+                    seen.add(use.operation)
+                    pending += use.operation.results
+        return True
 
     def _keeps_shapes_valid(self, access: Access, source: Nest) -> bool:
         """`i + j` at `j = 0` would be a plain dimension that is longer than its loop, which MLIR forbids."""

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.cost.estimates import op_cycles, volume
+from tilewright.cost.estimates import op_cycles
+from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.contraction import is_matrix_product

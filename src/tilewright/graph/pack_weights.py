@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 
 from tilewright.cost.estimates import stride
-from tilewright.cost.register_tile import choose_register_tile, oriented, panel_layout
+from tilewright.cost.register_tile import best_panel_width, oriented, panel_layout
 from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
@@ -63,7 +63,7 @@ class PackWeights(Pass):
         if not constants or not is_regular(nest) or not nest.outputs[0].indices:
             return {}
         if (product := oriented(op)) is not None:
-            width = choose_register_tile(product, self.machine).width
+            width = best_panel_width(product, self.machine)
         elif (product := _vector_times_matrix(op)) is not None:
             width = _MATVEC_VECTORS * self.machine.vector_bytes // element_bytes(product.output.value.type)
         else:

@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr, bf16, f32, i8, i16, i32
 from xdsl.ir import Attribute, SSAValue
 
-from tilewright.cost.estimates import volume
 from tilewright.cost.register_tile import oriented, summation_order
+from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder, replace

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen.tiling.tile import build_tile, operand_slice
-from tilewright.cost.estimates import volume
+from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import rebuilt
 from tilewright.ir.builder import Builder, replace
@@ -26,6 +25,7 @@ from tilewright.ir.nest import Access, Nest, fill, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.reduction import Combiner, reduced_term
 from tilewright.ir.shaped import empty, extract_slice, reshape, sizes_of
+from tilewright.ir.tiles import build_tile, operand_slice
 from tilewright.ir.types import element_type
 from tilewright.machine import Machine
 

@@ -22,6 +22,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import SSAValue
 
+from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.fold_constants import fold
 from tilewright.graph.rewriting import transposed
@@ -121,7 +122,7 @@ class _Convolution:
             return None
         height, width, depth, count = (extents[loop] or 0 for loop in (*places, *channels, *product.n))
         fills_tiles = height * width > 0.7 * _round_up(height) * _round_up(width)
-        outputs = height * width * math.prod(extents[loop] or 1 for loop in images)
+        outputs = height * width * known_volume(extents[loop] for loop in images)
         pays = min(depth, count) >= _FEWEST_CHANNELS and outputs >= _FEWEST_OUTPUTS and fills_tiles
         is_simple = (
             len(filters.plain_loops() or []) == 4 and static_shape(filters.value.type) and starts_at_zero(op)

@@ -1,25 +1,12 @@
 """Recognises the reductions whose order may be changed."""
 
-import math
 from dataclasses import dataclass
 
 from xdsl.ir import Attribute, OpResult, SSAValue
 
 from tilewright.ir.nest import Nest
 from tilewright.ir.types import bit_width, is_float
-
-# Each op that is associative and commutative, with its name in `vector.reduction`.
-_KINDS = {
-    "arith.addf": "add",
-    "arith.addi": "add",
-    "arith.mulf": "mul",
-    "arith.muli": "mul",
-    "arith.andi": "and",
-    "arith.ori": "or",
-    "arith.xori": "xor",
-    **{f"arith.{kind}": kind for kind in ("minsi", "maxsi", "minui", "maxui")},
-    **{f"arith.{kind}": kind for kind in ("minimumf", "maximumf", "minnumf", "maxnumf")},
-}
+from tilewright.scalar_ops import COMBINING
 
 
 @dataclass(frozen=True)
@@ -29,30 +16,16 @@ class Combiner:
 
     @property
     def kind(self) -> str:
-        return _KINDS[self.name]
+        return COMBINING[self.name].kind
 
     def neutral(self, type: Attribute) -> int | float:
-        half = 1 << bit_width(type) - 1
-        neutrals: dict[str, int | float] = {
-            "arith.addf": -0.0,
-            "arith.mulf": 1.0,
-            "arith.muli": 1,
-            "arith.andi": -1,
-            "arith.minui": -1,
-            "arith.minsi": half - 1,
-            "arith.maxsi": -half,
-            "arith.minimumf": math.inf,
-            "arith.maximumf": -math.inf,
-            "arith.minnumf": math.nan,
-            "arith.maxnumf": math.nan,
-        }
-        return neutrals.get(self.name, 0)
+        return COMBINING[self.name].neutral(bit_width(type))
 
 
 def reduced_term(nest: Nest, output: int) -> tuple[Combiner, SSAValue] | None:
     """For an output that is `combine(itself, term)`, where nothing else sees its running value."""
     running, result = nest.body.args[len(nest.inputs) + output], nest.yielded[output]
-    if not (isinstance(result, OpResult) and result.op.name in _KINDS):
+    if not (isinstance(result, OpResult) and result.op.name in COMBINING):
         return None
     if not (running.has_one_use() and result.has_one_use() and running in result.op.operands):
         return None

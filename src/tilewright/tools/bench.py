@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilewright.elements import Array
 from tilewright.runtime.module import Module
+from tilewright.tools.counts import total
 
 if TYPE_CHECKING:
     from tilewright.runtime.aie.estimate import Estimate
@@ -193,9 +194,3 @@ def _group(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
     for key, item in pairs:
         groups[key].append(item)
     return dict(groups)
-
-
-def total(numbers: Iterable[int | None]) -> int | None:
-    """None if any term is unknown."""
-    known = list(numbers)
-    return None if None in known else sum(number or 0 for number in known)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +22,7 @@ from tilewright.ir.passes import ops_of, walk
 from tilewright.ir.shaped import Slice, fill_shape, sizes_of
 from tilewright.ir.types import element_bytes, element_name, shape_of
 from tilewright.machine import Dot
-from tilewright.tools.bench import total
+from tilewright.tools.counts import product, total
 
 _VIEWS = ("memref.view", "memref.reinterpret_cast", "memref.cast", "memref.subview")
 _FREE = ("constant", "select", "bitcast", "index_cast", "ext", "trunc", "sitofp", "uitofp", "fpto")
@@ -123,7 +122,7 @@ def _launch(op: hal.DispatchOp, function: func.FuncOp, host: _Numbers) -> Launch
         whole = subspan.result.type.tensor
         binding = host.region(op.bindings[subspan.binding.value.data])
         start = 0 if subspan.byte_offset is None else numbers.integer(subspan.byte_offset)
-        size = _product([element_bytes(whole), *map(numbers.index, fill_shape(whole, subspan.dynamic_sizes))])
+        size = product([element_bytes(whole), *map(numbers.index, fill_shape(whole, subspan.dynamic_sizes))])
         region = Region(binding.buffer, total([binding.offset, start]), size)
         moved.append(numbers.bytes_of(tensor))
         (reads if is_load else writes if moved[-1] == size else updates).append(region)
@@ -164,12 +163,7 @@ def _operations(op: GenericOp, numbers: _Numbers) -> tuple[int | None, str]:
         for index, size in zip(access.indices, numbers.shape(access.value))
         if size is not None
     }
-    return _product([count, *map(extents.get, range(nest.rank))]), element
-
-
-def _product(numbers: Iterable[int | None]) -> int | None:
-    known = list(numbers)
-    return 0 if 0 in known else None if None in known else math.prod(number or 0 for number in known)
+    return product([count, *map(extents.get, range(nest.rank))]), element
 
 
 class _Numbers:
@@ -224,7 +218,7 @@ class _Numbers:
         return shape
 
     def bytes_of(self, value: SSAValue) -> int | None:
-        return _product([element_bytes(value.type), *self.shape(value)])
+        return product([element_bytes(value.type), *self.shape(value)])
 
     def region(self, memref: SSAValue) -> Region:
         """Where a contiguous memref of the host program lies."""
@@ -235,7 +229,7 @@ class _Numbers:
                 offsets.append(self.integer(buffer.op.operands[1]))
             elif buffer.op.name == "memref.reinterpret_cast":
                 offsets.append(
-                    _product([self.index(Slice.of(buffer.op).offsets[0]), element_bytes(buffer.type)])
+                    product([self.index(Slice.of(buffer.op).offsets[0]), element_bytes(buffer.type)])
                 )
             buffer = buffer.op.operands[0]
         return Region(buffer, total(offsets), size)

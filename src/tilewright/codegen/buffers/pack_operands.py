@@ -17,14 +17,15 @@ from xdsl.dialects.builtin import AffineMapAttr, ModuleOp, UnitAttr
 from xdsl.ir.affine import AffineMap
 
 from tilewright.codegen.buffers.promote import promote_operand
-from tilewright.cost.estimates import panel_width, stride, volume
+from tilewright.cost.estimates import panel_width, stride
 from tilewright.cost.register_tile import (
     RegisterTile,
-    choose_register_tile,
     oriented,
     panel_layout,
+    register_tile,
     summation_order,
 )
+from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, replace
@@ -51,7 +52,7 @@ class PackOperands(Pass):
         for op in (op for ops in kernel_blocks(module) for op in ops):
             if (product := oriented(op)) is None:
                 continue
-            tile = choose_register_tile(product, self.machine)
+            tile = register_tile(op, product, self.machine)
             layout = panel_layout(product, tile.width)
             if layout is not None and not panel_width(product.rhs.access) and self._wants_panels(op, tile):
                 _pack(op, product.rhs, layout)

@@ -5,8 +5,8 @@ After:   linalg.generic ins(%a, %b) outs(%c) {tw.schedule = {kind = "matmul", ti
                                                              unroll = [6, 4, 1], vector = 1, lanes = 16, ...}}
 
 Nothing else changes: `Tile` and `Vectorize` carry the decisions out. An op that gets no schedule
-becomes plain loops. The models are by kind of op: `register_tile`, `blocking` and `products` for
-matrix products, `attention` for two of them in a row, `vectors` and `rows` for the rest.
+becomes plain loops. The models are by kind of op: `blocking` and `products` for matrix
+products, `attention` for two of them in a row, `unrolling` and `rows` for the rest.
 """
 
 from dataclasses import dataclass

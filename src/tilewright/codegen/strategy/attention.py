@@ -8,7 +8,7 @@ import math
 
 from tilewright.codegen.schedule import Level
 from tilewright.codegen.strategy.plan import Plan
-from tilewright.cost.estimates import assumed
+from tilewright.cost.sizes import assumed, assumed_range
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.program import PANEL
 
@@ -32,7 +32,9 @@ def plan_attention(plan: Plan, first: GenericOp) -> None:
     strip = strip if strip <= 2 * _LONGEST_STRIP else max(steps(row))
     strip *= max(1, _LONGEST_STRIP // strip)
     heads = {axis: math.lcm(*steps(axis)) for axis in shared if axis != row}
-    count = math.prod(math.ceil((plan.extents[axis] or 1) / size) for axis, size in heads.items())
+    count = math.prod(
+        math.ceil(assumed_range(plan.extents[axis], is_batch=True)[0] / size) for axis, size in heads.items()
+    )
     strips = math.ceil(assumed(plan.extents[row]) / strip)
 
     def slowest_thread(each: int) -> int:

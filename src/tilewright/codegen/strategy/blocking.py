@@ -10,8 +10,9 @@ import math
 from dataclasses import dataclass
 
 from tilewright.codegen.strategy.cuts import Cut, cuts
-from tilewright.cost.estimates import footprint, volume
+from tilewright.cost.estimates import footprint
 from tilewright.cost.register_tile import RegisterTile, summation_order
+from tilewright.cost.sizes import assumed_range, volume
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 
@@ -35,8 +36,6 @@ _CROWDING = 0.09
 _DEPTH_MULTIPLE = 16
 _JITTER = 0.2
 """Threads do not run level, and the last task cannot be shared: smaller ones finish closer together."""
-_DYNAMIC_EXTENTS = (60, 1000)
-"""A size known only at run time may be small or large, and the blocks must suit both."""
 
 
 @dataclass(frozen=True)
@@ -73,18 +72,11 @@ def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) ->
         for loops in groups[:3]
     ]
     options.append(depth_cuts(tile, around, machine))
-    guesses = _DYNAMIC_EXTENTS if None in extents else _DYNAMIC_EXTENTS[:1]
+    ranges = [assumed_range(extent, loop in product.batch) for loop, extent in enumerate(extents)]
+    guesses = list(dict.fromkeys(zip(*ranges)))
 
     def measured(cut: Cut, loops: tuple[int, ...]) -> tuple[Cut, list[Measure]]:
-        # A dynamic batch is as likely to be 1 as anything.
-        sizes = [
-            {
-                loop: extents[loop] or (guess // _DYNAMIC_EXTENTS[0] if loop in product.batch else guess)
-                for loop in loops
-            }
-            for guess in guesses
-        ]
-        return cut, [cut.measure(loops, size.__getitem__) for size in sizes]
+        return cut, [cut.measure(loops, sizes.__getitem__) for sizes in guesses]
 
     model = _Model(tile, around, machine)
     choices = itertools.product(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tilewright.cost.estimates import assumed
+from tilewright.cost.sizes import assumed
 
 _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024)
 _DYNAMIC_STEPS = (1, 2, 4, 8, 16, 32, 64, 128)

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.codegen.strategy.unrolling import plan_vectors, selecting_loops
-from tilewright.codegen.tiling.tile import granularity
 from tilewright.codegen.vectorize.body import can_widen
 from tilewright.cost.estimates import body_cycles, stride
+from tilewright.cost.register_tile import REGISTER_TILE
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.alignment import align
 from tilewright.ir.effects import users
 from tilewright.ir.generics import covers, is_elementwise
 from tilewright.ir.nest import Nest
+from tilewright.ir.tiles import granularity
 from tilewright.machine import Machine
 
 _LIGHT_CYCLES = 6
@@ -124,4 +125,5 @@ class Plan:
 
     def attach(self) -> None:
         for op, schedule in self.schedules.items():
+            op.attributes.pop(REGISTER_TILE, None)
             replace(schedule, axes=self.axes[op]).attach(op)

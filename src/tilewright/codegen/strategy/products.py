@@ -6,8 +6,9 @@ from tilewright.codegen.schedule import Level, Schedule
 from tilewright.codegen.strategy.blocking import Blocks, Surroundings, choose_blocks, depth_cuts
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import stated_extents
-from tilewright.cost.estimates import footprint, panel_width, volume
-from tilewright.cost.register_tile import RegisterTile, choose_register_tile, summation_order
+from tilewright.cost.estimates import footprint, panel_width
+from tilewright.cost.register_tile import RegisterTile, register_tile, summation_order
+from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.program import PANEL
@@ -21,7 +22,7 @@ _LARGE_PRODUCT = 1 << 18
 
 def plan_product(plan: Plan, op: GenericOp, product: Contraction, alone: bool) -> RegisterTile:
     """With `alone`, the product is the whole dispatch and decides how it spreads over threads."""
-    tile = choose_register_tile(product, plan.machine)
+    tile = register_tile(op, product, plan.machine)
     stage, axes = plan.schedules[op].stage, plan.axes[op]
     left, right = (_panel(plan, op, side.position) for side in (product.lhs, product.rhs))
     streams = (

@@ -8,7 +8,8 @@ from tilewright.codegen.schedule import Level
 from tilewright.codegen.strategy.blocking import LAUNCH_CYCLES
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import selecting_loops
-from tilewright.cost.estimates import assumed, body_cycles, footprint, stride, volume
+from tilewright.cost.estimates import body_cycles, footprint, stride
+from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.nest import Nest
 from tilewright.ir.reduction import combiner_of, is_reorderable

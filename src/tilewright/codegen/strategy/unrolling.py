@@ -5,7 +5,8 @@ import math
 from tilewright.codegen.schedule import DYNAMIC, NO_LOOP, Schedule
 from tilewright.codegen.vectorize.body import can_widen, tested_counter
 from tilewright.codegen.vectorize.memory import FEWEST_TRANSPOSED_COLUMNS, SHUFFLED_STRIDES
-from tilewright.cost.estimates import assumed, body_cycles, footprint, panel_width, stride, volume
+from tilewright.cost.estimates import body_cycles, footprint, panel_width, stride
+from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import is_reorderable

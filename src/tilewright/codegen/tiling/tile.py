@@ -15,10 +15,9 @@ Ops tiled together share the loops, and a buffer that only they use shrinks to o
 count tiles, not elements, so that `Index` sees each offset is a multiple of the tile size.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import ModuleOp
@@ -28,15 +27,13 @@ from tilewright.codegen.schedule import Level, Schedule
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase, segments
 from tilewright.ir.effects import users
-from tilewright.ir.index import Index, Quotient, Remainder, Variable
+from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import kernel_blocks
-from tilewright.ir.shaped import Slice, allocate, sizes_of, subview
+from tilewright.ir.shaped import allocate, subview
+from tilewright.ir.tiles import Span, build_tile, operand_slice
 from tilewright.ir.types import INDEX
-
-Span = tuple[Index, Index]
-"""Where a tile starts along a loop, and its size."""
 
 
 @dataclass(frozen=True)
@@ -127,42 +124,9 @@ def tile_together(
     return tiled
 
 
-def build_tile(builder: Builder, nest: Nest, accesses: list[Access], cut: Mapping[int, Span]) -> GenericOp:
-    """`nest` on slices of its operands, with `linalg.index` still counting from the start of the whole."""
-    count = len(nest.inputs)
-    loops = [Index.loop(loop) + (cut[loop][0] if loop in cut else 0) for loop in range(nest.rank)]
-    return replace(nest, inputs=accesses[:count], outputs=accesses[count:]).build(builder, loops)
-
-
 def tile_span(builder: Builder, counter: Index, size: int, length: Index) -> Span:
     start = counter * size
     return start, builder.minimum(Index(size), length - start)
-
-
-def operand_slice(
-    builder: Builder, access: Access, cut: Mapping[int, Span], extents: Sequence[Index]
-) -> Slice:
-    """The box of an operand that a tile touches. The tile's own indexing map, unchanged, addresses it."""
-    starts = [cut[loop][0] if loop in cut else Index(0) for loop in range(len(extents))]
-    lasts = [(cut[loop][1] if loop in cut else extent) - 1 for loop, extent in enumerate(extents)]
-    offsets, sizes = [], []
-    for index, whole in zip(access.indices, sizes_of(builder, access.value)):
-        is_cut = index.loops() & set(cut) and not isinstance(index.only_atom, Remainder)
-        offsets.append(index.at(starts) - index.constant if is_cut else Index(0))
-        sizes.append(index.at(lasts) + 1 if is_cut else whole)
-    return Slice.box(offsets, sizes)
-
-
-def granularity(nest: Nest, loop: int) -> int | None:
-    """What a loop's tile size must be a multiple of, or None when no slice of some operand fits its tiles."""
-    multiple = 1
-    for index in (index for access in nest.accesses for index in access.indices if loop in index.loops()):
-        atom = index.only_atom
-        if isinstance(atom, Quotient | Remainder) and atom.dividend.only_loop == loop:
-            multiple = math.lcm(multiple, atom.divisor)
-        elif not all(isinstance(term, Variable) and factor > 0 for term, factor in index.terms.items()):
-            return None
-    return multiple
 
 
 def parallel_loop(builder: Builder, counts: Sequence[Index]) -> tuple[Builder, list[Index]]:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import MemRefType, ModuleOp, StridedLayoutAttr, TensorType
 from xdsl.ir import SSAValue
 
-from tilewright.codegen.tiling.tile import Span, granularity, operand_slice, tile_span
+from tilewright.codegen.tiling.tile import tile_span
 from tilewright.dialects.linalg import IndexOp, StructuredOp
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder, replace
@@ -26,6 +26,7 @@ from tilewright.ir.memrefs.layouts import strided_layout
 from tilewright.ir.nest import Access, Nest, loop_value
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, subview
+from tilewright.ir.tiles import Span, granularity, operand_slice
 from tilewright.ir.types import memref_type, shape_of, static_layout
 
 

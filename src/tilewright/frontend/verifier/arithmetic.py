@@ -22,6 +22,7 @@ from tilewright.dialects.arith import FLOAT_PREDICATES, INTEGER_PREDICATES, ROUN
 from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.frontend.verifier.common import compatible, need, one_of, rule, same_types
 from tilewright.ir.types import bit_width, element_type, shape_of
+from tilewright.scalar_ops import SCALAR_OPS
 
 
 def _element(type: Attribute) -> Attribute:
@@ -51,28 +52,18 @@ def _same_shape(left: Attribute, right: Attribute) -> None:
     need(alike and compatible(shape_of(left), shape_of(right)), "mixes the shapes of {} and {}", left, right)
 
 
-def _uniform(names: str, dialect: str, kinds: tuple[str, ...]) -> None:
-    @rule(names, dialect)
+def _uniform(names: str, kinds: tuple[str, ...]) -> None:
+    @rule(names)
     def check(op: Operation) -> None:
         types = [*op.operand_types, *op.result_types]
         _of_kind(types[0], kinds)
         same_types(types, types[:1] * len(types), "operands and results")
 
 
-_uniform(
-    "addi subi muli shli divsi divui shrsi shrui floordivsi ceildivsi ceildivui remsi remui "
-    "minsi maxsi minui maxui andi ori xori mulsi_extended mului_extended",
-    "arith",
-    _INTEGER,
-)
-_uniform("addf subf mulf divf remf minimumf maximumf minnumf maxnumf negf flush_denormals", "arith", _FLOAT)
-_uniform("absi ctlz cttz ctpop ipowi", "math", _INTEGER)
-_uniform(
-    "absf acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p "
-    "log2 round roundeven rsqrt sin sinh sqrt tan tanh trunc sincos atan2 copysign powf fma clampf",
-    "math",
-    _FLOAT,
-)
+for _name, _op in SCALAR_OPS.items():
+    _uniform(_name, _FLOAT if _op.kind == "float" else _INTEGER)
+_uniform("arith.mulsi_extended arith.mului_extended", _INTEGER)
+_uniform("math.sincos math.clampf", _FLOAT)
 
 
 def _cast(

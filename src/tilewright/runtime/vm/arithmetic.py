@@ -22,11 +22,13 @@ from tilewright.runtime.vm.numbers import (
     width,
     wrap,
 )
+from tilewright.scalar_ops import SCALAR_OPS
 
 Operation: TypeAlias = Callable[..., Value]
 
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
-_UNARY_PREFIXES = ("abs", "neg", "erf", "ext", "trunc", "fpto", "index", "is")
+_ARITIES = {name.partition(".")[2]: op.operands for name, op in SCALAR_OPS.items()}
+_ARITIES |= {"select": 3, "clampf": 3} | dict.fromkeys(("cmpi", "cmpf", "fpowi", "mulhsi", "mulhui"), 2)
 
 
 def _extreme(pick: Operation, merge_signs: Operation, a: Value, b: Value) -> Value:
@@ -77,14 +79,12 @@ def _float_power(x: Value, exponent: Value) -> Value:
     return np.where(exponent & 1, np.copysign(magnitude, x), magnitude)
 
 
-_SAME_NAME = (
-    "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh floor ceil trunc copysign"
-)
 _FLOAT: dict[str, Operation] = {
-    **{name: getattr(np, name) for name in (*_SAME_NAME.split(), "isnan", "isinf", "isfinite")},
+    # NumPy has most math ops under the same name.
     **{
-        f"a{name}": getattr(np, f"arc{name}")
-        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+        name: getattr(np, name)
+        for name in (*_ARITIES, "isnan", "isinf", "isfinite")
+        if isinstance(getattr(np, name, None), np.ufunc)
     },
     "addf": np.add,
     "subf": np.subtract,
@@ -253,8 +253,4 @@ def operation(name: str, operands: tuple[str, ...], result: str) -> Operation | 
 
 
 def arity(name: str) -> int:
-    if name in ("select", "fma", "clampf"):
-        return 3
-    if name in ("atan2", "copysign") or name.startswith("cmp"):
-        return 2
-    return 2 if name.endswith(("f", "i")) and not name.startswith(_UNARY_PREFIXES) else 1
+    return _ARITIES.get(name.partition(".")[0], 1)
