@@ -63,9 +63,8 @@ def _load(module: str, attribute: str) -> Dialect:
     return dialect
 
 
-_CONTEXT = new_context()
-
-
 @cache
 def op_class(name: str) -> type[Operation]:
-    return _CONTEXT.get_op(name)
+    # A context loads dialects without a lock, so threads cannot share one.
+    dialect = _load(*_DIALECTS[name.partition(".")[0]])
+    return {op.name: op for op in dialect.operations}[name]

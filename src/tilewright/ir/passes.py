@@ -42,13 +42,14 @@ def run_passes(passes: Iterable[Pass], module: ModuleOp, observer: Observer | No
 @contextmanager
 def _without_collection() -> Iterator[None]:
     """IR is millions of linked objects that mostly stay alive; scanning them again and again is wasted."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # whoever disabled it, perhaps another thread, will enable it again
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
 
 
 def ops_of(root: Operation, kind: type[OpT]) -> list[OpT]:
