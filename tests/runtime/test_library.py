@@ -1,5 +1,8 @@
 """`--emit=shared`, from a C program."""
 
+import ctypes
+import os
+import platform
 import re
 import shutil
 import subprocess
@@ -90,3 +93,76 @@ def test_a_missing_linker_leaves_the_old_library(tmp_path, monkeypatch):
         with pytest.raises(Error, match=message):
             write_shared_library(parse(DOUBLE), Options(), library)
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("libmodel.so", "old")]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has large sections")
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
+def test_weights_and_state_lie_beyond_the_code_and_its_data(tmp_path, monkeypatch, linker):
+    if not shutil.which(f"ld.{linker}"):
+        pytest.skip(f"needs {linker}")
+    source = """
+    memref.global "private" constant @weights : memref<2xi8> = dense<[1, 2]>
+    memref.global "private" @state : memref<2xi8> = dense<[3, 4]>
+    memref.global "private" @zeros : memref<3000000000xi8> = dense<0>
+    func.func @main(%i: index) -> (i8, i8, i8) {
+      %weights = memref.get_global @weights : memref<2xi8>
+      %state = memref.get_global @state : memref<2xi8>
+      %zeros = memref.get_global @zeros : memref<3000000000xi8>
+      %a = memref.load %weights[%i] : memref<2xi8>
+      %b = memref.load %state[%i] : memref<2xi8>
+      %c = memref.load %zeros[%i] : memref<3000000000xi8>
+      memref.store %a, %state[%i] : memref<2xi8>
+      memref.store %b, %zeros[%i] : memref<3000000000xi8>
+      return %a, %b, %c : i8, i8, i8
+    }"""
+    monkeypatch.setenv("CC", f"cc -fuse-ld={linker}")
+    library = tmp_path / "libbig.so"
+    write_shared_library(parse(source), Options(), library)
+    listing = subprocess.check_output(["readelf", "-SW", library], text=True)
+    assert set(re.findall(r"\] (\.\w+) .* W?Al ", listing)) == {".lrodata", ".ldata", ".lbss"}
+    results = [ctypes.c_int8() for _ in range(3)]
+    for _ in range(2):
+        assert ctypes.CDLL(library).big_main(ctypes.c_int64(1), *map(ctypes.byref, results)) == 0
+    assert [each.value for each in results] == [2, 2, 4]
+
+
+COUNT_THREADS = r"""
+#define _GNU_SOURCE
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include "model.h"
+
+/* Stands in for the cgroup files: each is the environment variable that has its path as a name. */
+FILE *fopen(const char *path, const char *mode) {
+  char *text = getenv(path);
+  return text ? fmemopen(text, strlen(text), "r") : 0;
+}
+
+int main(void) {
+  static float x[1 << 20], *y;
+  int64_t n;
+  omp_get_num_places();
+  model_main(x, 1 << 20, &y, &n);
+  return system("ls /proc/$PPID/task | wc -l");
+}
+"""
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two processors")
+def test_a_library_uses_the_threads_that_the_process_is_allowed(tmp_path):
+    write_shared_library(parse(DOUBLE), Options(), tmp_path / "libmodel.so")
+    (tmp_path / "main.c").write_text(COUNT_THREADS)
+    command = ["cc", "-fopenmp", "main.c", "-L.", "-lmodel", "-Wl,-rpath,$ORIGIN"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+    def threads(membership: str, files: dict[str, str]) -> int:
+        variables = {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}
+        variables |= {"/proc/self/cgroup": membership, "OMP_PROC_BIND": "close", "PATH": os.environ["PATH"]}
+        return int(subprocess.check_output(tmp_path / "a.out", env=variables, timeout=60))
+
+    assert threads("0::/a\n", {"a/cpu.max": "max 100000", "cpu.max": "150000 100000"}) == 2
+    assert threads("0::/a/b\n", {"a/cpu.max": "100000 100000", "a/b/cpu.max": "200000 100000"}) == 1
+    version_1 = {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}
+    assert threads("3:cpuset:/\n2:cpu,cpuacct:/docker/1\n0::/\n", version_1) == 1

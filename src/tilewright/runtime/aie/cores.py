@@ -91,7 +91,7 @@ class Core:
             raise Error(f"the core of {tile} uses the buffer {missing[0]}, which the tile lacks")
         entry = entry_name(tile.column, tile.row)
         library = llvm.Library(code.image, addresses, [entry])
-        weakref.finalize(self, library.close).atexit = False
+        weakref.finalize(self._state, library.close).atexit = False  # outlives a cycle's `__del__` methods
         self._entry = ctypes.CFUNCTYPE(None)(library.addresses[entry])
 
     def run(self) -> Generator[Step | Touch, None, None]:

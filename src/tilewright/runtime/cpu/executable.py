@@ -100,10 +100,12 @@ class _Image:
             self.library = llvm.Library(executable.code, imports, list(program.entries.values()))
         except RuntimeError as error:
             raise Error(f"cannot load the compiled code: {error}") from error
-        weakref.finalize(self, _unload, self.library).atexit = False
+        self.lock = np.zeros(1, np.int64)
+        # Weak references into a garbage cycle die before its `__del__` methods run, which may still call
+        # the code. An array is never part of a cycle, so it outlives them.
+        weakref.finalize(self.lock, _unload, self.library).atexit = False
         self.globals = _place_globals(executable)
         self.table = np.array([memory.ctypes.data for memory in self.globals], np.int64)
-        self.lock = np.zeros(1, np.int64)
 
 
 def _unload(library: llvm.Library) -> None:

@@ -27,17 +27,12 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_
 )
 
 
-class _MethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
 class Compiled(tuple[Any, ...]):
-    """What a builtin function is bound to. Python pickles the function as an attribute of this."""
+    """What a builtin function is bound to. Python pickles the function as an attribute of this.
+
+    The collector empties objects in a garbage cycle in any order, but never a tuple or a NumPy array. So
+    all memory that CPython or native code points at is an array in here.
+    """
 
     __slots__ = ()
 
@@ -87,6 +82,7 @@ def builtin_function(
     convert: Callable[..., object] | None,
 ) -> Callable[..., Any]:
     """`fields` are those of the `Plan` that the signature does not give; `owner` keeps their memory alive."""
+    support.allow_openmp_processors()
     arguments, results = _slots(signature.arguments), _slots(signature.results)
     plan = Plan.pack(
         argument_count=len(signature.arguments),
@@ -98,7 +94,11 @@ def builtin_function(
         **_addresses(),
         **fields,
     )
-    name, doc = signature.name.encode(), str(signature).encode()
-    method = _MethodDef(name, support.addresses()["tw_from_python"], _METH_FASTCALL_KEYWORDS, doc)
-    bound = Compiled((np.array(plan, np.int64), convert, explain, arguments, results, method, owner, module))
-    return cast(Callable[..., Any], _new_function(ctypes.addressof(method), bound, None))
+    name, doc = (np.frombuffer(f"{text}\0".encode(), np.uint8) for text in (signature.name, signature))
+    code = support.addresses()["tw_from_python"]
+    method = np.array(
+        [name.ctypes.data, code, _METH_FASTCALL_KEYWORDS, doc.ctypes.data], np.int64
+    )  # PyMethodDef
+    memory = arguments, results, method, name, doc
+    bound = Compiled((np.array(plan, np.int64), convert, explain, *memory, owner, module))
+    return cast(Callable[..., Any], _new_function(method.ctypes.data, bound, None))

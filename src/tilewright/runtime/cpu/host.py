@@ -1,14 +1,21 @@
 """The machine that this process runs on."""
 
+import ctypes
 import os
 import platform
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from tilewright.runtime.native.pool import MAX_THREADS
 
 _CACHES = Path("/sys/devices/system/cpu")
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_OPENMP_BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 
 
 def architecture() -> str:
@@ -16,8 +23,47 @@ def architecture() -> str:
 
 
 def thread_count() -> int:
-    """The processors that this process may use."""
-    return min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, MAX_THREADS)
+    """How many threads this process can keep busy. `native/allowance.py` is the same for C libraries."""
+    if sys.platform != "linux":
+        return min(os.cpu_count() or 1, MAX_THREADS)
+    # Affinity belongs to a thread. That of the main one, whose id is the process's, is what `taskset` sets.
+    processors = os.sched_getaffinity(os.getpid()) | openmp_processors()
+    return min(len(processors), *_quotas(), MAX_THREADS)
+
+
+def openmp_processors() -> set[int]:
+    """An OpenMP runtime that binds threads confines the main one too, and only it knows what there was."""
+    processors: set[int] = set()
+    if not os.environ.keys() & _OPENMP_BINDING:
+        return processors
+    with suppress(OSError):
+        for path in set(re.findall(rb"/.*/lib[gi]?omp5?[-.][^/\n]*", Path("/proc/self/maps").read_bytes())):
+            runtime = ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD)
+            for place in range(runtime.omp_get_num_places()):
+                members = (ctypes.c_int * runtime.omp_get_place_num_procs(place))()
+                runtime.omp_get_place_proc_ids(place, members)
+                processors.update(members)
+    return processors
+
+
+def _quotas() -> Iterator[int]:
+    """The processors' worth of time, rounded up, that each cgroup around this process grants."""
+    with suppress(OSError):
+        for line in os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers:
+                mount, files = _CGROUPS, ["cpu.max"]
+            elif "cpu" in controllers.split(","):
+                mount, files = _CGROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            else:
+                continue
+            # A container may be told its path on the host and yet have its own group at the mount's top.
+            group = Path(path.lstrip("/"))
+            for level in (group, *group.parents):
+                with suppress(OSError):
+                    quota, period = " ".join((mount / level / file).read_text() for file in files).split()
+                    if quota.isdigit():  # no limit is `max`, or -1
+                        yield -(-int(quota) // int(period))
 
 
 @cache

@@ -11,12 +11,12 @@ from tilewright.runtime.cpu import host, llvm
 from tilewright.runtime.native import abi, calls, from_python, memory, pool, watch
 from tilewright.runtime.native.translate import translate
 
-_EXPORTS = [*abi.SERVICES, "tw_start", "tw_after_fork", "tw_trim", "tw_from_python"]
+_EXPORTS = [*abi.SERVICES, "tw_start", "tw_after_fork", "tw_trim", "tw_allow", "tw_from_python"]
 
 
-def support_object(triple: str, front: ModuleType) -> bytes:
+def support_object(triple: str, *front: ModuleType) -> bytes:
     """The support code with one way in: from Python or from C."""
-    text = translate([memory, watch, pool, calls, front], triple.partition("-")[0])
+    text = translate([memory, watch, pool, calls, *front], triple.partition("-")[0])
     return llvm.translate(text, triple, (), ["sroa"], level=0)
 
 
@@ -35,6 +35,11 @@ def _load() -> Mapping[str, int]:
     ctypes.CFUNCTYPE(None, ctypes.c_size_t)(found["tw_start"])(threading.main_thread().ident)
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(found["tw_after_fork"]))
     return found
+
+
+def allow_openmp_processors() -> None:
+    for processor in host.openmp_processors():
+        ctypes.CFUNCTYPE(None, ctypes.c_int64)(addresses()["tw_allow"])(processor)
 
 
 def trim() -> None:

@@ -1,9 +1,9 @@
 """The way into a shared library, from the wrappers that its header declares."""
 
 from tilewright.runtime.native.abi import CALL_WORDS, Call
+from tilewright.runtime.native.allowance import thread_count
 from tilewright.runtime.native.calls import begin_call, run_call, tw_after_fork, tw_start
-from tilewright.runtime.native.pool import MAX_THREADS
-from tilewright.runtime.native.subset import LINE, Record, Words, address_of, c, c_int, stack_words, static
+from tilewright.runtime.native.subset import LINE, Record, Words, address_of, c, stack_words, static
 
 
 class Library(Record):
@@ -17,11 +17,7 @@ LIBRARY: Library = static("library", LINE)
 def tw_start_library() -> None:
     tw_start(0)
     c.pthread_atfork(0, 0, tw_after_fork)
-    mask = Words(stack_words(MAX_THREADS // 64))
-    if c_int(c.sched_getaffinity(0, MAX_THREADS // 8, mask)):
-        return
-    for processor in range(MAX_THREADS):
-        LIBRARY.usable_processors += mask[processor // 64] >> processor % 64 & 1
+    LIBRARY.usable_processors = thread_count()
 
 
 def tw_from_c(
@@ -30,7 +26,7 @@ def tw_from_c(
     """Returns the status. With 0 threads, it uses as many as the process may."""
     call = Call(stack_words(CALL_WORDS))
     if not threads:
-        threads = max(LIBRARY.usable_processors, 1)
+        threads = LIBRARY.usable_processors
     begin_call(call, globals, threads, has_state * address_of(LIBRARY.library_lock))
     run_call(call, entry, arguments, results)
     return call.status

@@ -12,6 +12,7 @@ from tilewright.runtime.native.abi import OUT_OF_MEMORY, Call
 from tilewright.runtime.native.memory import Block, give_back, take_block
 from tilewright.runtime.native.subset import (
     LINE,
+    WORD,
     Record,
     Words,
     address_of,
@@ -37,6 +38,8 @@ WORKER_STACK = 8 << 20
 SHARE_BYTES = 2 * LINE
 """Cores fetch lines in pairs."""
 BACK = 1 << 32
+MASK_WORDS = MAX_THREADS // 64
+"""Of a `cpu_set_t`."""
 SIG_SETMASK, SIGNAL_SET_WORDS = 2, 16
 
 
@@ -75,6 +78,7 @@ POOL: Pool = static("pool", SHARE_BYTES)
 JOB: Job = static("job", SHARE_BYTES)
 UNFINISHED: Words = static("unfinished", SHARE_BYTES)
 SHARES: int = static("shares", MAX_THREADS * SHARE_BYTES)
+ALSO_ALLOWED: Words = static("also_allowed", MASK_WORDS * WORD)
 
 
 def share_of(thread: int) -> Share:
@@ -150,12 +154,29 @@ def work(thread: int) -> None:
                     relax()
 
 
+def tw_allow(processor: int) -> None:
+    """Lets workers use a processor that an OpenMP runtime has taken from the main thread."""
+    if processor < MAX_THREADS:
+        ALSO_ALLOWED[processor // 64] |= 1 << processor % 64
+
+
+def read_processors(mask: Words) -> int:
+    """Those of the process, whichever thread asks. Says whether the system told."""
+    if c_int(c.sched_getaffinity(c.getpid(), MASK_WORDS * WORD, mask)):
+        return False
+    for word in range(MASK_WORDS):
+        mask[word] |= ALSO_ALLOWED[word]
+    return True
+
+
 def hire(workers: int) -> None:
     """Starts workers until there are enough, or the system refuses. They leave signals to other threads."""
     attributes = stack_words(ATTRIBUTE_WORDS)
     blocked = stack_words(SIGNAL_SET_WORDS)
     previous = stack_words(SIGNAL_SET_WORDS)
-    handle = stack_words(1)
+    handle = Words(stack_words(1))
+    mask = Words(stack_words(MASK_WORDS))
+    has_mask = read_processors(mask)
     c.pthread_attr_init(attributes)
     c.pthread_attr_setstacksize(attributes, WORKER_STACK)
     c.sigfillset(blocked)
@@ -167,6 +188,8 @@ def hire(workers: int) -> None:
             workers = 0
         else:
             POOL.workers += 1
+            if has_mask:
+                c.pthread_setaffinity_np(handle[0], MASK_WORDS * WORD, mask)
     c.pthread_sigmask(SIG_SETMASK, previous, 0)
     c.pthread_attr_destroy(attributes)
 

@@ -2,7 +2,8 @@
 
 Every value is a signed 64-bit word, which may hold an address. A function may use assignment, `if`,
 `while`, `for` over a `range`, arithmetic, `min`, `max`, module-level integers and the names below.
-The name of a function stands for its address. Loads acquire and stores release.
+The name of a function stands for its address, and a `bytes` literal for that of a C string.
+Loads acquire and stores release.
 """
 
 from dataclasses import dataclass

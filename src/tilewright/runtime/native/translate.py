@@ -142,6 +142,12 @@ class _Function(FunctionText):
         match node:
             case ast.Constant(int(number)):
                 return str(int(number))
+            case ast.Constant(bytes(text)):
+                name, escaped = f"text.{text.hex()}", "".join(f"\\{byte:02x}" for byte in text)
+                self.declarations[name] = (
+                    f'@{name} = private constant [{len(text) + 1} x i8] c"{escaped}\\00"'
+                )
+                return self.let(f"ptrtoint ptr @{name} to i64")
             case ast.Name(name) if name in self.variables:
                 return self.let(f"load i64, ptr {self.variables[name]}")
             case ast.Name(name):

@@ -12,9 +12,8 @@ from tilewright.runtime.artifact import replacing
 from tilewright.runtime.cpu import host, llvm
 from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.runtime.cpu.support import support_object
-from tilewright.runtime.native import from_c
-from tilewright.runtime.native.subset import LINE
-from tilewright.targets.cpu.library.data_object import write_data_object
+from tilewright.runtime.native import allowance, from_c
+from tilewright.targets.cpu.library.data_object import SECTIONS, write_data_object
 from tilewright.targets.cpu.library.interface import Interface
 from tilewright.targets.cpu.library.wrappers import wrappers
 
@@ -33,7 +32,7 @@ def write_library(executable: CpuExecutable, triple: str, path: Path) -> None:
             text = wrappers(interface, program, addresses, preamble)
             (folder / "wrappers.o").write_bytes(llvm.translate(text, triple, (), ()))
             (folder / "program.o").write_bytes(executable.code)
-            (folder / "support.o").write_bytes(support_object(triple, from_c))
+            (folder / "support.o").write_bytes(support_object(triple, allowance, from_c))
             (folder / "exports").write_text(f"{{ global: {'; '.join(interface.exported)}; local: *; }};")
             _link(driver, folder, path.name)
             with (
@@ -58,32 +57,31 @@ def _linker_driver(architecture: str) -> list[str]:
 def _write_globals(executable: CpuExecutable, folder: Path) -> tuple[list[str], str]:
     """The address of each global in LLVM's syntax, and the declarations that they need."""
     globals, data = executable.program.globals, executable.data
-    zeros = [
-        index for index, each in enumerate(globals) if data[index].size < each.size and not data[index].any()
+    kinds = [
+        "zeros" if held.size < each.size and not held.any() else "state" if each.mutable else "weights"
+        for each, held in zip(globals, data)
     ]
-    addresses = {index: f"@zeros.{index}" for index in zeros}
-    lines = [
-        f"@zeros.{index} = private global [{globals[index].size} x i8] zeroinitializer, align {LINE}"
-        for index in zeros
-    ]
-    for symbol, mutable in (("tw_weights", False), ("tw_state", True)):
-        chosen = [
-            index for index, each in enumerate(globals) if each.mutable == mutable and index not in addresses
-        ]
+    addresses, lines = {}, []
+    for kind in SECTIONS:
+        chosen = [index for index, each in enumerate(kinds) if each == kind]
         pieces = [(data[index], globals[index].size) for index in chosen]
-        offsets = write_data_object(
-            folder / f"{symbol}.o", executable.program.architecture, symbol, pieces, mutable
-        )
-        lines.append(f"@{symbol} = external hidden global i8")
+        offsets = write_data_object(folder / f"{kind}.o", executable.program.architecture, kind, pieces)
+        lines.append(f"@tw_{kind} = external hidden global i8")
         for index, offset in zip(chosen, offsets):
-            addresses[index] = f"getelementptr (i8, ptr @{symbol}, i64 {offset})"
+            addresses[index] = f"getelementptr (i8, ptr @tw_{kind}, i64 {offset})"
     return [addresses[index] for index in range(len(globals))], "\n".join(lines)
 
 
 def _link(driver: list[str], folder: Path, name: str) -> None:
     objects = sorted(file.name for file in folder.glob("*.o"))
     # `nodelete`, because the workers outlive a `dlclose`.
-    flags = ["-shared", "-pthread", "-static-libgcc", "-Wl,--version-script=exports,-z,nodelete,-z,defs"]
+    flags = [
+        "-shared",
+        "-pthread",
+        "-ldl",
+        "-static-libgcc",
+        "-Wl,--version-script=exports,-z,nodelete,-z,defs",
+    ]
     command = [*driver, *objects, *flags, "-Xlinker", f"-soname={name}", "-o", "linked"]
     result = subprocess.run(
         command, cwd=folder, capture_output=True, text=True, errors="replace", check=False
