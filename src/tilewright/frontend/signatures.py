@@ -21,7 +21,7 @@ from xdsl.dialects.builtin import (
     TensorType,
 )
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects import hal
 from tilewright.elements import DTYPES
@@ -40,9 +40,13 @@ class RecordSignatures(Pass):
         for function in public_functions(module):
             type, names = _declared(function)
             _signature(function)  # Refuses the types that no caller could pass.
-            function.attributes[SIGNATURE] = DictionaryAttr(
-                {"type": type, "names": ArrayAttr(map(StringAttr, names))}
-            )
+            declare(function, type, names)
+
+
+def declare(function: Operation, type: FunctionType, names: Sequence[str]) -> None:
+    function.attributes[SIGNATURE] = DictionaryAttr(
+        {"type": type, "names": ArrayAttr(map(StringAttr, names))}
+    )
 
 
 def public_functions(module: ModuleOp) -> list[FuncOp]:

@@ -1,0 +1,18 @@
+"""The tensor library: what the importers of all frameworks share, as functions that build IR.
+
+    with Program() as program:
+        x = program.input("x", ["batch", 4], np.float32)
+        program.finish([reductions.total(elementwise.exp(x) * 2, [1])])
+
+A `Tensor` knows its signedness and its sizes. Nothing is promoted: operands have one dtype, which a Python
+number takes on. Axes are never negative. Where frameworks differ, the importer states the rule.
+
+| File | Holds |
+|---|---|
+| `scope`, `types`, `sizes` | Where ops go; element types; sizes, static or not |
+| `core` | `Tensor`, and `compute` and `fold`, which turn a formula over indices into a generic |
+| `program`, `control` | The function and its state; branches and loops |
+| `elementwise`, `special` | Arithmetic, casts and math, on tensors or inside a formula |
+| `shapes`, `indexing` | Reshapes, slices and pads; gathers and scatters |
+| `reductions`, `sorting`, `products`, `windows`, `resizing`, `layers` | The rest |
+"""

@@ -1,0 +1,58 @@
+"""Stable sorts along an axis, and searches in what is sorted."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects.builtin import IntegerAttr, i64
+
+from tilewright.importers.tensors import control, shapes
+from tilewright.importers.tensors.core import Tensor, conform, scalar
+from tilewright.importers.tensors.elementwise import is_nan, where
+from tilewright.importers.tensors.indexing import scalar_region
+from tilewright.importers.tensors.scope import builder
+from tilewright.importers.tensors.sizes import Size
+from tilewright.ir.builder import segments
+
+
+def sort_by(tensors: Sequence[Tensor], axis: int, precedes: Callable[..., Tensor]) -> list[Tensor]:
+    """Sorts tensors of one shape together. `precedes` gets two elements of the first, two of the next, ..."""
+    tensors = [conform(x, tensors[0].shape) for x in tensors]
+    if 0 in tensors[0].shape:
+        return tensors
+    values = [x.value for x in tensors]
+    op = builder().op(
+        "iree_linalg_ext.sort",
+        values,
+        [value.type for value in values],
+        {"dimension": IntegerAttr(axis, i64), **segments(0, len(values))},
+        [scalar_region([x.dtype for x in tensors for _ in range(2)], precedes)],
+    )
+    return [Tensor(result, x.shape, x.dtype) for result, x in zip(op.results, tensors)]
+
+
+def is_before(first: Tensor, second: Tensor) -> Tensor:
+    """`<`, with NaN after every number."""
+    return (first < second) | (is_nan(second) & ~is_nan(first)) if first.is_float else first < second
+
+
+def sort(x: Tensor, axis: int, descending: bool = False) -> list[Tensor]:
+    """The values and where each came from. NaN is the largest."""
+
+    def precedes(first: Tensor, second: Tensor, *_: Tensor) -> Tensor:
+        return is_before(second, first) if descending else is_before(first, second)
+
+    return sort_by([x, shapes.iota(x.shape, axis)], axis, precedes)
+
+
+def top(x: Tensor, axis: int, count: Size, largest: bool = True) -> list[Tensor]:
+    return [shapes.narrow(part, axis, 0, count) for part in sort(x, axis, largest)]
+
+
+def bisect(length: Size, is_below: Callable[[Tensor], Tensor]) -> Tensor:
+    """Inside a formula: the first index that is not `is_below`, given that all those before it are."""
+
+    def halve(ends: list[Tensor]) -> list[Tensor]:
+        low, high = ends
+        below = is_below(middle := (low + high) >> 1)
+        return [where(below, middle + 1, low), where(below, high, middle)]
+
+    return control.repeat_while(lambda ends: ends[0] < ends[1], [scalar(0), scalar(length)], halve)[0]
