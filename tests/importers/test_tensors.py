@@ -25,7 +25,7 @@ from tilewright.importers.tensors import (
 from tilewright.importers.tensors.core import as_size, cast, compute, constant, scalar
 from tilewright.importers.tensors.program import Program
 from tilewright.importers.tensors.types import FLOAT32
-from tilewright.ir.printer import print_module
+from tilewright.ir.printer import to_text
 from tilewright.options import Options
 
 X = np.random.default_rng(0).standard_normal((5, 6)).astype(np.float32)
@@ -35,12 +35,14 @@ ROWS = np.array([4, -1, 0, 2])
 def build(function, *arrays, dynamic=False):
     with Program() as program:
         inputs = [
-            program.input(f"x{n}", [f"n{size}" if dynamic and size > 1 else size for size in x.shape], x.dtype)
+            program.input(
+                f"x{n}", [f"n{size}" if dynamic and size > 1 else size for size in x.shape], x.dtype
+            )
             for n, x in enumerate(arrays)
         ]
         results = function(*inputs)
         module = program.finish(results if isinstance(results, list | tuple) else [results])
-    parse(print_module(module))
+    parse(to_text(module))
     return api.compile_with(module, Options(), cache=False).main
 
 
@@ -119,12 +121,16 @@ CASES = {
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize(("function", "expected"), CASES.values(), ids=CASES)
 def test_against_numpy(function, expected, dynamic):
-    np.testing.assert_allclose(build(function, X, ROWS, dynamic=dynamic)(X, ROWS), expected(X, ROWS), 1e-5, 1e-5)
+    np.testing.assert_allclose(
+        build(function, X, ROWS, dynamic=dynamic)(X, ROWS), expected(X, ROWS), 1e-5, 1e-5
+    )
 
 
 def test_integers_keep_their_sign():
     x = np.array([1, 130, 255], np.uint8)
-    results = build(lambda x: [x / 2, x > 127, cast(x, FLOAT32), elementwise.floor_divide(x, 7), x >> 1], x)(x)
+    results = build(lambda x: [x / 2, x > 127, cast(x, FLOAT32), elementwise.floor_divide(x, 7), x >> 1], x)(
+        x
+    )
     for result, expected in zip(results, [x // 2, x > 127, x.astype(np.float32), x // 7, x >> 1]):
         np.testing.assert_array_equal(result, expected, strict=True)
 
