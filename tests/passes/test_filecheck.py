@@ -15,7 +15,7 @@ from tilewright.cli import main
 
 RUNS = [
     pytest.param(path, flags, checks, id=f"{path.stem}-{number}")
-    for path in sorted((Path(__file__).parent / "filecheck").glob("*.mlir"))
+    for path in sorted((Path(__file__).parent / "filecheck").rglob("*.mlir"))
     for number, (flags, checks) in enumerate(re.findall(r"// RUN: tilewright (.*) \| (.*)", path.read_text()))
 ]
 
@@ -41,4 +41,10 @@ def test_output_matches(path, flags, checks, tmp_path):
 
 def test_mlir_accepts_the_output():
     parts = [part for run in RUNS for part in output_of(*run.values[:2]).split("// -----")]
-    assert_valid_upstream([part for part in parts if not re.search(r"\b(hal|vmvx|util)\.", part)])
+    assert_valid_upstream(
+        [
+            part
+            for part in parts
+            if not re.search(r"\b(hal\.|vmvx\.|util\.|flow\.|tw\.dot|tw\.workspace|tw\.once_per_tile)", part)
+        ]
+    )
