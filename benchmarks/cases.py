@@ -63,7 +63,7 @@ class Case:
         if self.operation == "model":
             if not all(self.program.with_suffix(suffix).exists() for suffix in (".mlir", ".onnx", ".npz")):
                 subprocess.run([sys.executable, HERE / "models.py", self.name], check=True, stdout=sys.stderr)
-        elif not self.data.exists():
+        elif self.shapes and not self.data.exists():
             random = np.random.default_rng(0)
             inputs = [_random(random, shape, DTYPES[self.element]) for shape in self.shapes]
             output = _expected(self, *(array.astype(np.float64) for array in inputs))

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import graph_families
 import machine
 import report
 from cases import Case, kernels, models
@@ -72,6 +73,13 @@ SUITES = {
     ),
     "compile": Suite("Compiling a kernel", _kernels(), [OURS, *IREE], rounds=3, times_compiler=True),
     "compile-models": Suite("Compiling a model", lambda _: models(), [OURS, *IREE], 3, times_compiler=True),
+    "compile-growth": Suite(
+        "Compiling graphs of one shape and two sizes",
+        lambda _: graph_families.cases(),
+        [OURS, IREE[0]],
+        rounds=1,
+        times_compiler=True,
+    ),
     "compile-depth": Suite(
         "Compiling 4 and 40 layers",
         lambda _: models(("layers_4", "layers_40")),

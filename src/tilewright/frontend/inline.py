@@ -33,23 +33,36 @@ class Inline(Pass):
         if len(functions) == 1 and is_public(*functions.values()):
             return
         uses = {op: _used_functions(op, functions) for op in module.ops}
-        counts = Counter(callee for callees in uses.values() for callee in callees)
         roots = [op for op in module.ops if not isinstance(op, FuncOp) or is_public(op)]
-        inlinable: set[Operation] = set()
-        for caller in postorder(roots, uses.__getitem__):
-            _inline_calls(caller, functions, inlinable)
-            if (
-                isinstance(caller, FuncOp)
-                and caller.body.first_block is not None
-                and caller.get_attr_or_prop("no_inline") is None
-                and caller not in _used_functions(caller, functions)
-                and len(walk(caller)) * (counts[caller] - 1) <= self.budget
-            ):
-                inlinable.add(caller)
-        live = set(postorder(roots, lambda op: _used_functions(op, functions)))
+        inlinable = self._inlinable(roots, uses)
+        # From the roots down, so that an op is copied once however deep its function is called.
+        live, pending = set(roots), list(roots)
+        while pending:
+            _inline_calls(caller := pending.pop(), functions, inlinable)
+            called = [op for op in dict.fromkeys(_used_functions(caller, functions)) if op not in live]
+            live.update(called)
+            pending += called
         for function in functions.values():
             if function not in live:
                 erase(function)
+
+    def _inlinable(self, roots: list[Operation], uses: dict[Operation, list[Operation]]) -> set[Operation]:
+        counts = Counter(callee for callees in uses.values() for callee in callees)
+        sizes: dict[Operation, int] = {}
+        recursive: set[Operation] = set()
+        inlinable: set[Operation] = set()
+        for op in postorder(roots, uses.__getitem__):
+            recursive.update(callee for callee in uses[op] if callee not in sizes)
+            sizes[op] = len(walk(op)) + sum(sizes[callee] for callee in uses[op] if callee in inlinable)
+            if (
+                isinstance(op, FuncOp)
+                and op.body.first_block is not None
+                and op.get_attr_or_prop("no_inline") is None
+                and op not in recursive
+                and sizes[op] * (counts[op] - 1) <= self.budget
+            ):
+                inlinable.add(op)
+        return inlinable
 
 
 def _used_functions(root: Operation, functions: dict[str, FuncOp]) -> list[Operation]:
@@ -62,18 +75,22 @@ def _used_functions(root: Operation, functions: dict[str, FuncOp]) -> list[Opera
 
 
 def _inline_calls(caller: Operation, functions: dict[str, FuncOp], inlinable: set[Operation]) -> None:
-    # Inlining a function that takes a function may show what an indirect call calls.
-    changed = True
-    while changed:
-        changed = False
-        for op in walk(caller):
-            call = _direct(op) if op.name == "func.call_indirect" else op
-            if not isinstance(call, CallOp):
-                continue
-            callee = functions[call.callee.root_reference.data]
-            if callee in inlinable and "no_inline" not in call.properties:
-                replace(call, instantiate(Builder.before(call), callee.body.block, call.operands))
-                changed |= any(inner.name == "func.call_indirect" for inner in walk(callee))
+    # In program order, since inlining one call may show what a later indirect call calls.
+    pending = walk(caller)[::-1]
+    while pending:
+        op = pending.pop()
+        call = _direct(op) if op.name == "func.call_indirect" else op
+        if not isinstance(call, CallOp):
+            continue
+        callee = functions[call.callee.root_reference.data]
+        if callee in inlinable and "no_inline" not in call.properties:
+            previous = call.prev_op
+            results = instantiate(Builder.before(call), callee.body.block, call.operands)
+            copy = call.prev_op
+            while copy is not None and copy is not previous:
+                pending += walk(copy)[::-1]
+                copy = copy.prev_op
+            replace(call, results)
 
 
 def _direct(call: Operation) -> Operation:

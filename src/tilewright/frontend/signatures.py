@@ -7,6 +7,7 @@ After:   func.func @f(%image: tensor<4xui8>) -> f32
 Later passes drop the signs of integers and turn tensors into memrefs; callers still see what was declared.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -70,17 +71,22 @@ def signatures_of(module: ModuleOp) -> dict[str, Signature]:
     return {function.sym_name.data: _signature(function) for function in public_functions(module)}
 
 
-def argument_names(function: FuncOp) -> Sequence[str]:
-    return _declared(function)[1]
+def argument_name(function: FuncOp, position: int) -> str:
+    recorded = function.attributes.get(SIGNATURE)
+    if isinstance(recorded, DictionaryAttr) and isinstance(names := recorded.data.get("names"), ArrayAttr):
+        name = names.data[position] if position < len(names.data) else None
+        if isinstance(name, StringAttr):
+            return name.data
+    return _declared(function)[1][position]
 
 
 def _declared(function: FuncOp) -> tuple[FunctionType, Sequence[str]]:
     recorded = function.attributes.get(SIGNATURE)
     if recorded is None:
         hints = [argument.name_hint for argument in function.body.blocks[0].args]
+        counts = Counter(hints)
         return function.function_type, [
-            hint if hint and hints.count(hint) == 1 else f"arg{position}"
-            for position, hint in enumerate(hints)
+            hint if hint and counts[hint] == 1 else f"arg{position}" for position, hint in enumerate(hints)
         ]
     entries = recorded.data if isinstance(recorded, DictionaryAttr) else {}
     type, names = entries.get("type"), entries.get("names")

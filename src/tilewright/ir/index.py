@@ -341,6 +341,8 @@ def _value_bounds(value: SSAValue) -> Bounds:
 
 # A longer chain stays opaque, which is always right, and keeps the recursion shallow.
 _TRACE_DEPTH = 40
+# So does a longer sum, or the offsets of n pieces would take n * n terms.
+_MOST_TRACED_OPERANDS = 12
 
 
 def is_modest_product(left: Index, right: Index) -> bool:
@@ -365,7 +367,7 @@ def _trace(value: SSAValue, known: dict[SSAValue, Index], depth: int) -> Index:
                     if op.name == "arith.muli"
                     else left + right * (1 if op.name == "arith.addi" else -1)
                 )
-        elif op.name == "affine.apply":
+        elif op.name == "affine.apply" and len(op.operands) <= _MOST_TRACED_OPERANDS:
             try:
                 [result] = evaluate_map(map_of(value.op), [_trace(v, known, depth - 1) for v in op.operands])
             except NotAffine:

@@ -47,7 +47,7 @@ class Simplify(Pass):
         while op is not None:
             previous = op.prev_op
             if equal and any(value in equal for value in op.operands):
-                op.operands = [equal.get(value, value) for value in op.operands]
+                op.operands = [_representative(value, equal) for value in op.operands]
             if self.fold and _fold(op):
                 # The ops that replace it may fold in turn.
                 op = block.first_op if previous is None else previous.next_op
@@ -101,6 +101,15 @@ def _inline_side(op: scf.IfOp, side: Block | None) -> None:
     replace(op, values)
 
 
+def _representative(value: SSAValue, equal: _Equal) -> SSAValue:
+    path = []
+    while value in equal:
+        path.append(value)
+        value = equal[value]
+    equal.update(dict.fromkeys(path[:-1], value))
+    return value
+
+
 def _learn(condition: SSAValue, equal: _Equal) -> None:
     """Notes the equalities that hold once `condition` has been asserted."""
     if not isinstance(condition, OpResult):
@@ -111,11 +120,10 @@ def _learn(condition: SSAValue, equal: _Equal) -> None:
             _learn(part, equal)
     predicate = op.properties.get("predicate")
     if isinstance(predicate, IntegerAttr) and predicate.value.data == 0 and op.operands[0].type == INDEX:
-        kept, dropped = (equal.get(value, value) for value in op.operands)
+        kept, dropped = (_representative(value, equal) for value in op.operands)
         if constant_integer(dropped) is not None:
             kept, dropped = dropped, kept
         if kept is not dropped and constant_integer(dropped) is None:
-            equal.update({value: kept for value, other in equal.items() if other is dropped})
             equal[dropped] = kept
 
 

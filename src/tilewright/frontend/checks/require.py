@@ -14,7 +14,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tilewright.frontend.rewriting import cast_index
-from tilewright.frontend.signatures import argument_names, is_public
+from tilewright.frontend.signatures import argument_name, is_public
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.index import Index, product
@@ -191,5 +191,5 @@ def _argument(value: SSAValue) -> str | None:
     if isinstance(value, BlockArgument):
         function = value.block.parent_op()
         if isinstance(function, FuncOp) and is_public(function):
-            return f"argument '{argument_names(function)[value.index]}'"
+            return f"argument '{argument_name(function, value.index)}'"
     return None

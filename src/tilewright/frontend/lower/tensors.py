@@ -140,7 +140,7 @@ def _concat(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     for part in op.operands[1:]:
         sizes[dimension] = sizes_of(builder, part)[dimension]
         checks.has_sizes(part, sizes, f"that of {checks.name(op.operands[0])}")
-    sizes[dimension] = sum((sizes_of(builder, part)[dimension] for part in op.operands), Index(0))
+    sizes[dimension] = _starts(builder, op.operands, dimension)[-1]
     return [concatenate(builder, op.operands, dimension, checks.stated(sizes))]
 
 
@@ -148,11 +148,19 @@ def concatenate(
     builder: Builder, parts: Sequence[SSAValue], dimension: int, sizes: Sequence[Index]
 ) -> SSAValue:
     result, offsets = empty(builder, sizes, element_type(parts[0].type)), [Index(0)] * len(sizes)
-    for part in parts:
-        box = Slice.box(list(offsets), sizes_of(builder, part))
-        result = insert_slice(builder, part, result, box)
-        offsets[dimension] += box.sizes[dimension]
+    for part, start in zip(parts, _starts(builder, parts, dimension)):
+        offsets[dimension] = start
+        result = insert_slice(builder, part, result, Slice.box(list(offsets), sizes_of(builder, part)))
     return result
+
+
+def _starts(builder: Builder, parts: Sequence[SSAValue], dimension: int) -> list[Index]:
+    """Of each part, and then the end. Each goes by way of a value, which stands for a sum grown long."""
+    starts = [Index(0)]
+    for part in parts:
+        start = starts[-1] + sizes_of(builder, part)[dimension]
+        starts.append(Index.of(builder.index(start)) if start.terms else start)
+    return starts
 
 
 def _extract_slice(builder: Builder, op: Operation) -> Sequence[SSAValue] | None:

@@ -4,6 +4,7 @@ Every function takes the `abi.Call` first. One that fails sets its status and re
 caller checks the status and does the same.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import MemRefType
@@ -18,9 +19,19 @@ from tilewright.targets.llvm.function import CALL, Function, Lowered, Rule
 from tilewright.targets.llvm.module import LlvmModule
 from tilewright.targets.llvm.values import POINTER, Type, Value, listed, word
 
+_RESULTS = Value(POINTER, "%returned")
+"""Where a function with several results writes them. Returned as a value, each would need a phi over
+every way to fail."""
+_MOST_INLINED_RESULTS = 8
+
 
 def _returned(types: Sequence[Type]) -> str:
-    return "void" if not types else str(types[0]) if len(types) == 1 else f"{{{listed(types)}}}"
+    return str(types[0]) if len(types) == 1 else "void"
+
+
+def _offsets(types: Sequence[Type]) -> list[int]:
+    """Of each result in their record, and then of its end."""
+    return list(itertools.accumulate((-(-type.stored_bytes // 8) * 8 for type in types), initial=0))
 
 
 def define_function(llvm: LlvmModule, name: str, rules: Mapping[str, Rule]) -> None:
@@ -40,6 +51,8 @@ def define_function(llvm: LlvmModule, name: str, rules: Mapping[str, Rule]) -> N
     is_separate = (
         name in graph.dispatches or name in graph.recursive or "no_inline" in {*op.attributes, *op.properties}
     )
+    is_separate |= len(results) > _MOST_INLINED_RESULTS
+    parameters += [str(_RESULTS)] if len(results) > 1 else []
     returned = _returned([value.type for value in results])
     heading = f"internal {returned} @{llvm.symbol('fn', name)}({listed([CALL, *parameters])})"
     llvm.definitions.append(function.definition(f"{heading}{' noinline' * is_separate} #0"))
@@ -68,21 +81,18 @@ def _dispatch_parameters(function: Function) -> list[str]:
 
 
 def _return(function: Function, results: Sequence[Value]) -> None:
-    """The results pass through a stack slot, which a failure leaves unwritten."""
-    type = _returned([value.type for value in results])
-    if not results:
+    """The results pass through memory, which a failure leaves unwritten."""
+    if len(results) == 1:
+        [result] = results
+        slot = function.slot(str(result.type))
+        function.do(f"store {result}, ptr {slot}, align 8")
         function.leave()
-        function.do("ret void")
+        function.do(f"ret {result.type} {function.let(f'load {result.type}, ptr {slot}, align 8')}")
         return
-    packed = results[0].name
-    if len(results) > 1:
-        packed = "poison"
-        for position, value in enumerate(results):
-            packed = function.let(f"insertvalue {type} {packed}, {value}, {position}")
-    slot = function.slot(type)
-    function.do(f"store {type} {packed}, ptr {slot}, align 8")
+    for value, offset in zip(results, _offsets([value.type for value in results])):
+        function.do(f"store {value}, {function.advance(_RESULTS, word(offset))}, align 8")
     function.leave()
-    function.do(f"ret {type} {function.let(f'load {type}, ptr {slot}, align 8')}")
+    function.do("ret void")
 
 
 def call(function: Function, name: str, arguments: Sequence[Value]) -> list[Lowered]:
@@ -103,14 +113,15 @@ def call(function: Function, name: str, arguments: Sequence[Value]) -> list[Lowe
             f"declare {returned} @{symbol}({listed(value.type for value in arguments)})"
         )
 
-    text = f"call {returned} @{symbol}({listed(arguments)})"
-    if not types:
-        function.do(text)
-    parts = [function.make(types[0], text)] if len(types) == 1 else []
-    if len(types) > 1:
-        packed = function.let(text)
+    if len(types) == 1:
+        parts = [function.make(types[0], f"call {returned} @{symbol}({listed(arguments)})")]
+    else:
+        *offsets, size = _offsets(types)
+        record = [Value(POINTER, function.slot(f"[{size // 8} x i64]"))] if types else []
+        function.do(f"call void @{symbol}({listed([*arguments, *record])})")
         parts = [
-            function.make(type, f"extractvalue {returned} {packed}, {at}") for at, type in enumerate(types)
+            function.make(type, f"load {type}, {function.advance(record[0], word(offset))}, align 8")
+            for type, offset in zip(types, offsets)
         ]
     if llvm.graph.may_fail(name):
         function.unwind_if_failed()
