@@ -11,7 +11,7 @@ $(BIN)/.installed: pyproject.toml
 	touch $@
 
 demo: $(BIN)/.installed
-	$(BIN)/tilewright run examples/dense_relu.mlir --verify
+	$(BIN)/tilewright run examples/dense_relu.mlir --verify --output=
 	$(BIN)/tilewright bench examples/dense_relu.mlir
 
 test: $(BIN)/.installed
