@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from tilewright.errors import Error
+from tilewright.importers import sources
 from tilewright.options import Options
 from tilewright.runtime import artifact
 from tilewright.runtime.cpu import host
@@ -29,7 +30,7 @@ TARGETS = ("cpu", "vmvx", "aie", "reference")
 
 
 def compile(
-    source: str | os.PathLike[str],
+    source: object,
     target: str = "cpu",
     cpu: str = "host",
     threads: int | None = None,
@@ -42,9 +43,9 @@ def compile(
     microkernels: bool | Mapping[str, object] = Options.microkernels,
     aie_array: tuple[int, int] = Options.aie_array,
 ) -> Module:
-    """Compiles MLIR text, given as a `str`, or a file, given as a `Path`. See docs/python.md."""
-    if not isinstance(source, str | os.PathLike):
-        raise Error(f"source must be MLIR text or a Path, not {type(source).__name__}")
+    """Compiles MLIR text, a file given as a `Path`, or a framework's exported model. See docs/python.md."""
+    if not isinstance(source, str | os.PathLike) and not sources.is_model(source):
+        raise Error(f"source must be MLIR text, a Path or an exported model, not {type(source).__name__}")
     kernels = dict(microkernels) if isinstance(microkernels, Mapping) else {}
     options = Options(
         target=target,
@@ -58,8 +59,10 @@ def compile(
         external_kernels=tuple(kernels),
         aie_array=aie_array,
     )
+    if isinstance(source, os.PathLike):
+        return compile_with(artifact.as_path(source), options, cache, kernels=kernels)
     return compile_with(
-        source if isinstance(source, str) else artifact.as_path(source), options, cache, kernels=kernels
+        source if isinstance(source, str) else sources.read(source), options, cache, kernels=kernels
     )
 
 
@@ -150,7 +153,7 @@ def _build(
     source: str | Path | ModuleOp, options: Options, observer: Observer | None, name: str | None
 ) -> Executable:
     with progress(name or (source.name if isinstance(source, Path) else "the program")) as finished:
-        from tilewright.frontend.parse import parse, with_source_line
+        from tilewright.frontend.parse import with_source_line
 
         def observe(step: Pass, module: ModuleOp, seconds: float) -> None:
             finished(step.name)
@@ -158,7 +161,7 @@ def _build(
                 observer(step, module, seconds)
 
         try:
-            module = parse(source, name=name) if isinstance(source, str | Path) else source
+            module = sources.read(source, name) if isinstance(source, str | Path) else source
             finished("parse")
             if options.target == "reference":
                 from tilewright.targets.reference import ReferenceExecutable
@@ -168,4 +171,6 @@ def _build(
 
             return pipeline.build(module, options, observe)
         except Error as error:
-            raise (with_source_line(error, source) if isinstance(source, str | Path) else error) from None
+            if not isinstance(source, str | Path) or sources.is_model(source):
+                raise
+            raise with_source_line(error, source) from None

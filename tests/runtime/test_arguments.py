@@ -125,9 +125,15 @@ def test_a_wrong_argument_is_named(module, name, values, message):
         module[name](*values)
 
 
-def test_keywords_are_refused(module):
-    with pytest.raises(Error, match="by position"):
-        module.copy(image=X)
+def test_arguments_by_name(module):
+    assert module.scalars(3, c=True, b=0.5) == (3, 0.5, True)
+    for keywords, message in [
+        ({"b": 0.5}, r"argument 2 \(%c\) of @scalars is missing"),
+        ({"a": 1}, "given twice"),
+        ({"d": 1}, "no argument named 'd'; it has a, b, c"),
+    ]:
+        with pytest.raises(Error, match=message):
+            module.scalars(3, **keywords)
 
 
 def test_a_missing_function_lists_the_others(module):

@@ -15,6 +15,7 @@ import click
 from tilewright import api
 from tilewright.elements import Array
 from tilewright.errors import Error
+from tilewright.importers import sources
 from tilewright.options import Options
 from tilewright.runtime.artifact import replacing
 from tilewright.runtime.module import Module
@@ -116,7 +117,7 @@ def call_options(command: Command) -> Command:
 
 @dataclass(frozen=True)
 class Source:
-    """The FILE of a command: MLIR in a file or on standard input, or an artifact."""
+    """The FILE of a command: MLIR in a file or on standard input, a framework's model, or an artifact."""
 
     content: str | Path
     name: str
@@ -131,12 +132,16 @@ class Source:
 
     @property
     def is_artifact(self) -> bool:
-        if isinstance(self.content, str):
+        if isinstance(self.content, str) or sources.is_model(self.content):
             return False
         with suppress(OSError), self.content.open("rb") as file:
             if file.read(len(_ZIP)) == _ZIP:
                 return True
         return self.content.suffix == ".twm"
+
+    @property
+    def is_text(self) -> bool:
+        return not self.is_artifact and not sources.is_model(self.content)
 
     def load(self, options: Options, cache: bool) -> Module:
         if self.is_artifact:
@@ -150,22 +155,24 @@ class Source:
     def parse(self) -> "ModuleOp":
         """The program, with the signatures that callers see."""
         if self.is_artifact:
-            raise Error(f"{self.name} is compiled already, and this needs the MLIR it came from")
+            raise Error(f"{self.name} is compiled already, and this needs the program it came from")
         from tilewright.frontend.bindings import BindingsToArguments
-        from tilewright.frontend.parse import parse
 
-        module = parse(self.content, name=self.name)
+        module = sources.read(self.content, self.name)
         BindingsToArguments().run(module)
         return module
 
     def open(self) -> IO[str]:
+        """The text, which a model and an artifact lack."""
         if isinstance(self.content, str):
             return io.StringIO(self.content)
+        if not self.is_text:
+            return io.StringIO()
         return self.content.open(encoding="utf-8-sig", errors="replace", newline="\n")
 
     def first_line(self) -> str:
         with self.open() as file:
-            return "" if self.is_artifact else file.readline(1 << 16)
+            return file.readline(1 << 16)
 
     def destination(self, output: str | None) -> Path | None:
         """Where to write what is made of this source; None for standard output."""
@@ -177,7 +184,7 @@ class Source:
 
     def quoted(self, error: Error) -> Error:
         """An error with the line of this source that it points at."""
-        if error.location is None or error.source_line is not None or self.is_artifact:
+        if error.location is None or error.source_line is not None or not self.is_text:
             return error
         from tilewright.frontend.parse import with_source_line
 

@@ -1,6 +1,6 @@
 """Checks what a user passes to a function, and converts it to the arrays that executables take."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,28 @@ from tilewright.runtime.signature import Signature, ValueType
 def call_checked(
     signature: Signature, invoke: Callable[[list[Array]], list[Array]], /, *values: object, **keywords: object
 ) -> Any:
-    if keywords:
-        raise Error(f"@{signature.name} takes its arguments by position, not as {next(iter(keywords))}=")
-    given = _to_arrays(signature, values)
+    given = _to_arrays(signature, _in_order(signature, values, keywords) if keywords else values)
     usable = [_usable(array, type) for array, type in zip(given, signature.arguments)]
     results = invoke(usable)
     for position, type in enumerate(signature.arguments):
         if type.kind == "memref" and usable[position] is not given[position]:
             _write_back(usable[position], given[position], _label(signature, position))
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _in_order(signature: Signature, values: Sequence[object], keywords: Mapping[str, object]) -> list[object]:
+    names = signature.argument_names
+    for name in keywords:
+        if name not in names:
+            raise Error(
+                f"@{signature.name} has no argument named {name!r}; it has {', '.join(names) or 'none'}"
+            )
+        if name in names[: len(values)]:
+            raise Error(f"{_label(signature, names.index(name))} is given twice")
+    for position in range(len(values), len(names)):
+        if names[position] not in keywords:
+            raise Error(f"{_label(signature, position)} is missing")
+    return [*values, *(keywords[name] for name in names[len(values) :])]
 
 
 def _to_arrays(signature: Signature, values: Sequence[object]) -> list[Array]:

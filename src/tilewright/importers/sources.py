@@ -1,0 +1,52 @@
+"""Which importer reads a source. A framework is imported only when one of its models turns up."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tilewright.errors import Error
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+
+@dataclass(frozen=True)
+class _Importer:
+    package: str
+    """In `importers/`. Its `read(source)` takes a `Path` or a model in memory, and gives a `ModuleOp`."""
+    needs: str
+    """The framework's package, and our extra that installs it."""
+    suffix: str | None
+    classes: tuple[str, ...]
+    """By name, so that asking imports nothing."""
+
+
+_IMPORTERS = (_Importer("pytorch", "torch", ".pt2", ("ExportedProgram",)),)
+
+
+def _importer_of(source: object) -> _Importer | None:
+    names = {kind.__name__ for kind in type(source).__mro__}
+    suffix = source.suffix.lower() if isinstance(source, Path) else ""
+    return next((each for each in _IMPORTERS if suffix == each.suffix or names & set(each.classes)), None)
+
+
+def is_model(source: object) -> bool:
+    """Whether it is a framework's model, in a file or in memory, as against MLIR."""
+    return _importer_of(source) is not None
+
+
+def read(source: object, name: str | None = None) -> ModuleOp:
+    """Any source as a module. `name` is what errors call MLIR text."""
+    if (importer := _importer_of(source)) is None:
+        from tilewright.frontend.parse import parse
+
+        assert isinstance(source, str | Path)
+        return parse(source, name=name)
+    if find_spec(importer.needs) is None:
+        raise Error(f"reading {source} needs {importer.needs}: install tilewright[{importer.needs}]")
+    module: ModuleOp = import_module(f"tilewright.importers.{importer.package}").read(source)
+    return module
