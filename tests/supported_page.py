@@ -10,7 +10,7 @@ from tilewright.frontend.lower import affine, flow, gather, loops, memrefs, resh
 
 PAGE = Path(__file__).parents[1] / "docs" / "supported.md"
 
-WHOLE_DIALECTS = ("linalg", "tm_tensor", "iree_linalg_ext", "complex", "cf")
+WHOLE_DIALECTS = ("linalg", "tm_tensor", "iree_linalg_ext", "complex", "cf", "index")
 INTERNAL_DIALECTS = ("builtin", "tw", "vmvx", "aie")
 PARTS_OF_OTHER_OPS = (
     *("affine.yield", "tensor.yield", "tensor.parallel_insert_slice", "scf.forall.in_parallel", "scf.reduce"),
@@ -31,6 +31,10 @@ TEXT = """\
 
 Tilewright reads the custom and the generic syntax of MLIR 19 and later. An op that is not listed here gets a
 located error that names it. `python tests/supported_page.py` writes this page from the code.
+
+The generic syntax gives the kind of a `memref.atomic_rmw` or of an `affine.parallel` reduction as a number, and MLIR 22
+changed those numbers. They are read as the release that the file's other kinds and ops show. Where it could be either,
+the file is refused: print it in the custom syntax, which names the kind.
 
 ## Element types
 
@@ -59,6 +63,7 @@ These spellings are read as another op or type:
 
 | Op | Behaviour |
 |---|---|
+| The `index` dialect | Each op is read as that of `arith`. An index has 64 bits |
 | `func.call` | Is inlined, unless it recurses, is marked `no_inline` or would multiply the program's size |
 | `func.call_indirect` | The callee must be a `func.constant` once calls are inlined |
 | `scf.forall`, `scf.parallel`, `affine.parallel` | Iterations run in order; the linalg ops inside them use the threads |
@@ -67,6 +72,8 @@ These spellings are read as another op or type:
 | `linalg.softmax`, `tm_tensor.attention` | Floats narrower than f32 are computed in f32 |
 | `tm_tensor.attention` | An i1 mask keeps the scores where it is true. A query that may see no key gives zeros |
 | `tm_tensor.sort`, `tm_tensor.topk` | A stable merge sort of each row, on one thread |
+| `iree_linalg_ext.topk`, `topk_v2`, `arg_compare` | The outputs' contents are the first candidates, as in IREE |
+| `iree_linalg_ext.online_attention` | The scores and their maximum are in units of log 2 unless `use_exp2` is false, as in IREE |
 | `tm_tensor.scatter`, `tensor.scatter` | Updates are applied in order, on one thread |
 
 ## Run-time checks

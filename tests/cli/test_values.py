@@ -121,3 +121,19 @@ def test_any_damage_to_a_file_gives_an_array_or_an_error(tmp_path):
         path.write_bytes(damaged[: random.choice([200, 200, 200, 130, 9])])
         with suppress(Error):
             assert isinstance(parse(f"@{path}")[0], np.ndarray)
+
+
+@pytest.mark.parametrize(
+    "type, data, expected",
+    [
+        ("5xi4", "21f305", [1, 2, 3, -1, 5]),
+        ("5xi4", "0102030f05", [1, 2, 3, -1, 5]),
+        ("4xi2", "e4", [0, 1, -2, -1]),
+        ("2xf4E2M1FN", "72", [1, 6]),
+        ("3xi1", "05", [1, 0, 1]),
+    ],
+)
+def test_a_raw_file_of_narrow_elements_is_packed_if_its_size_says_so(type, data, expected, tmp_path):
+    (tmp_path / "x.bin").write_bytes(bytes.fromhex(data))
+    [array] = parse(f"{type}=@{tmp_path}/x.bin", element=type.partition("x")[2])
+    assert array.astype(float).tolist() == expected

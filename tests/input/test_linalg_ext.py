@@ -5,6 +5,7 @@ import pytest
 from lowering import assert_close, both, floats
 from syntax_tour import PROGRAMS
 
+import tilewright
 from tilewright import Error
 
 
@@ -127,3 +128,33 @@ def test_an_integer_of_an_odd_width_wraps_at_that_width(bits, op, function):
     x, y = np.random.default_rng(bits).integers(-(2**62), 2**62, (2, 8))
     expected = [wrapped(function(wrapped(p), wrapped(q), bits)) for p, q in zip(x.tolist(), (y | 1).tolist())]
     assert mapped(formula, "i64", "i64")(x, y | 1).tolist() == expected
+
+
+def compiled(name, target):
+    return tilewright.compile(PROGRAMS[f"linalg_ext.{name}"], target)[name]
+
+
+on_both = pytest.mark.parametrize("target", ["reference", "cpu"])
+
+
+@on_both
+def test_arg_compare_and_topk_v2(target):
+    x = np.random.default_rng(0).integers(0, 9, (2, 100)).astype("f")
+    names = np.arange(200, dtype=np.int32).reshape(2, 100) * 3
+    last, order = 99 - x[:, ::-1].argmax(1), np.argsort(-x, kind="stable")[:, :2]
+    expected = x.max(1), x.argmax(1) + 7, names[[0, 1], last], np.take_along_axis(x, order, 1), order
+    assert_close(compiled("choices", target)(x, names, 7), expected)
+
+
+@on_both
+def test_steps_of_online_attention_make_an_attention(target):
+    query, key, value, mask = floats(2, 3), floats(9, 3), floats(9, 5), floats(2, 9)
+    step, state = (
+        compiled("online", target),
+        (np.zeros((5, 2), "f"), np.full(2, -1e30, "f"), np.zeros(2, "f")),
+    )
+    for keys in (slice(0, 4), slice(4, 9)):
+        state = step(query, key[keys], value[keys], mask[:, keys], *state)
+    scores = query @ key.T / 2 + mask
+    expected = np.exp(scores) / np.exp(scores).sum(1, keepdims=True) @ value
+    assert_close(((state[0] / state[2]).T, state[1]), (expected, scores.max(1) / np.log(2)))

@@ -10,6 +10,7 @@ _DIALECTS = {
     "builtin": ("xdsl.dialects.builtin", "Builtin"),
     "func": ("tilewright.dialects.func", "Func"),
     "arith": ("tilewright.dialects.arith", "Arith"),
+    "index": ("tilewright.dialects.index", "IndexDialect"),
     "math": ("tilewright.dialects.math", "Math"),
     "tensor": ("tilewright.dialects.tensor", "Tensor"),
     "memref": ("tilewright.dialects.memref", "MemRef"),

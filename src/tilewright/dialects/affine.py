@@ -163,22 +163,22 @@ class _Access(IRDLOperation):
         )
 
 
-@amended()
+@amended(optional=["alignment"])
 class LoadOp(_Access, affine.LoadOp):
     name = "affine.load"
 
 
-@amended()
+@amended(optional=["alignment"])
 class StoreOp(_Access, affine.StoreOp):
     name = "affine.store"
 
 
-@amended()
+@amended(optional=["alignment"])
 class VectorLoadOp(_Access, affine.VectorLoadOp):
     name = "affine.vector_load"
 
 
-@amended()
+@amended(optional=["alignment"])
 class VectorStoreOp(_Access, affine.VectorStoreOp):
     name = "affine.vector_store"
 

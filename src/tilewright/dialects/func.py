@@ -7,7 +7,15 @@ from typing import Self
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, SymbolRefAttr
 from xdsl.ir import Attribute, Dialect, Region, SSAValue
-from xdsl.irdl import operand_def, prop_def, result_def, traits_def, var_operand_def, var_result_def
+from xdsl.irdl import (
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure, ReturnLike
@@ -153,6 +161,8 @@ Func = Dialect(
             callee=operand_def(FunctionType),
             arguments=var_operand_def(),
             res=var_result_def(),
+            arg_attrs=opt_prop_def(),
+            res_attrs=opt_prop_def(),
         ),
     ],
 )

@@ -175,7 +175,7 @@ MemRef = Dialect(
         amend(
             memref.LoadOp,
             Template("%memref[%indices] attributes : type(memref)", res=element_of("memref")),
-            optional=["alignment"],
+            optional=["alignment", "invariant"],
         ),
         amend(memref.MemorySpaceCastOp, _CAST),
         amend(memref.RankOp, Template("%source attributes : type(source)"), any_type=["source"]),

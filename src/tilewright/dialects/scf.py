@@ -167,10 +167,13 @@ class ReduceOp(scf.ReduceOp):
         pieces.print_attributes(printer, self)
 
 
-@amended()
+@amended(optional=["unsignedCmp"])
 class ParallelOp(scf.ParallelOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        named: dict[str, Attribute] = (
+            {"unsignedCmp": UnitAttr()} if parser.parse_optional_keyword("unsigned") else {}
+        )
         variables = pieces.parse_induction_variables(parser)
         bounds = []
         for word in ("=", "to", "step"):
@@ -182,9 +185,12 @@ class ParallelOp(scf.ParallelOp):
         types = pieces.parse_arrow_types(parser)
         values = parser.resolve_operands(initial, types, parser.pos)
         body = pieces.parse_body(parser, ReduceOp, variables)
-        return pieces.assemble(cls, [*bounds, values], types, parser.parse_optional_attr_dict(), [body])
+        return pieces.assemble(
+            cls, [*bounds, values], types, named | parser.parse_optional_attr_dict(), [body]
+        )
 
     def print(self, printer: Printer) -> None:
+        printer.print_string(" unsigned" if "unsignedCmp" in self.properties else "")
         lists = (self.body.block.args, self.lowerBound, self.upperBound, self.step)
         for word, values in zip(("", " =", " to", " step"), lists):
             pieces.print_values(printer, values, (f"{word} (", ")"))
@@ -192,7 +198,7 @@ class ParallelOp(scf.ParallelOp):
             pieces.print_values(printer, self.initVals, (" init (", ")"))
         pieces.print_arrow_types(printer, self.result_types)
         pieces.print_body(printer, self.body)
-        pieces.print_attributes(printer, self)
+        pieces.print_attributes(printer, self, ["unsignedCmp"])
 
 
 @irdl_op_definition

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import (
     IntegerType,
     MemRefType,
     TensorType,
+    UnitAttr,
     i1,
     i64,
 )
@@ -43,7 +44,9 @@ class DestinationOp(IRDLOperation):
     """`clause(value)... ins(...) outs(...) {body} -> results`, which IREE's `iree_linalg_ext` ops share."""
 
     CLAUSES: ClassVar[tuple[str, ...]] = ()
-    """The properties that are written as `name(value)`, or as `name = [numbers]`."""
+    """The properties that are written as `name(value)`, as `name = [numbers]` or as `name`."""
+    LAST_GROUP: ClassVar[str | None] = None
+    """The keyword of any operands that follow `outs`."""
     HAS_BODY: ClassVar[bool] = True
     ARROW: ClassVar[str] = "->"
 
@@ -60,11 +63,13 @@ class DestinationOp(IRDLOperation):
         while (clause := parser.parse_optional_keyword_in(cls.CLAUSES)) is not None:
             if parser.parse_optional_punctuation("="):
                 named[clause] = syntax.parse_integer_list(parser)
-                continue
-            with parser.in_parens():
-                named[clause] = IntegerAttr(parser.parse_integer(), i64 if clause == "dimension" else i1)
+            elif pieces.next_is(parser, "("):
+                with parser.in_parens():
+                    named[clause] = IntegerAttr(parser.parse_integer(), i64 if clause == "dimension" else i1)
+            else:
+                named[clause] = UnitAttr()
         named |= parser.parse_optional_attr_dict()
-        groups = syntax.parse_group(parser, "ins"), syntax.parse_group(parser, "outs")
+        groups = [syntax.parse_group(parser, word) for word in ("ins", "outs", cls.LAST_GROUP) if word]
         regions = [parser.parse_region()] if cls.HAS_BODY else []
         types = []
         if parser.parse_optional_characters(cls.ARROW):
@@ -80,8 +85,14 @@ class DestinationOp(IRDLOperation):
                     syntax.print_integers(printer, clause, numbers)
                 case IntegerAttr() as number:
                     printer.print_string(f" {clause}({str(number).partition(' :')[0]})")
+                case UnitAttr():
+                    printer.print_string(f" {clause}")
         syntax.print_group(printer, "ins", self.inputs)
         syntax.print_group(printer, "outs", self.outputs)
+        if self.LAST_GROUP:
+            syntax.print_group(
+                printer, self.LAST_GROUP, self.operands[len(self.inputs) + len(self.outputs) :]
+            )
         for region in self.regions:
             printer.print_string(" ")
             printer.print_region(region)
@@ -109,6 +120,17 @@ class DestinationOp(IRDLOperation):
             and list(block.last_op.operand_types) == [result],
             f"the body must take ({', '.join(map(str, arguments))}) and yield {result}",
         )
+
+    def _verify_choice(self) -> None:
+        """For an op whose inputs and outputs are values and perhaps indices, and whose body compares."""
+        for group in (self.inputs, self.outputs):
+            require_shapes(*map(shape_of, group))
+        require(
+            all(map(is_integer, self.outputs[1:]))
+            and all(element_of(given) == element_of(kept) for given, kept in zip(self.inputs, self.outputs)),
+            "the inputs and the outputs must be values and integer indices of the same types",
+        )
+        self._verify_body([element_of(self.inputs[0])] * 2, i1)
 
     def _others(self, value: SSAValue) -> list[int | None]:
         """A shape without the dimension that the op works along."""
@@ -210,14 +232,7 @@ class TopkOp(DestinationOp):
     def verify_(self) -> None:
         self._verify_operands([1, 2], 2)
         require_shapes(*map(self._others, self.operands))
-        for group in (self.inputs, self.outputs):
-            require_shapes(*map(shape_of, group))
-        require(
-            is_integer(self.outputs[1])
-            and all(element_of(given) == element_of(kept) for given, kept in zip(self.inputs, self.outputs)),
-            "the inputs and the outputs must be values and integer indices of the same types",
-        )
-        self._verify_body([element_of(self.inputs[0])] * 2, i1)
+        self._verify_choice()
 
 
 @irdl_op_definition

@@ -45,7 +45,6 @@ def is_core(name: str) -> bool:
 
 
 _REASONS = {
-    "builtin.module": ": modules do not nest",
     "func.call_indirect": ": the function it calls is not known at compile time",
     "func.constant": ": a function can only be called, or passed to one that is inlined",
     "builtin.unrealized_conversion_cast": ": it may only add or drop the sign of an integer type",

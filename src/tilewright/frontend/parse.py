@@ -41,7 +41,7 @@ def parse(
             module = _innermost(module)
             require_supported(module)
     except Error as error:
-        raise place.with_line(error) from None
+        raise place.with_line(foreign.with_separators(error, text)) from None
     return module
 
 

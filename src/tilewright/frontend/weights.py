@@ -95,21 +95,26 @@ def cut_weights(content: Content) -> tuple[str, dict[int, Hex]]:
 def decoder(digits: Hex, element: str, shape: tuple[int, ...], inline: bool) -> Callable[[], Array]:
     """Checks the length of a string now, and returns what decodes it later.
 
-    An inline string may hold one element for all. MLIR up to 22 packs its `i1`s, 8 to a byte.
+    An element takes whole bytes, so an `i24` has 3. An inline string may hold one element for all. MLIR up
+    to 22 packs its `i1`s, 8 to a byte.
     """
-    dtype, count, size = ALL_DTYPES[element], math.prod(shape), digits.size
-    whole = size == count * dtype.itemsize
+    dtype, count, size, width = ALL_DTYPES[element], math.prod(shape), digits.size, width_of(element)
+    # Our own printer gives an odd width the bytes of its NumPy type.
+    stride = dtype.itemsize if size in (dtype.itemsize, count * dtype.itemsize) else -(-width // 8)
+    whole = size == count * stride
     packed = inline and element == "i1" and not whole and size == -(-count // 8)
-    if not (whole or packed or (inline and size == dtype.itemsize)):
-        needed = count * dtype.itemsize
-        raise LiteralError(f"the data has {size} bytes, but {count} elements of {element} take {needed}")
+    if not (whole or packed or (inline and size == stride)):
+        raise LiteralError(
+            f"the data has {size} bytes, but {count} elements of {element} take {count * stride}"
+        )
 
     def decode() -> Array:
         data = digits.decode()
         if packed:
             data = np.unpackbits(data, count=count, bitorder="little")
-        elif (width := width_of(element)) < 8 * dtype.itemsize:
-            data = data.view(f"u{dtype.itemsize}") & ((1 << width) - 1)
+        elif width < 8 * dtype.itemsize:
+            padded = np.pad(data.reshape(-1, stride), ((0, 0), (0, dtype.itemsize - stride)))
+            data = padded.view(f"u{dtype.itemsize}") & ((1 << width) - 1)
         values = data.view(dtype)
         return values.reshape(shape) if whole or packed else np.broadcast_to(values.reshape(()), shape)
 

@@ -174,12 +174,17 @@ def points(frame: Frame, *bounds: Sequence[Value]) -> "product[tuple[np.int64, .
     """The iterations of a loop nest, from its lower bounds, upper bounds and steps."""
     for step in bounds[2]:
         _check_step(frame, step)
-    return product(*(np.arange(int(low), int(high), int(step)) for low, high, step in zip(*bounds)))
+    ranges = (range(int(low), int(high), int(step)) for low, high, step in zip(*bounds))
+    return product(
+        *(np.array([number % 2**64 for number in each], np.uint64).view(np.int64) for each in ranges)
+    )
 
 
 @implements("scf.parallel")
 def _parallel(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     *bounds, totals = groups(op, operands)
+    if attribute(op, "unsignedCmp") is not None:
+        bounds = [[numbers.unsigned(bound, 64) for bound in group] for group in bounds]
     reduce = op.regions[0].block.last_op
     assert reduce is not None
     for point in points(frame, *bounds):

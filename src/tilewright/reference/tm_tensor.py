@@ -14,7 +14,7 @@ from tilewright.reference.numbers import round_to
 from tilewright.reference.tensors import spelled
 
 
-def _rows(op: Operation, values: Sequence[Value]) -> list[Array]:
+def along_dimension(op: Operation, values: Sequence[Value]) -> list[Array]:
     """Copies of some operands, with the op's dimension first."""
     return [
         np.moveaxis(np.array(elements(value)), attribute(op, "dimension").value.data, 0) for value in values
@@ -32,7 +32,7 @@ def check_same(*shapes: Sequence[int]) -> None:
 
 @implements("tm_tensor.scan", "iree_linalg_ext.scan")
 def _scan(frame: Frame, op: Operation, source: Value, output: Value, initial: Value) -> list[Value]:
-    (rows,), total = _rows(op, [source]), elements(initial)
+    (rows,), total = along_dimension(op, [source]), elements(initial)
     check_same(rows.shape[1:], total.shape)
     frame.program.note_sum(rows.dtype, len(rows))
     is_inclusive = bool(attribute(op, "inclusive").value.data)
@@ -90,17 +90,17 @@ def _sort(frame: Frame, comparator: Region, arrays: Sequence[Array], keys: int) 
 @implements("tm_tensor.sort", "iree_linalg_ext.sort")
 def _sort_together(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     inputs, outputs = groups(op, operands)
-    arrays = _rows(op, inputs or outputs)
+    arrays = along_dimension(op, inputs or outputs)
     check_same(*(array.shape for array in arrays))
     _sort(frame, op.regions[0], arrays, len(arrays))
     return deliver(_restored(op, arrays), outputs)
 
 
-@implements("tm_tensor.topk", "iree_linalg_ext.topk")
+@implements("tm_tensor.topk", "iree_linalg_ext.topk", "iree_linalg_ext.topk_v2")
 def _top(frame: Frame, op: Operation, *operands: Value) -> list[Value]:
     inputs, outputs = groups(op, operands)
-    given, best = _rows(op, inputs), _rows(op, outputs)
-    if len(given) == 1:
+    given, best = along_dimension(op, inputs), along_dimension(op, outputs)
+    if len(given) < len(best):
         given.append(np.indices(given[0].shape, best[1].dtype)[0])
     check_same(*(array.shape[1:] for array in (*given, *best)))
     arrays = [np.concatenate(pair) for pair in zip(best, given)]

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from tokenize import TokenError
 from typing import BinaryIO
 
+import ml_dtypes
 import numpy as np
 
-from tilewright.elements import Array
+from tilewright.elements import DTYPES, FLOATS, Array
 from tilewright.errors import Error
 
 
@@ -39,13 +40,27 @@ class Reader:
                 arrays.append(_read_array(file))
             return arrays
 
-    def raw(self, text: str, size: int) -> Array:
+    def raw(self, text: str, count: int, element: str) -> Array:
+        """Elements narrower than a byte take one each, unless just their packed size is left to read.
+
+        They are packed from the low bits up, as `iree-run-module` has them.
+        """
+        dtype = DTYPES[element]
+        bits = (
+            1 if element == "i1" else (ml_dtypes.finfo if element in FLOATS else ml_dtypes.iinfo)(dtype).bits
+        )
+        size, packed_size = count * dtype.itemsize, -(-count * bits // 8)
         with self._opened(text) as file:
             if text.endswith(".npy"):
                 raise Error(f"a .npy file states its own type: write just {text}")
-            if (left := os.fstat(file.fileno()).st_size - file.tell()) < size:
-                raise Error(f"{size} bytes are needed, but {text[1:]} has {left}")
-            return np.fromfile(file, np.uint8, size)
+            left = os.fstat(file.fileno()).st_size - file.tell()
+            if left >= size:
+                return np.fromfile(file, np.uint8, size).view(dtype)
+            if left != packed_size:
+                packed = f", or {packed_size} if they are packed," if packed_size < size else ","
+                raise Error(f"{size} bytes are needed{packed} but {text[1:]} has {left}")
+            stream = np.unpackbits(np.fromfile(file, np.uint8), count=count * bits, bitorder="little")
+            return np.packbits(stream.reshape(count, bits), axis=1, bitorder="little").ravel().view(dtype)
 
 
 def _read_array(file: BinaryIO) -> Array:

@@ -87,8 +87,7 @@ def _parse(text: str, wanted: str | None, reader: Reader) -> Array:
     shape, element = parse_type(heading)
     contents = contents.strip()
     if contents.startswith(("@", "+")) and not _is_number(re.split(r"[\s,]", contents)[0]):
-        stored = reader.raw(contents, prod(shape) * DTYPES[element].itemsize)
-        return stored.view(DTYPES[element]).reshape(shape)
+        return reader.raw(contents, prod(shape), element).reshape(shape)
     numbers = _elements(re.findall(r"[^\s,\[\]]+", contents) or ["0"], element)
     if numbers.size not in (1, prod(shape)):
         raise Error(f"{heading} has {prod(shape)} elements, but {numbers.size} are given")

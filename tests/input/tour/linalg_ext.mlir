@@ -76,3 +76,41 @@ func.func @complex_product(%x: tensor<2x2xf32>, %y: tensor<2x2xf32>) -> (tensor<
   %i = linalg.map { complex.im } ins(%p : !matrix) outs(%x : tensor<2x2xf32>)
   return %r, %i : tensor<2x2xf32>, tensor<2x2xf32>
 }
+// -----
+func.func @choices(%x: tensor<2x?xf32>, %names: tensor<2x?xi32>, %base: index) -> (tensor<2xf32>, tensor<2xi32>, tensor<2xi32>, tensor<2x2xf32>, tensor<2x2xi32>) {
+  %low = arith.constant dense<0xFF800000> : tensor<2xf32>
+  %none = arith.constant dense<-1> : tensor<2xi32>
+  %a:2 = iree_linalg_ext.arg_compare dimension(1) ins(%x : tensor<2x?xf32>) outs(%low, %none : tensor<2xf32>, tensor<2xi32>) index_base(%base : index) {
+  ^bb0(%p: f32, %q: f32):
+    %more = arith.cmpf ogt, %p, %q : f32
+    iree_linalg_ext.yield %more : i1
+  } -> tensor<2xf32>, tensor<2xi32>
+  %b:2 = iree_linalg_ext.arg_compare dimension(1) ins(%x, %names : tensor<2x?xf32>, tensor<2x?xi32>) outs(%low, %none : tensor<2xf32>, tensor<2xi32>) {
+  ^bb0(%p: f32, %q: f32):
+    %more = arith.cmpf oge, %p, %q : f32
+    iree_linalg_ext.yield %more : i1
+  } -> tensor<2xf32>, tensor<2xi32>
+  %lows = arith.constant dense<0xFF800000> : tensor<2x2xf32>
+  %nones = arith.constant dense<-1> : tensor<2x2xi32>
+  %c = iree_linalg_ext.topk_v2 dimension(1) is_sorted ins(%x : tensor<2x?xf32>) outs(%lows : tensor<2x2xf32>) {
+  ^bb0(%p: f32, %q: f32):
+    %more = arith.cmpf ogt, %p, %q : f32
+    iree_linalg_ext.yield %more : i1
+  } -> tensor<2x2xf32>
+  %d:2 = iree_linalg_ext.topk_v2 dimension(1) ins(%x : tensor<2x?xf32>) outs(%lows, %nones : tensor<2x2xf32>, tensor<2x2xi32>) {
+  ^bb0(%p: f32, %q: f32):
+    %more = arith.cmpf ogt, %p, %q : f32
+    iree_linalg_ext.yield %more : i1
+  } -> tensor<2x2xf32>, tensor<2x2xi32>
+  return %a#0, %a#1, %b#1, %c, %d#1 : tensor<2xf32>, tensor<2xi32>, tensor<2xi32>, tensor<2x2xf32>, tensor<2x2xi32>
+}
+// -----
+func.func @online(%q: tensor<2x3xf32>, %k: tensor<?x3xf32>, %v: tensor<?x5xf32>, %mask: tensor<2x?xf32>, %o: tensor<5x2xf32>, %top: tensor<2xf32>, %total: tensor<2xf32>) -> (tensor<5x2xf32>, tensor<2xf32>, tensor<2xf32>) {
+  %scale = arith.constant 0.5 : f32
+  %r:3 = iree_linalg_ext.online_attention <indexing_maps = [affine_map<(m, d, n, e) -> (m, d)>, affine_map<(m, d, n, e) -> (n, d)>, affine_map<(m, d, n, e) -> (n, e)>, affine_map<(m, d, n, e) -> ()>, affine_map<(m, d, n, e) -> (m, n)>, affine_map<(m, d, n, e) -> (e, m)>, affine_map<(m, d, n, e) -> (m)>, affine_map<(m, d, n, e) -> (m)>]>
+      ins(%q, %k, %v, %scale, %mask : tensor<2x3xf32>, tensor<?x3xf32>, tensor<?x5xf32>, f32, tensor<2x?xf32>) outs(%o, %top, %total : tensor<5x2xf32>, tensor<2xf32>, tensor<2xf32>) {
+  ^bb0(%score: f32):
+    iree_linalg_ext.yield %score : f32
+  } -> tensor<5x2xf32>, tensor<2xf32>, tensor<2xf32>
+  return %r#0, %r#1, %r#2 : tensor<5x2xf32>, tensor<2xf32>, tensor<2xf32>
+}

@@ -18,7 +18,16 @@ OpT = TypeVar("OpT", bound=IRDLOperation)
 INDEX = IndexType()
 SEGMENTS = "operandSegmentSizes"
 
-_CLAUSES = ("alignment", "nontemporal", "offsets", "sizes", "strides", "reduction_dim", "inclusive")
+_CLAUSES = (
+    "alignment",
+    "nontemporal",
+    "invariant",
+    "offsets",
+    "sizes",
+    "strides",
+    "reduction_dim",
+    "inclusive",
+)
 _PROPERTIES = re.compile(r"<\s*[{a-zA-Z_]")
 
 

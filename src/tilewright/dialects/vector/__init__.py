@@ -287,13 +287,16 @@ _ARITHMETIC_OPS: list[type[IRDLOperation]] = [
         "multi_reduction",
         "source acc",
         Template(
-            "$kind, %source, %acc attributes $reduction_dims : type(source) to type(result)",
+            "$kind, %source, %acc| fastmath$fastmath| attributes $reduction_dims "
+            ": type(source) to type(result)",
             kind=_KIND,
+            fastmath=Body(FastMathFlagsAttr),
             reduction_dims=Integers(),
             acc=same_as("result"),
         ),
         kind=prop_def(vector.CombiningKindAttr),
         reduction_dims=prop_def(DenseArrayBase),
+        fastmath=opt_prop_def(FastMathFlagsAttr),
     ),
     _pure(
         "outerproduct",

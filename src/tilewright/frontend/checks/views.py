@@ -1,7 +1,7 @@
 """The run-time checks of the ops that view a memref under another type."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import combinations
 
 from xdsl.dialects.builtin import MemRefType, NoneAttr
 from xdsl.ir import OpResult, SSAValue
@@ -67,12 +67,16 @@ def _collapse(checks: Requirements) -> None:
     strides, empty = layout[0], [equal(size, 0) for size in sizes]
     for group in groups:
         kept = [dimension for dimension in group if sizes[dimension] != 1]
-        for outer, inner in pairwise(kept):
-            checks.require(
-                f"the dimensions to collapse of {checks.name(source)} are not contiguous",
-                equal(strides[outer], strides[inner] * sizes[inner]),
-                unless=[*empty, equal(sizes[outer], 1), equal(sizes[inner], 1)],
-            )
+        # Two dimensions are neighbours if all between them have size 1, which may show only at run time.
+        for (start, outer), (end, inner) in combinations(enumerate(kept), 2):
+            between = [sizes[dimension] for dimension in kept[start + 1 : end]]
+            if all(size.static is None for size in between):
+                units = [equal(sizes[outer], 1), equal(sizes[inner], 1)]
+                checks.require(
+                    f"the dimensions to collapse of {checks.name(source)} are not contiguous",
+                    equal(strides[outer], strides[inner] * sizes[inner] * product(between)),
+                    unless=[*empty, *units],
+                )
 
 
 def _expand(checks: Requirements) -> None:

@@ -6,11 +6,12 @@ After:   %s[b, m, n] = (sum over d of %q[b, m, d] * %k[b, n, d]) * scale + %mask
          %o[b, m, e] = sum over n of %p[b, m, n] * %v[b, n, e]
 
 In `iree_linalg_ext.attention` each letter is any number of loops, in any order. An i1 mask keeps the scores
-where it is true. As in PyTorch, a query that may see no key gives zeros.
+where it is true. As in PyTorch, a query that may see no key gives zeros. An `online_attention` updates a
+running maximum and sum in place of the softmax.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import FloatAttr, ModuleOp, i1, i64
@@ -36,7 +37,14 @@ class DecomposeAttention(Pass):
     name = "decompose-attention"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, {"tm_tensor.attention": _of_torch, "iree_linalg_ext.attention": _of_iree})
+        rewrite(
+            module,
+            {
+                "tm_tensor.attention": _of_torch,
+                "iree_linalg_ext.attention": _of_iree,
+                "iree_linalg_ext.online_attention": _online,
+            },
+        )
 
 
 def _of_torch(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -67,19 +75,83 @@ def _attention(
     builder: Builder, op: Operation, operands: Sequence[_Indexed], scale: SSAValue
 ) -> Sequence[SSAValue]:
     """Of a query, a key, a value, perhaps a mask, and an output. It computes in the scale's type."""
+    extents, (output, output_loops) = _extents(builder, op, operands), operands[-1]
+    (scores, order), rank = _scores(builder, op, operands, extents, scale)
+    sizes = sizes_of(builder, scores)
+    flat = reshape(builder, scores, [*sizes[:rank], product(sizes[rank:])])
+    weights = reshape(builder, softmax(builder, flat, rank, masked=len(operands) > 4), sizes)
+    value = as_tensor(builder, operands[2][0]), operands[2][1]
+    zeros = filled(builder, [extents[loop] for loop in output_loops], builder.constant(0, scale.type))
+    result = _product(builder, (weights, order), value, (zeros, output_loops))
+    return deliver(builder, _converted(builder, result, element_type(output.type)), output)
+
+
+def _online(builder: Builder, op: linalg_ext.OnlineAttentionOp) -> Sequence[SSAValue]:
+    operands: list[_Indexed] = list(zip(op.operands, op.loops()))
+    wide = working_type(element_type(op.outputs[0].type))
+    scale, extents = convert(builder, operands.pop(3)[0], wide), _extents(builder, op, operands)
+    scores, _ = _scores(builder, op, operands[:-2], extents, scale, math.log(math.e, op.base))
+    value, output, top, total = (
+        (_converted(builder, as_tensor(builder, tensor), wide), loops)
+        for tensor, loops in (operands[2], *operands[-3:])
+    )
+
+    def each(formula: Callable[[Builder, Sequence[SSAValue]], SSAValue], *parts: _Indexed) -> _Indexed:
+        order = parts[0][1]
+        accesses = [_access(part, order) for part in parts]
+        return tabulate(builder, [extents[loop] for loop in order], wide, accesses, formula), order
+
+    def folded(name: str, terms: _Indexed, start: _Indexed) -> _Indexed:
+        source, target = (_access(part, terms[1]) for part in (terms, start))
+        reductions = [loop not in start[1] for loop in terms[1]]
+        op = generic(builder, [source], [target], reductions, lambda body, args: [body.pure(name, *args)])
+        return op.res[0], start[1]
+
+    def power(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
+        return body.pure("math.exp2" if op.base == 2 else "math.exp", body.pure("arith.subf", *args))
+
+    def times(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
+        return body.pure("arith.mulf", *args)
+
+    new_top = folded("arith.maximumf", scores, top)
+    fading, weights = each(power, top, new_top), each(power, scores, new_top)
+    new_output = _product(builder, weights, value, each(times, output, fading))
+    results = new_output, new_top[0], folded("arith.addf", weights, each(times, total, fading))[0]
+    return [
+        delivered
+        for result, old in zip(results, op.outputs)
+        for delivered in deliver(builder, _converted(builder, result, element_type(old.type)), old)
+    ]
+
+
+def _extents(builder: Builder, op: Operation, operands: Sequence[_Indexed]) -> dict[int, Index]:
     extents: dict[int, Index] = {}
     for operand, loops in operands:
         sizes = [extents.setdefault(*pair) for pair in zip(loops, sizes_of(builder, operand))]
         Requirements(builder, op).has_sizes(operand, sizes, "what the operands before it need")
+    return extents
+
+
+def _scores(
+    builder: Builder,
+    op: Operation,
+    operands: Sequence[_Indexed],
+    extents: Mapping[int, Index],
+    scale: SSAValue,
+    factor: float = 1,
+) -> tuple[_Indexed, int]:
+    """The masked scores times `factor`, and how many of their loops, the first, are not the keys'."""
     query, key, value, *masks = ((as_tensor(builder, operand), loops) for operand, loops in operands[:-1])
-    (output, output_loops), wide = operands[-1], scale.type
+    output_loops, wide = operands[-1][1], scale.type
     rows = [loop for loop in output_loops if loop in (*query[1], *key[1])]
-    keys = [loop for loop in value[1] if loop not in output_loops]
-    order = [*rows, *keys]
+    order = [*rows, *(loop for loop in value[1] if loop not in output_loops)]
     sizes = [extents[loop] for loop in order]
 
+    def scaled(body: Builder, number: SSAValue) -> SSAValue:
+        return number if factor == 1 else body.pure("arith.mulf", number, body.constant(factor, wide))
+
     def adjust(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
-        score = body.pure("arith.mulf", args[0], scale)
+        score = body.pure("arith.mulf", args[0], scaled(body, scale))
         if isinstance(op, linalg_ext.AttentionOp):
             block = op.body.block
             score = convert(body, splice(body, block, [convert(body, score, block.args[0].type)])[0], wide)
@@ -87,41 +159,31 @@ def _attention(
             return score
         if args[1].type == i1:
             return body.select(args[1], score, body.constant(-math.inf, wide))
-        return body.pure("arith.addf", score, convert(body, args[1], wide))
+        return body.pure("arith.addf", score, scaled(body, convert(body, args[1], wide)))
 
-    scores = _product(builder, query, key, order, extents, wide)
-    scores = tabulate(
-        builder, sizes, wide, [_access(part, order) for part in ((scores, order), *masks)], adjust
-    )
-    flat = reshape(builder, scores, [*sizes[: len(rows)], product(sizes[len(rows) :])])
-    weights = reshape(builder, softmax(builder, flat, len(rows), masked=bool(masks)), sizes)
-    result = _product(builder, (weights, order), value, output_loops, extents, wide)
-    if wide != (element := element_type(output.type)):
-        sizes, whole = sizes_of(builder, result), Access(result, loop_indices(len(output_loops)))
-        result = tabulate(
-            builder, sizes, element, [whole], lambda body, args: convert(body, args[0], element)
-        )
-    return deliver(builder, result, output)
+    products = _product(builder, query, key, (filled(builder, sizes, builder.constant(0, wide)), order))
+    accesses = [_access(part, order) for part in ((products, order), *masks)]
+    return (tabulate(builder, sizes, wide, accesses, adjust), order), len(rows)
+
+
+def _converted(builder: Builder, tensor: SSAValue, element: Attribute) -> SSAValue:
+    if element_type(tensor.type) == element:
+        return tensor
+    sizes = sizes_of(builder, tensor)
+    whole = Access(tensor, loop_indices(len(sizes)))
+    return tabulate(builder, sizes, element, [whole], lambda body, args: convert(body, args[0], element))
 
 
 def _access(operand: _Indexed, order: Sequence[int]) -> Access:
     return Access(operand[0], loop_indices([order.index(loop) for loop in operand[1]]))
 
 
-def _product(
-    builder: Builder,
-    left: _Indexed,
-    right: _Indexed,
-    kept: Sequence[int],
-    extents: Mapping[int, Index],
-    type: Attribute,
-) -> SSAValue:
-    order = list(dict.fromkeys([*kept, *left[1], *right[1]]))
+def _product(builder: Builder, left: _Indexed, right: _Indexed, start: _Indexed) -> SSAValue:
+    order, type = list(dict.fromkeys([*start[1], *left[1], *right[1]])), element_type(start[0].type)
 
     def accumulate(body: Builder, args: Sequence[SSAValue]) -> Sequence[SSAValue]:
         term = body.pure("arith.mulf", convert(body, args[0], type), convert(body, args[1], type))
         return [body.pure("arith.addf", args[2], term)]
 
-    zeros = filled(builder, [extents[loop] for loop in kept], builder.constant(0, type))
-    *inputs, output = (_access(operand, order) for operand in (left, right, (zeros, kept)))
-    return generic(builder, inputs, [output], [loop not in kept for loop in order], accumulate).res[0]
+    *inputs, output = (_access(operand, order) for operand in (left, right, start))
+    return generic(builder, inputs, [output], [loop not in start[1] for loop in order], accumulate).res[0]

@@ -48,9 +48,17 @@ def in_rows(builder: Builder, indices: SSAValue, batch_rank: int) -> SSAValue:
 
 
 def _slices(
-    builder: Builder, op: Operation, source: SSAValue, indices: SSAValue, gathered: Sequence[int]
+    builder: Builder,
+    op: Operation,
+    source: SSAValue,
+    indices: SSAValue,
+    gathered: Sequence[int],
+    masked: tuple[SSAValue, SSAValue] | None = None,
 ) -> SSAValue:
-    """A slice of `source`, without its `gathered` dimensions, for each row of `indices`."""
+    """A slice of `source`, without its `gathered` dimensions, for each row of `indices`.
+
+    `masked` is a mask of the rows, and the tensor whose slices stand where that is zero.
+    """
     source_sizes, batch = sizes_of(builder, source), sizes_of(builder, indices)[:-1]
     others = [dimension for dimension in range(len(source_sizes)) if dimension not in gathered]
     sizes = [*batch, *(source_sizes[dimension] for dimension in others)]
@@ -68,7 +76,17 @@ def _slices(
             )
         return load(body, source, [place[dimension] for dimension in sorted(place)])
 
-    return tabulate(builder, sizes, element_type(source.type), starts, formula)
+    def where_kept(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
+        is_kept = body.compare("ne", args[-2], body.constant(0, args[-2].type))
+        return body.branch(is_kept, lambda side: [formula(side, args)], lambda _: args[-1:])[0]
+
+    if masked is None:
+        return tabulate(builder, sizes, element_type(source.type), starts, formula)
+    accesses = []
+    for value, needed in zip(masked, (batch, sizes)):
+        Requirements(builder, op).has_sizes(value, needed, "what the indices give")
+        accesses.append(Access(as_tensor(builder, value), loop_indices(len(needed))))
+    return tabulate(builder, sizes, element_type(source.type), [*starts, *accesses], where_kept)
 
 
 def _gather(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -82,10 +100,12 @@ def _gather(builder: Builder, op: Operation) -> Sequence[SSAValue]:
 
 
 def _gather_into(builder: Builder, op: Operation) -> Sequence[SSAValue]:
-    (source, indices, output), gathered = op.operands, integers_property(op, "dimension_map")
+    (source, indices, *masks, output), gathered = op.operands, integers_property(op, "dimension_map")
     batch_rank = len(shape_of(output.type)) - len(shape_of(source.type)) + len(gathered)
     rows = in_rows(builder, as_tensor(builder, indices), batch_rank)
-    result = _slices(builder, op, as_tensor(builder, source), rows, gathered)
+    result = _slices(
+        builder, op, as_tensor(builder, source), rows, gathered, (masks[0], output) if masks else None
+    )
     Requirements(builder, op).has_sizes(output, sizes_of(builder, result), "what the indices give")
     return deliver(builder, result, output)
 

@@ -10,7 +10,7 @@ After:   %r = scf.for %i = 0 to 4 step 1 iter_args(%o = %t) {
 Parallel loops run in order; the ops inside them are spread over threads like any others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -76,7 +76,7 @@ def _parallel(builder: Builder, op: Operation) -> Sequence[SSAValue]:
         terms = splice(inner, block, position)
         return [splice(inner, combiner, pair)[0] for combiner, *pair in zip(combiners, totals, terms)]
 
-    return loop_nest(builder, list(zip(*bounds)), initial, body)
+    return _nest(builder, op, list(zip(*bounds)), initial, body)
 
 
 def _forall(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -106,25 +106,48 @@ def _forall(builder: Builder, op: Operation) -> Sequence[SSAValue]:
 
 
 def _unsigned_for(builder: Builder, op: Operation) -> Sequence[SSAValue] | None:
-    """A loop whose bounds compare as unsigned numbers counts its iterations instead."""
     if op.get_attr_or_prop("unsignedCmp") is None:
         return None
     lower, upper, step, *initial = op.operands
-    type, zero = lower.type, builder.constant(0, lower.type)
-    builder.require(builder.compare("ne", step, zero), "scf.for: the step must be positive")
-    span = builder.select(
-        builder.compare("ult", lower, upper), builder.pure("arith.subi", upper, lower), zero
-    )
-    count = builder.pure("arith.ceildivui", span, step)
-    count = count if type == INDEX else builder.pure("arith.index_castui", count, type=INDEX)
 
-    def body(inner: Builder, iteration: SSAValue, carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        variable = inner.pure(
-            "arith.addi", lower, inner.pure("arith.muli", cast_index(inner, iteration, type), step)
+    def body(inner: Builder, position: Sequence[SSAValue], carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        return splice(inner, op.regions[0].block, [*position, *carried])
+
+    return _nest(builder, op, [(lower, upper, step)], initial, body)
+
+
+def _nest(
+    builder: Builder,
+    op: Operation,
+    ranges: Sequence[tuple[SSAValue, SSAValue, SSAValue]],
+    initial: Sequence[SSAValue],
+    body: Callable[[Builder, Sequence[SSAValue], Sequence[SSAValue]], Sequence[SSAValue]],
+) -> Sequence[SSAValue]:
+    """Loops whose bounds compare as unsigned numbers count their iterations instead."""
+    if op.get_attr_or_prop("unsignedCmp") is None:
+        return loop_nest(builder, ranges, initial, body)
+
+    def count(lower: SSAValue, upper: SSAValue, step: SSAValue) -> SSAValue:
+        zero = builder.constant(0, lower.type)
+        builder.require(builder.compare("ne", step, zero), f"{op.name}: the step must be positive")
+        span = builder.select(
+            builder.compare("ult", lower, upper), builder.pure("arith.subi", upper, lower), zero
         )
-        return splice(inner, op.regions[0].block, [variable, *carried])
+        steps = builder.pure("arith.ceildivui", span, step)
+        return steps if steps.type == INDEX else builder.pure("arith.index_castui", steps, type=INDEX)
 
-    return builder.loop(0, count, 1, initial, body)
+    def counted(
+        inner: Builder, counts: Sequence[SSAValue], carried: Sequence[SSAValue]
+    ) -> Sequence[SSAValue]:
+        position = [
+            inner.pure(
+                "arith.addi", lower, inner.pure("arith.muli", cast_index(inner, done, step.type), step)
+            )
+            for (lower, _, step), done in zip(ranges, counts)
+        ]
+        return body(inner, position, carried)
+
+    return loop_nest(builder, [(0, count(*bounds), 1) for bounds in ranges], initial, counted)
 
 
 RULES: dict[str, Rule] = {

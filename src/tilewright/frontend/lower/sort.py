@@ -6,7 +6,8 @@ After:   for each row:
            for width = 1, 2, 4, ...:  merge each two runs of that width into the other half
            copy it out
 
-A top-k sorts the values kept so far together with the new ones, and keeps the first k.
+A top-k sorts the values kept so far together with the new ones, and keeps the first k. To keep only
+the first, as `arg_compare` does, is a reduction.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +35,7 @@ from tilewright.frontend.rewriting import (
 )
 from tilewright.ir.builder import Builder
 from tilewright.ir.index import Index
-from tilewright.ir.nest import loop_value
+from tilewright.ir.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import allocate, sizes_of
 from tilewright.ir.types import element_type
@@ -60,12 +61,12 @@ def _top(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     dimension, checks = integer_property(op, "dimension"), Requirements(builder, op)
     sizes, kept = sizes_of(builder, inputs[0]), sizes_of(builder, outputs[0])
     checks.same_shape(inputs[-1], inputs[0])
-    checks.same_shape(outputs[1], outputs[0])
+    checks.same_shape(outputs[-1], outputs[0])
     checks.has_sizes(
         inputs[0], [*kept[:dimension], sizes[dimension], *kept[dimension + 1 :]], "that of the outputs"
     )
     given = [as_tensor(builder, value) for value in inputs]
-    if len(given) == 1:
+    if len(given) < len(outputs):
         type = element_type(outputs[1].type)
         given.append(
             tabulate(
@@ -82,6 +83,32 @@ def _top(builder: Builder, op: Operation) -> Sequence[SSAValue]:
         for old, new in zip(outputs, given)
     ]
     return _sort_into(builder, op, candidates, outputs)
+
+
+def _first(builder: Builder, op: Operation) -> Sequence[SSAValue]:
+    inputs, outputs, base = operand_groups(op)
+    dimension, checks = integer_property(op, "dimension"), Requirements(builder, op)
+    sizes = sizes_of(builder, inputs[0])
+    kept = [loop for loop in range(len(sizes)) if loop != dimension]
+    checks.same_shape(inputs[-1], inputs[0])
+    for output in outputs:
+        checks.has_sizes(output, [sizes[loop] for loop in kept], "that of the inputs")
+
+    def choose(body: Builder, args: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        value, *stated, best, place = args
+        position = loop_value(body, Index.loop(dimension))
+        counted = cast_index(body, body.pure("arith.addi", *base, position) if base else position, place.type)
+        [wins] = instantiate(body, op.regions[0].block, [value, best])
+        return [body.select(wins, value, best), body.select(wins, stated[0] if stated else counted, place)]
+
+    results = generic(
+        builder,
+        [Access(as_tensor(builder, value), loop_indices(len(sizes))) for value in inputs],
+        [Access(as_tensor(builder, value), loop_indices(kept)) for value in outputs],
+        [loop == dimension for loop in range(len(sizes))],
+        choose,
+    ).res
+    return [value for pair in zip(results, outputs) for value in deliver(builder, *pair)]
 
 
 def _sort_into(
@@ -197,4 +224,4 @@ RULES: dict[str, Rule] = {
     f"{dialect}.{name}": rule
     for dialect in ("tm_tensor", "iree_linalg_ext")
     for name, rule in (("sort", _sort), ("topk", _top))
-}
+} | {"iree_linalg_ext.topk_v2": _top, "iree_linalg_ext.arg_compare": _first}

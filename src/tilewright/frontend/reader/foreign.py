@@ -1,6 +1,9 @@
 """What to tell someone whose file is in a form that we do not read."""
 
+import re
 import shlex
+
+from tilewright.errors import Error
 
 _TORCH = "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline"
 _STABLEHLO = "iree-compile --iree-input-type=stablehlo --compile-to=input"
@@ -27,3 +30,14 @@ def unknown(kind: str, name: str, file: str) -> str:
         return f"unknown {kind} '{name}'"
     language, tool = converter
     return f"'{name}' is from {language}. Convert the file to linalg with: {_command(tool, file)}"
+
+
+def with_separators(error: Error, text: str) -> Error:
+    """Programs that were meant to be read apart tend to clash."""
+    if not re.search(r"^\s*// -----\s*$", text, re.MULTILINE):
+        return error
+    return Error(
+        f"{error.message}. The file has '// -----' separators, but is read as one program: give each part a "
+        "file of its own, or use `tilewright opt --split-input-file`",
+        error.location,
+    )

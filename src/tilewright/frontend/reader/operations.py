@@ -13,11 +13,13 @@ from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 
 from tilewright.dialects import RENAMED
+from tilewright.dialects.index import as_arith
 from tilewright.frontend import limits
+from tilewright.frontend.reader.atomic_kinds import AtomicKinds
 from tilewright.frontend.reader.attributes import AttributeReader
 from tilewright.frontend.reader.foreign import unknown
 from tilewright.frontend.reader.source import Source
-from tilewright.frontend.reader.upgrades import upgraded
+from tilewright.frontend.reader.upgrades import has_old_form, upgraded
 from tilewright.frontend.weights import Hex
 
 _number = lru_cache(maxsize=1024)(IntAttr)
@@ -32,6 +34,7 @@ class Reader(AttributeReader):
         super().__init__(source, strings, allow_unregistered)
         self._file = StringAttr(source.name)
         self._nesting = 0
+        self._atomic_kinds = AtomicKinds()
         self._early_uses: dict[str, int] = {}
         """Where each value that has no definition yet was first used."""
         self.op_place = 0
@@ -49,6 +52,7 @@ class Reader(AttributeReader):
                 ops.append(self.expect(self.parse_optional_operation, "expected an op"))
         self._require_definitions()
         self.link_resources()
+        self._atomic_kinds.renumber()
         if len(ops) == 1 and isinstance(ops[0], ModuleOp):
             return ops[0]
         module = ModuleOp(ops)
@@ -70,12 +74,15 @@ class Reader(AttributeReader):
         self.op_place = place
         if self._current_token.kind is Kind.STRING_LIT:
             op = self._parse_generic_operation(self._op_class(self.parse_str_literal(), generic=True))
+            self._atomic_kinds.see(op, has_old_form(op))
             op = upgraded(op)
         else:
             op = self._op_class(self.expect(self.parse_optional_identifier, "expected an op's name")).parse(
                 self
             )
             self.parse_optional_location()
+        if op.name.startswith("index."):
+            op = as_arith(op)
         self.op_place = outer
         op.location = self._location(place)
         if op.has_trait(IsolatedFromAbove, value_if_unregistered=False):

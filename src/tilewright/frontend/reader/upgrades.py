@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DenseArrayBase
 from xdsl.ir import Operation
 
 from tilewright.dialects.syntax.pieces import SEGMENTS, integers
@@ -12,6 +12,15 @@ from tilewright.dialects.syntax.pieces import SEGMENTS, integers
 def upgraded(op: Operation) -> Operation:
     upgrade = _UPGRADES.get(op.name)
     return (upgrade and upgrade(op)) or op
+
+
+def has_old_form(op: Operation) -> bool:
+    """Whether only MLIR 21 or an earlier release prints an op like this."""
+    if op.name in _LISTS:
+        return isinstance(op.properties.get(_LISTS[op.name]), ArrayAttr)
+    if op.name == "affine.delinearize_index":
+        return "static_basis" not in op.properties
+    return op.name == "memref.assume_alignment" and not op.results
 
 
 def _dense_array(name: str, op: Operation) -> None:
@@ -41,12 +50,25 @@ def _outputs(count: int, op: Operation) -> None:
     op.properties[SEGMENTS] = integers((max(len(op.operands) - count, 0), count), 32)
 
 
+def _paired_groups(op: Operation) -> None:
+    """IREE has a group for each of two inputs and two outputs, where we have `ins` and `outs`."""
+    if isinstance(stated := op.properties.get(SEGMENTS), DenseArrayBase) and len(stated) >= 4:
+        counts = list(map(int, stated.get_values()))
+        op.properties[SEGMENTS] = integers((sum(counts[:2]), sum(counts[2:4]), *counts[4:]), 32)
+
+
+_LISTS = {
+    "vector.constant_mask": "mask_dim_sizes",
+    "vector.multi_reduction": "reduction_dims",
+    "vector.shuffle": "mask",
+}
 _UPGRADES: dict[str, Callable[[Operation], Operation | None]] = {
     "affine.delinearize_index": _static_basis,
     "memref.assume_alignment": _aligned_result,
-    "vector.constant_mask": partial(_dense_array, "mask_dim_sizes"),
-    "vector.multi_reduction": partial(_dense_array, "reduction_dims"),
-    "vector.shuffle": partial(_dense_array, "mask"),
+    **{name: partial(_dense_array, listed) for name, listed in _LISTS.items()},
+    "iree_linalg_ext.arg_compare": _paired_groups,
+    "iree_linalg_ext.online_attention": partial(_outputs, 3),
+    "iree_linalg_ext.topk_v2": _paired_groups,
     **{f"iree_linalg_ext.{name}": partial(_outputs, 1) for name in ("attention", "gather", "scatter")},
     **{f"iree_linalg_ext.{name}": partial(_outputs, 2) for name in ("fft", "scan", "topk")},
 }

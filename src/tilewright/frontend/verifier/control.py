@@ -102,7 +102,8 @@ def _dispatch_region(op: Any) -> None:
 def _parallel(op: Any) -> None:
     rank = len(op.step)
     need(0 < rank == len(op.lowerBound) == len(op.upperBound), "needs two bounds and a step for each loop")
-    positive_steps([constant_integer(step) for step in op.step])
+    if "unsignedCmp" not in op.properties:
+        positive_steps([constant_integer(step) for step in op.step])
     same_types(types_of(op.initVals), op.result_types, "initial values")
     body(op.body, [INDEX] * rank, "scf.reduce", op.result_types)
 

@@ -170,7 +170,7 @@ def describe(builder: Builder, memref: SSAValue, root: RootDescriber = describe_
         case "memref.expand_shape":
             return _expanded(outer, op)
         case "memref.collapse_shape":
-            return _collapsed(outer, op)
+            return _collapsed(builder, outer, op)
         case "memref.transpose":
             permutation = cast(AffineMapAttr, op.properties["permutation"]).data
             return _selected(outer, [cast(AffineDimExpr, result).position for result in permutation.results])
@@ -260,11 +260,22 @@ def _expanded(outer: Descriptor, op: Operation) -> Descriptor:
     return replace(outer, sizes=sizes, strides=strides)
 
 
-def _collapsed(outer: Descriptor, op: Operation) -> Descriptor:
-    sizes, strides = [], []
-    for group in _groups(op):
-        sizes.append(product(outer.sizes[dimension] for dimension in group))
-        # The stride of a unit dimension is arbitrary, so the innermost other one counts.
-        innermost = next((member for member in reversed(group) if outer.sizes[member] != 1), group[-1])
-        strides.append(outer.strides[innermost])
-    return replace(outer, sizes=sizes, strides=strides)
+def _collapsed(builder: Builder, outer: Descriptor, op: Operation) -> Descriptor:
+    sizes = [product(outer.sizes[dimension] for dimension in group) for group in _groups(op)]
+    return replace(
+        outer, sizes=sizes, strides=[_group_stride(builder, outer, group) for group in _groups(op)]
+    )
+
+
+def _group_stride(builder: Builder, outer: Descriptor, group: Sequence[int]) -> Index:
+    """The stride of a unit dimension is arbitrary, so the innermost other one counts."""
+    first, *others = [member for member in group if outer.sizes[member] != 1] or group[-1:]
+    stride = outer.strides[first]
+    for member in others:
+        size, own = outer.sizes[member], outer.strides[member]
+        if size.static is not None or stride == own * size:
+            stride = own
+        else:
+            is_unit = builder.compare("eq", builder.index(size), builder.constant(1))
+            stride = Index.of(builder.select(is_unit, builder.index(stride), builder.index(own)))
+    return stride
