@@ -32,7 +32,9 @@ from tilewright.dispatch.form import FormDispatches
 from tilewright.dispatch.hoist_sizes import HoistSizes
 from tilewright.dispatch.host import BuildHostProgram
 from tilewright.dispatch.materialize import Materialize
+from tilewright.dispatch.order_updates import OrderUpdates
 from tilewright.dispatch.plan_memory import PlanMemory
+from tilewright.dispatch.tie_state import TieState
 from tilewright.errors import Error
 from tilewright.frontend import stage as frontend
 from tilewright.frontend.lower.plain_layouts import PlainLayouts
@@ -112,7 +114,9 @@ def dispatch_passes(options: Options) -> list[Pass]:
     return [
         HoistSizes(),
         Materialize(),
+        OrderUpdates(),
         FormDispatches(),
+        TieState(),
         BuildHostProgram(),
         Simplify(),
         PlanMemory(),

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from differential.compare import Compiler, Failure
 from differential.generate import generate
 from differential.program import Function
 from differential.shrink import shrink
+from differential.state import stateful
 from tilewright.cli.common import compiler_options
 from tilewright.options import Options
 from tilewright.tools import value_files
@@ -67,6 +69,7 @@ def save(functions: Sequence[Function], failure: Failure, folder: Path) -> Path:
     type=click.Choice(["input", "graph", "dispatch", "codegen"]),
     help="Interpret the IR after a stage.",
 )
+@click.option("--state", is_flag=True, help="Programs that change globals and arguments, each called twice.")
 @click.option("--iree", "tools", type=Path, help="Compare with the IREE in this directory of tools.")
 @click.option(
     "--timeout", default=120.0, show_default=True, help="The seconds after which a module counts as hung."
@@ -87,6 +90,7 @@ def main(
     count: int,
     batch: int,
     stage: str | None,
+    state: bool,
     tools: Path | None,
     timeout: float,
     shrinks: int,
@@ -136,7 +140,8 @@ def main(
 
     start, seeds = time.monotonic(), range(first, first + count)
     for done in range(0, count, batch):
-        has_failure([generate(seed, portable=tools is not None) for seed in seeds[done : done + batch]])
+        make = stateful if state else partial(generate, portable=tools is not None)
+        has_failure(list(map(make, seeds[done : done + batch])))
         if (done + batch) // 100 > done // 100:
             click.echo(f"{done + batch} programs so far, {kinds.total()} failed")
     for kind, times in kinds.most_common():

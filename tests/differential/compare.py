@@ -25,12 +25,17 @@ class Failure:
 
 def _caller(module: tilewright.Module) -> Callable[[Function], Sequence[Array]]:
     def call(function: Function) -> Sequence[Array]:
-        inputs = [array.copy() for array in function.inputs]
-        results = module[function.name](*inputs)
-        assert all(a.tobytes() == b.tobytes() for a, b in zip(inputs, function.inputs)), (
-            "an input was written to"
-        )
-        return results if isinstance(results, tuple) else [results]
+        """With state, the results of two calls, each followed by the arguments that it may have changed."""
+        inputs, found = [array.copy() for array in function.inputs], []
+        is_written = [value in function.written for value, _ in function.arguments]
+        for _ in range(function.calls):
+            results = module[function.name](*inputs)
+            found += results if isinstance(results, tuple) else [results]
+            found += [array.copy() for array, may in zip(inputs, is_written) if may]
+        assert all(
+            may or a.tobytes() == b.tobytes() for a, b, may in zip(inputs, function.inputs, is_written)
+        ), "an input was written to"
+        return found
 
     return call
 
@@ -85,7 +90,7 @@ def failure_of(functions: Sequence[Function], compiler: Compiler) -> Failure | N
     except Exception as error:
         return _raised(error, "")
     for function, results, wanted in zip(functions, actual, expected):
-        for position, value in enumerate(function.results):
+        for position, value in enumerate(function.observed * function.calls):
             if found := difference(results[position], wanted[position], _tolerance(value)):
                 return Failure("wrong result", f"result {position} of @{function.name}: {found}")
     return None
@@ -94,4 +99,4 @@ def failure_of(functions: Sequence[Function], compiler: Compiler) -> Failure | N
 def values_of(function: Function, values: Sequence[Value]) -> Sequence[Array]:
     """What the reference computes for some values of a function."""
     exposed = replace(function, results=tuple(values)).pruned()
-    return REFERENCE(exposed.text)(exposed)
+    return REFERENCE(exposed.text)(exposed)[: len(values)]

@@ -7,7 +7,7 @@ from differential.computations import tamed
 from differential.facts import whole
 from differential.program import Function, Value, Writer, listed, typed
 
-_CARRIED = replace(whole(4), knows_zero_sign=False)
+CARRIED = replace(whole(4), knows_zero_sign=False)
 """What holds for a float that a loop carries, before and after every iteration."""
 
 
@@ -15,7 +15,7 @@ def generate(seed: int, portable: bool = False) -> Function:
     w = Writer(seed, portable)
     made: list[Value] = []
     for _ in range(w.one_of(1, 2, 2, 3, 3, 4, 5, 7)):
-        made += _step(w)
+        made += step(w)
     uses = "\n".join(statement.text.partition(" = ")[2] for statement in w.statements)
     results = [
         value for value in made[:-1] if w.chance(0.15 if f"{value} " in uses or f"{value}," in uses else 0.7)
@@ -25,8 +25,8 @@ def generate(seed: int, portable: bool = False) -> Function:
     return Function(f"f{seed}", tuple(w.arguments), tuple(w.statements), (*results[-3:], made[-1])).pruned()
 
 
-def _step(w: Writer) -> list[Value]:
-    steps = [*computations.STEPS, *movements.STEPS, *([_loop, _loop, _tiles, _branch] if w.depth < 2 else [])]
+def step(w: Writer) -> list[Value]:
+    steps = [*computations.STEPS, *movements.STEPS, *([loop, loop, _tiles, branch] if w.depth < 2 else [])]
     results = w.one_of(*steps)(w)
     w.tensors += [result for result in results if result.shape is not None]
     return results
@@ -37,10 +37,10 @@ def _exact(w: Writer, least_rank: int = 0) -> Value:
     return w.source(source.element, source.shape) if source.facts.error else source
 
 
-def _another(w: Writer, old: Value) -> Value:
+def another(w: Writer, old: Value) -> Value:
     """An exact tensor of the same type that depends on `old`."""
     w.tensors.append(old)
-    other = _step(w)[-1] if w.chance(0.7) else old
+    other = step(w)[-1] if w.chance(0.7) else old
     if other.facts.error or other.shape != old.shape:
         other = old
     loops = range(old.rank)
@@ -53,28 +53,28 @@ def _another(w: Writer, old: Value) -> Value:
     return w.generic(old.rank, [(other, loops)], [(old, loops)], body)[0]
 
 
-def _loop(w: Writer) -> list[Value]:
+def loop(w: Writer, first: Value | None = None, change=another) -> list[Value]:
     """An `scf.for` or an `scf.while`. With two values, each may take the other's place."""
-    first = tamed(w, _exact(w), 4)
+    first = first or tamed(w, _exact(w), 4)
     initial = [
         first,
         w.one_of(first, w.cast(tamed(w, w.source(first.element, first.shape), 4), first.dynamic)),
     ][: w.one_of(1, 1, 2)]
-    lower, step, count = w.constant(0), w.constant(1), w.one_of(w.constant, w.index)(w.one_of(0, 1, 2, 3, 3))
-    index, carried = w.value("index"), [w.like(value, _CARRIED) for value in initial]
+    lower, one, count = w.constant(0), w.constant(1), w.one_of(w.constant, w.index)(w.one_of(0, 1, 2, 3, 3))
+    index, carried = w.value("index"), [w.like(value, CARRIED) for value in initial]
     results, types = [w.like(value) for value in carried], listed(value.type for value in initial)
     is_while = w.chance(0.25)
     with w.region() as end:
         w.tensors += carried
-        following = w.shuffled([_another(w, carried[0]), *(w.one_of(*carried) for _ in carried[1:])])
+        following = w.shuffled([change(w, carried[0]), *(w.one_of(*carried) for _ in carried[1:])])
         body = end(
-            f"scf.yield {typed([scalars.op(w, 'addi', index, step), *following] if is_while else following)}"
+            f"scf.yield {typed([scalars.op(w, 'addi', index, one), *following] if is_while else following)}"
         )
     if not is_while:
         bindings = listed(f"{inner} = {outer}" for inner, outer in zip(carried, initial))
         return w.emit(
             results,
-            f"scf.for {index} = {lower} to {count} step {step} iter_args({bindings}) -> ({types}) {{\n{body}\n}}",
+            f"scf.for {index} = {lower} to {count} step {one} iter_args({bindings}) -> ({types}) {{\n{body}\n}}",
         )
     before = [w.like(value) for value in (index, *carried)]
     with w.region() as end:
@@ -89,18 +89,18 @@ def _tiles(w: Writer) -> list[Value]:
     """A loop that updates one slice after another, each from the one before or from the old value."""
     source = tamed(w, _exact(w, 1), 4)
     if 0 in source.shape:
-        return _loop(w)
+        return loop(w)
     axis = w.random.randrange(source.rank)
     tile = max(source.shape[axis] // w.one_of(2, 3, 4), 1)
     shape = [tile if d == axis else size for d, size in enumerate(source.shape)]
-    lower, upper, step = w.constant(tile), w.constant(source.shape[axis] // tile * tile), w.constant(tile)
-    index, carried = w.value("index"), w.like(source, _CARRIED)
+    lower, upper, stride = w.constant(tile), w.constant(source.shape[axis] // tile * tile), w.constant(tile)
+    index, carried = w.value("index"), w.like(source, CARRIED)
     with w.region() as end:
-        part = w.value(source.element, shape, _CARRIED)
+        part = w.value(source.element, shape, CARRIED)
         rest = f"{w.mixed(shape, part.dynamic)} {[1] * source.rank}"
         start, at = (
             f"[{listed(i if d == axis else 0 for d in range(source.rank))}]"
-            for i in (w.one_of(index, scalars.op(w, "subi", index, step)), index)
+            for i in (w.one_of(index, scalars.op(w, "subi", index, stride)), index)
         )
         w.emit(
             part,
@@ -108,26 +108,26 @@ def _tiles(w: Writer) -> list[Value]:
         )
         updated = w.emit(
             w.like(carried),
-            f"tensor.insert_slice {_another(w, part)} into {carried}{at} {rest} : {part.type} into {source.type}",
+            f"tensor.insert_slice {another(w, part)} into {carried}{at} {rest} : {part.type} into {source.type}",
         )
         body = end(f"scf.yield {typed([updated])}")
     return [
         w.emit(
             w.like(carried),
-            f"scf.for {index} = {lower} to {upper} step {step} iter_args({carried} = {source}) -> ({source.type}) {{\n{body}\n}}",
+            f"scf.for {index} = {lower} to {upper} step {stride} iter_args({carried} = {source}) -> ({source.type}) {{\n{body}\n}}",
         )
     ]
 
 
-def _branch(w: Writer) -> list[Value]:
-    source, condition = tamed(w, _exact(w), 4), w.source("i1", None)
+def branch(w: Writer, source: Value | None = None, change=another) -> list[Value]:
+    source, condition = source or tamed(w, _exact(w), 4), w.source("i1", None)
     sides = []
     for changes in w.shuffled([True, w.chance(0.5)]):
         with w.region() as end:
-            sides.append(end(f"scf.yield {typed([_another(w, source) if changes else source])}"))
+            sides.append(end(f"scf.yield {typed([change(w, source) if changes else source])}"))
     return [
         w.emit(
-            w.like(source, _CARRIED),
+            w.like(source, CARRIED),
             f"scf.if {condition} -> ({source.type}) {{\n{sides[0]}\n}} else {{\n{sides[1]}\n}}",
         )
     ]

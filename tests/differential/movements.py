@@ -5,11 +5,12 @@ from math import prod
 import numpy as np
 
 from differential import scalars
-from differential.computations import destination, padded
+from differential.computations import destination, padded, tamed
+from differential.facts import Facts
 from differential.program import MOST_ELEMENTS, Value, Writer, listed, typed
 
 
-def _slice(w: Writer, whole: Value) -> tuple[str, Value]:
+def random_slice(w: Writer, whole: Value) -> tuple[str, Value]:
     """The text of a random slice, and a value of its type."""
     offsets, sizes, strides = [], [], []
     for size in whole.shape:
@@ -30,14 +31,14 @@ def _slice(w: Writer, whole: Value) -> tuple[str, Value]:
 
 def extract_slice(w: Writer) -> list[Value]:
     source = w.subject(1)
-    text, part = _slice(w, source)
+    text, part = random_slice(w, source)
     return [w.emit(part, f"tensor.extract_slice {source}{text} : {source.type} to {part.type}")]
 
 
 def insert_slice(w: Writer) -> list[Value]:
     """Sometimes of a part of the destination itself, and sometimes computed in place."""
     target = w.subject(1)
-    text, part = _slice(w, target)
+    text, part = random_slice(w, target)
     if w.chance(0.35):
         origin = text
         if part.rank == target.rank and 0 not in target.shape and w.chance(0.5):
@@ -214,6 +215,58 @@ def gather(w: Writer) -> list[Value]:
     )
 
 
+def scatter(w: Writer, target: Value | None = None, combine: str | None = None) -> list[Value]:
+    """With repeated indices, so that the order matters; some coordinates count, as an importer's do."""
+    target = target or w.subject(1)
+    if 0 in target.shape or w.portable or target.facts.error:
+        return cast(w)
+    depth = w.random.randint(1, target.rank)
+    counted = [axis for axis in range(depth) if depth > 1 and w.chance(0.4)]
+    batch = [target.shape[axis] for axis in counted]
+    room = MOST_ELEMENTS / 8 / prod(batch) / prod(target.shape[depth:])
+    if not batch or w.chance(0.8):
+        batch.insert(own := w.random.randint(0, len(batch)), w.size(min(room, 300)))
+        loops = {axis: loop + (loop >= own) for loop, axis in enumerate(counted)}
+    else:
+        loops = {axis: loop for loop, axis in enumerate(counted)}
+    order, element = w.shuffled(range(depth)), w.one_of("i32", "i64", "i64")
+    places = w.numbers.integers(0, [target.shape[axis] for axis in order], [*batch, depth])
+    indices = w.argument(
+        w.value(element, places.shape, None, [w.chance(w.dynamism) for _ in batch] + [False]),
+        places.astype(f"int{element[1:]}"),
+    )
+
+    def coordinate(given: Value) -> Value:
+        column = w.emit(w.value("index"), f"linalg.index {len(batch)} : index")
+        for axis, loop in loops.items():
+            counter = scalars.cast(
+                w, "index_cast", w.emit(w.value("index"), f"linalg.index {loop} : index"), element
+            )
+            given = scalars.select(
+                w, scalars.compare(w, "eq", column, w.constant(order.index(axis))), counter, given
+            )
+        return given
+
+    indices = w.mapped(indices, element, coordinate) if counted else indices
+    updates = w.operand(target.element, [*batch, *target.shape[depth:]])
+    updates = tamed(w, w.source(updates.element, updates.shape) if updates.facts.error else updates, 4)
+    combine = combine or w.one_of("overwrite", "combine")
+    new, old = (
+        w.value(target.element, None, facts) for facts in (updates.facts, target.facts | updates.facts)
+    )
+    with w.region() as end:
+        result = new
+        if combine != "overwrite" and target.element != "i1":
+            old = old.but(facts=Facts())
+            result = scalars.small(w, scalars.add(w, new, scalars.add(w, old, old)), 3)
+        body = end(f"iree_linalg_ext.yield {typed([result])}")
+    text = (
+        f"iree_linalg_ext.scatter dimension_map = {order} unique_indices(false) ins({typed([updates, indices])}) "
+        f"outs({typed([target])}) {{\n^bb0({new}: {new.type}, {old}: {old.type}):\n{body}\n}} -> {target.type}"
+    )
+    return [w.emit(w.like(target, target.facts | result.facts), text)]
+
+
 def one_element(w: Writer) -> list[Value]:
     """Reads an element, computes on it outside any loop, and writes it elsewhere."""
     source = w.subject()
@@ -274,6 +327,7 @@ STEPS = (
     broadcast,
     reindex,
     gather,
+    scatter,
     one_element,
     pack,
 )

@@ -94,16 +94,27 @@ class Function:
     arguments: tuple[tuple[Value, Array], ...]
     statements: tuple[Statement, ...]
     results: tuple[Value, ...]
+    globals: str = ""
+    written: tuple[Value, ...] = ()
+    """The arguments that are memrefs, which it may change."""
 
     def pruned(self) -> "Function":
         """Without what its results do not need."""
         needed, kept = {value.name for value in self.results}, []
         for statement in reversed(self.statements):
-            if any(value.name in needed for value in statement.results):
+            if not statement.results or any(value.name in needed for value in statement.results):
                 kept.append(statement)
                 needed.update(re.findall(r"%\w+", statement.text))
         arguments = tuple(argument for argument in self.arguments if argument[0].name in needed)
         return replace(self, arguments=arguments, statements=tuple(reversed(kept)))
+
+    @property
+    def calls(self) -> int:
+        return 2 if self.globals or self.written else 1
+
+    @property
+    def observed(self) -> list[Value]:
+        return [*self.results, *(value for value, _ in self.arguments if value in self.written)]
 
     @property
     def inputs(self) -> list[Array]:
@@ -111,9 +122,14 @@ class Function:
 
     @property
     def text(self) -> str:
-        arguments = listed(f"{value}: {value.type}" for value, _ in self.arguments)
+        arguments = listed(
+            f"{value}: {value.type.replace('tensor', 'memref')} {{llvm.noalias}}"
+            if value in self.written
+            else f"{value}: {value.type}"
+            for value, _ in self.arguments
+        )
         body = indented([*(statement.text for statement in self.statements), f"return {typed(self.results)}"])
-        return f"func.func @{self.name}({arguments}) -> ({listed(v.type for v in self.results)}) {{\n{body}\n}}\n"
+        return f"{self.globals}func.func @{self.name}({arguments}) -> ({listed(v.type for v in self.results)}) {{\n{body}\n}}\n"
 
 
 def indented(texts: Sequence[str]) -> str:

@@ -14,7 +14,8 @@ def shrink(function: Function, fails: Callable[[Function], bool]) -> Function:
 
 
 def _is_worth_cutting(statement: Statement) -> bool:
-    return statement.results[0].shape is not None and "tensor.empty" not in statement.text.partition("\n")[0]
+    is_tensor = statement.results and statement.results[0].shape is not None
+    return bool(is_tensor) and "tensor.empty" not in statement.text.partition("\n")[0]
 
 
 def _smaller(function: Function) -> Iterator[Function]:
@@ -25,6 +26,8 @@ def _smaller(function: Function) -> Iterator[Function]:
             stopped = replace(function, results=statement.results).pruned()
             if len(stopped.statements) < len(function.statements):
                 yield stopped
+    for store in (statement for statement in function.statements if not statement.results):
+        yield replace(function, statements=tuple(s for s in function.statements if s is not store)).pruned()
     for dropped in range(len(function.results)) if len(function.results) > 1 else ():
         yield replace(function, results=function.results[:dropped] + function.results[dropped + 1 :]).pruned()
     for statement in reversed(steps):

@@ -5,6 +5,7 @@ import pytest
 from differential import compare
 from differential.generate import generate
 from differential.shrink import shrink
+from differential.state import stateful
 from tilewright.options import Options
 
 
@@ -20,6 +21,12 @@ from tilewright.options import Options
 )
 def test_random_programs_agree_with_the_reference(options, seeds):
     failure = compare.failure_of([generate(seed) for seed in seeds], compare.target(options))
+    assert failure is None, failure.details
+
+
+@pytest.mark.parametrize(("target", "seeds"), [("cpu", range(16)), ("vmvx", range(16, 22))])
+def test_random_programs_with_state_agree_with_the_reference(target, seeds):
+    failure = compare.failure_of(list(map(stateful, seeds)), compare.target(Options(target=target)))
     assert failure is None, failure.details
 
 

@@ -7,9 +7,12 @@ Before:  %z = fill               After:  %b = ...
 
 The members of a dispatch get its number and are moved next to the last of them. A generic
 always brings the ops that initialise its outputs and prepare its panels; `affinity` says what
-else is worth joining. An `insert_slice` ends the dispatch whose result it inserts.
+else is worth joining. An `insert_slice` ends the dispatch whose result it inserts, and a scatter takes the
+elementwise ops that compute its operands. No op moves past an update of state that must follow it.
 """
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects import tensor
@@ -18,16 +21,19 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
+from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.dispatch.affinity import belong_together
+from tilewright.dispatch.liveness import DISPATCH, root_of, used_by
 from tilewright.dispatch.materialize import copied, inserted_result
+from tilewright.dispatch.state import may_fail, updates_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.contraction import is_matrix_product
 from tilewright.ir.effects import captures, users
-from tilewright.ir.generics import is_empty, is_functional, unviewed
+from tilewright.ir.generics import is_elementwise, is_empty, is_functional, is_view, unviewed
+from tilewright.ir.nest import Nest
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.program import PANEL, host_functions
-
-DISPATCH = "tw.dispatch"
+from tilewright.ir.scatter import moves_slices
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,11 @@ class FormDispatches(Pass):
     name = "form-dispatches"
 
     def run(self, module: ModuleOp) -> None:
-        count = 0
+        count, updates = 0, updates_of(module)
         for function in host_functions(module):
             owners = [op for op in walk(function) if not isinstance(op, GenericOp)]
             for block in (region.block for op in owners for region in op.regions if region.first_block):
-                for group in _Grouping(block).groups():
+                for group in _Grouping(block, updates).groups():
                     for member in group.members:
                         member.attributes[DISPATCH] = IntegerAttr(count, i64)
                     count += 1
@@ -49,7 +55,7 @@ class FormDispatches(Pass):
 class _Group:
     generics: list[GenericOp]
     tail: list[Operation] = field(default_factory=list)
-    """The `insert_slice` that ends it, after any reshape that leads there."""
+    """The scatter that ends it; or the `insert_slice`, after any reshape that leads there."""
 
     @property
     def members(self) -> list[Operation]:
@@ -57,11 +63,12 @@ class _Group:
 
 
 class _Grouping:
-    def __init__(self, block: Block):
+    def __init__(self, block: Block, updates: Mapping[Operation, Sequence[SSAValue]]):
         self.block = block
         _sink_views(block)
         self.position: dict[Operation, float] = {op: number for number, op in enumerate(block.ops)}
         self.group_of: dict[Operation, _Group] = {}
+        self.deadline = _deadlines(block, updates) if any(op.parent is block for op in updates) else {}
 
     def groups(self) -> list[_Group]:
         for op in list(self.block.ops):
@@ -71,6 +78,8 @@ class _Grouping:
                     self._place(op)
             elif isinstance(op, tensor.InsertSliceOp):
                 self._end_with(op)
+            elif isinstance(op, ScatterOp):
+                self._scatter(op)
         groups = sorted(set(self.group_of.values()), key=lambda group: self.position[group.members[-1]])
         for group in groups:
             *earlier, last = group.members
@@ -114,6 +123,8 @@ class _Grouping:
     def _may_merge(self, groups: list[_Group], last: Operation, joining: tuple[Operation, ...] = ()) -> bool:
         """Whether all can wait for `last`, because nothing else needs a result sooner."""
         members = {op for group in groups for op in group.generics}.union(joining)
+        if any(self.deadline.get(op, math.inf) <= self.position[last] for op in members if op is not last):
+            return False
         for user in (
             user for group in groups for op in group.generics for result in op.res for user in users(result)
         ):
@@ -148,6 +159,42 @@ class _Grouping:
             group, tail = _Group([source.owner]), (insert,)
         group.tail = list(tail)
         self.group_of.update(dict.fromkeys(group.members, group))
+
+    def _scatter(self, scatter: ScatterOp) -> None:
+        """Its loops may be scalar, so updates that take real work join it only as whole slices."""
+        joining = []
+        for position, value in enumerate(scatter.inputs):
+            op = value.owner
+            if not (isinstance(op, GenericOp) and op in self.group_of and self.group_of[op].members == [op]):
+                continue
+            nest = Nest.of(op)
+            if (
+                len(op.res) == 1
+                and value.has_one_use()
+                and is_elementwise(nest)
+                and (position > 0 or is_view(nest) or moves_slices(scatter))
+                and root_of(scatter.outputs[0]) not in map(root_of, used_by(op))
+                and self._may_merge([self.group_of[op]], scatter, (scatter,))
+            ):
+                joining.append(self.group_of[op])
+        group = _Group(self._sorted(joining), [scatter])
+        self.group_of.update(dict.fromkeys(group.members, group))
+
+
+def _deadlines(block: Block, updates: Mapping[Operation, Sequence[SSAValue]]) -> dict[Operation, int]:
+    """Where an op must have run: by the update of what it reads; if it holds a check, by any update."""
+    deadlines: dict[Operation, int] = {}
+    overwritten: dict[SSAValue, int] = {}
+    following: list[int] = []
+    for position, op in reversed(list(enumerate(block.ops))):
+        if isinstance(op, GenericOp):
+            limits = [overwritten[root] for root in map(root_of, used_by(op)) if root in overwritten]
+            if limits := limits + (following if may_fail(op) else []):
+                deadlines[op] = min(limits)
+        if op in updates:
+            overwritten.update(dict.fromkeys(map(root_of, updates[op]), position))
+            following = [position]
+    return deadlines
 
 
 def _serves_another(op: GenericOp) -> bool:

@@ -10,9 +10,9 @@ Before:  %p = linalg.generic ins(%a) {tw.dispatch = 0}    After:  %p = memref.al
 Each buffer has one owner, a block, which frees it after its last use. An op that overwrites a
 tensor or hands it on (an insert, a loop, a yield, a return) takes the buffer itself if that is its
 last use, and otherwise takes a copy. Arguments and constants have no owner, so are never written.
+Nor has state an owner: it is written where `tie-state` has said so.
 """
 
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,12 +24,15 @@ from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
-from tilewright.dispatch.form import DISPATCH
+from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.dispatch.globals import Globals
+from tilewright.dispatch.liveness import BARRIER, DISPATCH, Liveness, root_of
 from tilewright.dispatch.outline import Outliner, Place
+from tilewright.dispatch.state import LOAD, STORE
+from tilewright.dispatch.tie_state import IN_PLACE, in_place_operands
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.effects import captures, users
+from tilewright.ir.effects import users
 from tilewright.ir.generics import is_empty
 from tilewright.ir.index import Index
 from tilewright.ir.passes import Pass, error_at, walk
@@ -37,7 +40,6 @@ from tilewright.ir.program import Symbols, host_functions
 from tilewright.ir.shaped import Slice, allocate, fill_shape, reinterpret, sizes_of, with_type
 from tilewright.ir.types import element_type, memref_type, shape_of
 
-_BARRIER = "util.optimization_barrier"
 _HANDS_ON = ("scf.for", "scf.while", "scf.yield", "scf.condition", "func.return")
 
 
@@ -68,6 +70,8 @@ class _Function:
         self.function, self.symbols, self.constants = function, symbols, constants
         self.places: dict[SSAValue, Place] = {}
         self.retyped: set[SSAValue] = set()
+        self.lent: set[SSAValue] = set()
+        """What control flow carries in the memory of some state, which nobody frees."""
         self.spent: list[Operation] = []
 
     def convert(self) -> None:
@@ -92,26 +96,9 @@ class _Function:
     def _is_tensor(self, value: SSAValue) -> bool:
         return isinstance(value.type, TensorType) or value in self.retyped
 
-    def _root(self, value: SSAValue) -> SSAValue:
-        """The tensor that holds the buffer which this one is a view of."""
-        while isinstance(op := value.owner, Operation):
-            if isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp):
-                value = op.operands[0]
-            elif op.name == _BARRIER:
-                value = op.operands[op.results.index(value)]
-            else:
-                break
-        return value
-
     def _block(self, block: Block, inherited: Sequence[SSAValue], owns_arguments: bool = True) -> None:
-        steps = [
-            list(ops) for _, ops in itertools.groupby(block.ops, lambda op: op.attributes.get(DISPATCH, op))
-        ]
-        uses = [
-            Counter(self._root(v) for op in ops for v in (*op.operands, *captures(op)) if self._is_tensor(v))
-            for ops in steps
-        ]
-        last = {root: number for number, used in enumerate(uses) for root in used}
+        live = Liveness(block, self._is_tensor)
+        steps, uses, last = live.steps, live.uses, live.last
         owned = dict.fromkeys(inherited)
         builder = Builder.before(steps[0][0])
         self._adopt(builder, block.args, owned if owns_arguments else {})
@@ -133,7 +120,9 @@ class _Function:
 
     def _adopt(self, builder: Builder, values: Sequence[SSAValue], owned: dict[SSAValue, None]) -> None:
         for value in filter(self.retyped.__contains__, values):
-            self.places[value], owned[value] = Place(value, sizes_of(builder, value)), None
+            self.places[value] = Place(value, sizes_of(builder, value))
+            if value not in self.lent:
+                owned[value] = None
 
     def _fresh(self, step: _Step, sizes: Sequence[Index], like: SSAValue) -> Place:
         return Place(allocate(step.builder, sizes, element_type(like.type)), list(sizes))
@@ -156,7 +145,7 @@ class _Function:
         """A buffer with `value`'s contents that nothing else will look at."""
         if is_empty(value):
             return self._fresh(step, sizes_of(step.builder, value), value)
-        root, place = self._root(value), self.places[value]
+        root, place = root_of(value), self.places[value]
         if root in step.owned and root in step.dying and step.uses[root] == 1:
             del step.owned[root]
             return place
@@ -165,18 +154,35 @@ class _Function:
     def _define(self, step: _Step, value: SSAValue, place: Place) -> None:
         self.places[value], step.owned[value] = place, None
 
+    def _update(self, step: _Step, op: Operation, position: int, result: SSAValue) -> Place:
+        """Gives `result` the buffer of an operand, or of a copy of it."""
+        if position in in_place_operands(op):
+            self.places[result] = self.places[op.operands[position]]
+        else:
+            self._define(step, result, self._take(step, op.operands[position]))
+        return self.places[result]
+
     def _dispatch(self, ops: list[Operation], step: _Step) -> None:
-        outliner = Outliner(step.builder)
-        generics = [op for op in ops if isinstance(op, GenericOp)]
-        for op in generics:
-            outliner.copy_in(op, self.places.get)
-        for result in (result for op in generics for result in op.res):
+        outliner, placed = Outliner(step.builder), dict[SSAValue, Place]()
+        computing = [op for op in ops if isinstance(op, GenericOp | ScatterOp)]
+        for op in computing:
+            first = len(op.inputs)
+            updated = {
+                position: self._update(step, op, position, op.res[position - first])
+                for position in ([first] if isinstance(op, ScatterOp) else in_place_operands(op))
+            }
+            op.attributes.pop(IN_PLACE, None)
+            outliner.copy_in(op, self.places.get, updated)
+            for position, (destination, result) in enumerate(zip(op.outputs, op.res), start=first):
+                if place := updated.get(position) or placed.get(destination):
+                    self.places[result] = placed[result] = place
+        for result in (result for op in computing for result in op.res):
             if any(user not in ops for user in users(result)):
-                self._define(step, result, self._fresh(step, sizes_of(step.builder, result), result))
+                if result not in placed:
+                    self._define(step, result, self._fresh(step, sizes_of(step.builder, result), result))
                 outliner.store(result, self.places[result])
         if isinstance(insert := ops[-1], tensor.InsertSliceOp):
-            whole = self._take(step, insert.dest)
-            self._define(step, insert.result, whole)
+            whole = self._update(step, insert, 1, insert.result)
             view = insert.source.owner
             inserted = view.source if isinstance(view, flow.ReshapeOp) else insert.source
             outliner.store(inserted, _part(step.builder, whole, insert, insert.source))
@@ -187,13 +193,15 @@ class _Function:
     def _op(self, op: Operation, step: _Step) -> None:
         builder = step.builder
         if op.name in _HANDS_ON or isinstance(op, func.CallOp):
-            op.operands = [self._passed(step, op, value) for value in op.operands]
+            op.operands = [self._passed(step, op, position) for position in range(len(op.operands))]
         elif any(map(self._is_tensor, (*op.operands, *op.results))) and not isinstance(op, scf.IfOp):
             self._tensor_op(op, step)
             return
-        elif op.name == _BARRIER:
+        elif op.name == BARRIER:
             replace(op, op.operands)
             return
+        self.lent.update(_carried_in_place(op))
+        op.attributes.pop(IN_PLACE, None)
         # Whichever side of an `scf.if` runs is the last to use these, so it may take them.
         inherited = (
             [root for root in step.owned if root in step.dying]
@@ -207,10 +215,11 @@ class _Function:
         builder.next_op = op.next_op
         self._adopt(builder, op.results, step.owned)
 
-    def _passed(self, step: _Step, op: Operation, value: SSAValue) -> SSAValue:
+    def _passed(self, step: _Step, op: Operation, position: int) -> SSAValue:
         """An operand of control flow or a call, in the type that the other side expects."""
-        if self._is_tensor(value):
-            place = self.places[value] if isinstance(op, func.CallOp) else self._take(step, value)
+        if self._is_tensor(value := op.operands[position]):
+            is_lent = isinstance(op, func.CallOp) or position in in_place_operands(op)
+            place = self.places[value] if is_lent else self._take(step, value)
         elif _is_borrowed_result(op, value):
             place = self._copy(step, value, sizes_of(step.builder, value))
         else:
@@ -223,7 +232,7 @@ class _Function:
         source = self.places.get(op.operands[0]) if op.operands else None
         if isinstance(op, tensor.EmptyOp):
             if not all(
-                isinstance(user, GenericOp | tensor.InsertSliceOp) or user.name in _HANDS_ON
+                isinstance(user, GenericOp | ScatterOp | tensor.InsertSliceOp) or user.name in _HANDS_ON
                 for user in users(op.tensor)
             ):
                 self._define(step, op.tensor, self._take(step, op.tensor))
@@ -246,21 +255,25 @@ class _Function:
             load = builder.op("memref.load", [self._memref(step, source), *op.indices], op.result_types)
             op.result.replace_all_uses_with(load.results[0])
         elif isinstance(op, tensor.InsertOp):
-            self._define(step, op.result, self._take(step, op.dest))
-            builder.op("memref.store", [op.scalar, self._memref(step, self.places[op.result]), *op.indices])
+            whole = self._memref(step, self._update(step, op, 1, op.result))
+            builder.op("memref.store", [op.scalar, whole, *op.indices])
         elif isinstance(op, GenericOp):
             self._on_host(op, step)
-        elif op.name == _BARRIER:
+        elif op.name == BARRIER:
             for result, operand in zip(results, op.operands):
                 if self._is_tensor(operand):
                     self.places[result] = self.places[operand]
                 else:
                     result.replace_all_uses_with(operand)
-        elif op.name == "bufferization.to_tensor":
+        elif op.name in (LOAD, STORE) and in_place_operands(op):
+            self.places.update(
+                {result: Place(op.operands[0], sizes_of(builder, op.operands[0])) for result in results}
+            )
+        elif op.name == LOAD:
             self._define(
                 step, results[0], self._copy(step, op.operands[0], sizes_of(builder, op.operands[0]))
             )
-        elif op.name == "bufferization.materialize_in_destination" and source:
+        elif op.name == STORE and source:
             contents = with_type(builder, self._memref(step, source), shape_of(op.operands[1].type))
             builder.op("memref.copy", [contents, op.operands[1]])
         else:
@@ -276,6 +289,18 @@ class _Function:
         block = op.body.detach_block(0)
         step.builder.insert(GenericOp.of(inputs, outputs, op.maps, op.reductions, block))
         self._block(block, [])
+
+
+def _carried_in_place(op: Operation) -> list[SSAValue]:
+    """The results and block arguments of control flow that `tie-state` has placed."""
+    ends = [block.last_op for region in op.regions for block in region.blocks if block.last_op is not None]
+    handed = in_place_operands(ends[0]) if ends else ()
+    if isinstance(op, scf.ForOp):
+        return [value for n in handed for value in (op.results[n], op.body.block.args[n + 1])]
+    if isinstance(op, scf.WhileOp):
+        later = [value for n in handed for value in (op.results[n - 1], op.after_region.block.args[n - 1])]
+        return [*(op.before_region.block.args[n] for n in in_place_operands(op)), *later]
+    return [op.results[n] for n in handed]
 
 
 def _is_borrowed_result(op: Operation, value: SSAValue) -> bool:

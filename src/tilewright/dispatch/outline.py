@@ -4,7 +4,7 @@ Tensors from outside become bindings and scalars become push constants. Every bi
 byte offset from a push constant of the same number; `bind` later fills those in.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func, tensor
@@ -12,15 +12,17 @@ from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, UnitAt
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tilewright.dialects import flow, hal
-from tilewright.dialects.linalg import GenericOp
 from tilewright.dispatch.bind import BOUND_BY_NUMBER
-from tilewright.dispatch.form import DISPATCH
+from tilewright.dispatch.liveness import DISPATCH
 from tilewright.ir.builder import Builder, segments
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.effects import captures
 from tilewright.ir.index import Index
 from tilewright.ir.shaped import Slice, dynamic_sizes, static_sizes
 from tilewright.ir.types import INDEX, element_type, shape_of, tensor_type
+
+_Binding = tuple[list[SSAValue], list[SSAValue]]
+"""A subspan and its dynamic sizes, as a load or a store takes them."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,18 @@ class Outliner:
         self.bindings: list[SSAValue] = []
         self.constants: list[SSAValue] = []
         self.values: dict[SSAValue, SSAValue] = {}
+        self.updated: dict[int, _Binding] = {}
         self.loads: list[Operation] = []
         self.offsets: list[Operation] = []
 
-    def copy_in(self, op: GenericOp, place_of: Callable[[SSAValue], Place | None]) -> None:
-        """`place_of` says where a tensor from outside is; None for a scalar."""
-        for value in (*op.operands, *captures(op)):
+    def copy_in(
+        self, op: Operation, place_of: Callable[[SSAValue], Place | None], updated: Mapping[int, Place]
+    ) -> None:
+        """`place_of` says where a tensor from outside is; None for a scalar.
+
+        `updated` gives, by position, the destinations whose place is also that of their result.
+        """
+        for value in (*(v for n, v in enumerate(op.operands) if n not in updated), *captures(op)):
             if value in self.values:
                 continue
             if isinstance(value.owner, tensor.EmptyOp):
@@ -55,21 +63,20 @@ class Outliner:
             elif (place := place_of(value)) is None:
                 self._scalar(value)
             else:
-                load = self._access(
-                    "flow.dispatch.tensor.load",
-                    place,
-                    "readonly",
-                    [],
-                    [tensor_type(shape_of(value.type), element_type(value.type))],
-                )
-                self.values[value] = load.results[0]
-        copy = self.end.insert(op.clone(self.values))
+                self.values[value] = self._load(value, place, self._bind(place, "readonly"))
+        copy = op.clone(self.values)
         del copy.attributes[DISPATCH]
+        for position, place in updated.items():
+            self.updated[id(place)] = binding = self._bind(place, "readwrite")
+            copy.operands[position] = self._load(op.operands[position], place, binding)
+        self.end.insert(copy)
         self.builder.next_op = self.builder.next_op or copy
 
     def store(self, result: SSAValue, place: Place) -> None:
-        access = "writeonly" if place.slice is None else "readwrite"
-        self._access("flow.dispatch.tensor.store", place, access, [[self.values[result]]], [])
+        binding = self.updated.get(id(place)) or self._bind(
+            place, "writeonly" if place.slice is None else "readwrite"
+        )
+        self._slice(place).op(self.end, "flow.dispatch.tensor.store", [[self.values[result]], *binding], [])
 
     def finish(self, name: str) -> list[Operation]:
         """Calls the dispatch from the host, and returns its export and function for the module."""
@@ -113,9 +120,11 @@ class Outliner:
             for index in indices
         ]
 
-    def _access(
-        self, name: str, place: Place, access: str, leading: list[list[SSAValue]], types: list[Attribute]
-    ) -> Operation:
+    def _load(self, value: SSAValue, place: Place, binding: _Binding) -> SSAValue:
+        type = tensor_type(shape_of(value.type), element_type(value.type))
+        return self._slice(place).op(self.builder, "flow.dispatch.tensor.load", binding, [type]).results[0]
+
+    def _bind(self, place: Place, access: str) -> _Binding:
         sizes = self._indices(place.sizes)
         whole = tensor_type(static_sizes(sizes), element_type(place.buffer.type))
         dims = dynamic_sizes(self.builder, whole, sizes)
@@ -129,6 +138,8 @@ class Outliner:
         operands = [self._push_constant(INDEX, self.offsets), *dims]
         type = flow.DispatchTensorType(StringAttr(access), whole)
         subspan = self.builder.op("hal.interface.binding.subspan", operands, [type], properties).results[0]
+        return [subspan], dims
+
+    def _slice(self, place: Place) -> Slice:
         part = place.slice or Slice.whole(place.sizes)
-        slice = Slice(*(self._indices(indices) for indices in (part.offsets, part.sizes, part.strides)))
-        return slice.op(self.builder if types else self.end, name, [*leading, [subspan], dims], types)
+        return Slice(*(self._indices(indices) for indices in (part.offsets, part.sizes, part.strides)))

@@ -15,6 +15,7 @@ CORE_OPS = {
     "affine": "apply min max",
     "linalg": "generic index yield",
     "tensor": "empty dim extract insert extract_slice insert_slice",
+    "iree_linalg_ext": "scatter yield",
     "flow": "tensor.reshape",
     "util": "optimization_barrier",
     "bufferization": "to_tensor materialize_in_destination",

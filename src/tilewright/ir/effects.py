@@ -24,7 +24,8 @@ _HARMLESS = frozenset(
     ]
 )
 _STRUCTURED = frozenset(["scf.for", "scf.if", "affine.for"])
-_YIELDS = frozenset(["scf.yield", "linalg.yield", "tensor.yield", "affine.yield"])
+_YIELDS = frozenset(["scf.yield", "linalg.yield", "tensor.yield", "affine.yield", "iree_linalg_ext.yield"])
+_ON_TENSORS = ("linalg.", "tensor.", "iree_linalg_ext.")
 
 
 def is_pure(op: Operation) -> bool:
@@ -36,7 +37,7 @@ def is_removable(op: Operation) -> bool:
     """Whether an op can go once nothing uses its results."""
     if op.name in _HARMLESS or is_pure(op):
         return True
-    if op.name.startswith(("linalg.", "tensor.")) and op.results:
+    if op.name.startswith(_ON_TENSORS) and op.results:
         # A check in the body guards only the result, so it goes with it.
         return all(_is_quiet(inner) or inner.name == "cf.assert" for inner in walk(op)[1:])
     return op.name in _STRUCTURED and all(_is_quiet(inner) for inner in walk(op)[1:])
@@ -44,7 +45,7 @@ def is_removable(op: Operation) -> bool:
 
 def _is_quiet(op: Operation) -> bool:
     """Whether an op has no effect of its own, whatever its regions hold."""
-    on_tensors = op.name.startswith(("linalg.", "tensor.")) and bool(op.results)
+    on_tensors = op.name.startswith(_ON_TENSORS) and bool(op.results)
     return on_tensors or op.name in _HARMLESS or op.name in _STRUCTURED or op.name in _YIELDS or is_pure(op)
 
 

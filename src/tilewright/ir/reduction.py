@@ -48,4 +48,5 @@ def is_reorderable(nest: Nest) -> bool:
     carried = [number for number, output in enumerate(nest.outputs) if len(output.loops()) < nest.rank]
     # Narrow floats are computed in f32 and rounded at each step, which hides the combiner.
     narrow = any(is_float(type := nest.yielded[n].type) and bit_width(type) < 32 for n in carried)
-    return not narrow and all(combiner_of(nest, number) for number in carried)
+    # An op with no outputs stores where it likes.
+    return bool(nest.outputs) and not narrow and all(combiner_of(nest, number) for number in carried)

@@ -154,7 +154,7 @@ def _stated_sizes(value: OpResult) -> list[Index] | None:
 def _same_shape_operand(value: OpResult) -> SSAValue | None:
     op = value.op
     match op.name:
-        case "linalg.generic":
+        case "linalg.generic" | "iree_linalg_ext.scatter":
             return op.operands[len(op.operands) - len(op.results) + value.index]
         case "tensor.insert" | "tensor.insert_slice":
             return op.operands[1]

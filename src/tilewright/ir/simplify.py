@@ -127,6 +127,12 @@ def _learn(condition: SSAValue, equal: _Equal) -> None:
             equal[dropped] = kept
 
 
+def simplify(op: Operation) -> None:
+    """The pass, on the body of one op."""
+    Simplify()._forwards(op.regions[0].block, ChainMap(), ChainMap())
+    remove_unused(op)
+
+
 @dataclass(frozen=True)
 class RemoveUnused(Pass):
     """The backward walk alone, for IR that a builder has already merged."""

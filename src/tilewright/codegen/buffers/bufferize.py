@@ -8,8 +8,9 @@ Before:  %a = flow.dispatch.tensor.load %in, offsets = [0], sizes = [8] ...
 After:   %view = memref.subview %out[4] [8] [1]
          linalg.generic ins(%in) outs(%view)
 
-Assumes what dispatch formation guarantees: a destination is a `tensor.empty` or a result with no
-other use, and a tensor is stored at most once. So nothing is ever copied.
+Assumes what dispatch formation guarantees: a destination is a `tensor.empty`, a result with no
+other use, or the very binding that the result is stored to; and a tensor is stored at most once. So nothing
+is ever copied. A scatter becomes a generic that stores, and takes in the ops that compute its operands.
 """
 
 from dataclasses import dataclass
@@ -20,10 +21,12 @@ from xdsl.ir import Block, OpResult, SSAValue
 
 from tilewright.dialects import flow, hal
 from tilewright.dialects.linalg import GenericOp
+from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.index import Index
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import dispatch_functions
+from tilewright.ir.scatter import as_stores
 from tilewright.ir.shaped import (
     Slice,
     allocate,
@@ -52,9 +55,10 @@ def _bufferize(block: Block) -> None:
     buffers: dict[SSAValue, SSAValue] = {}
     ops = list(block.ops)
     generics = [op for op in ops if isinstance(op, GenericOp) and op.res]
-    if not generics:
+    scatters = [op for op in ops if isinstance(op, ScatterOp)]
+    if not generics and not scatters:
         return
-    builder = Builder.before(generics[0])
+    builder = Builder.before([*generics, *scatters][0])
     for op in ops:
         if isinstance(op, hal.SubspanOp) and isinstance(op.result.type, flow.DispatchTensorType):
             buffers[op.result] = _binding(op, op.result.type)
@@ -67,6 +71,10 @@ def _bufferize(block: Block) -> None:
                 buffers[value] = view
                 value = value.op.outputs[value.index]
             erase(op)
+    for scatter in scatters:
+        stores = as_stores(Builder.before(scatter), scatter, buffers[scatter.outputs[0]], generics)
+        erase(scatter)
+        generics = [stores]
     for op in generics:
         _rewrite(op, buffers)
     for op in reversed(generics):

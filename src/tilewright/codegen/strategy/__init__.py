@@ -17,12 +17,14 @@ from tilewright.codegen.strategy.attention import plan_attention
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.products import plan_product
 from tilewright.codegen.strategy.rows import plan_reduction, plan_rows
+from tilewright.codegen.strategy.scatter import plan_scatter
 from tilewright.cost.register_tile import oriented
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.generics import is_regular
 from tilewright.ir.nest import Nest
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import kernel_blocks
+from tilewright.ir.scatter import is_scatter
 from tilewright.machine import Machine
 
 
@@ -38,7 +40,9 @@ class SelectStrategy(Pass):
                 decline(irregular[0], "its iterations may write the same element in an order that matters")
             elif idle := [op for op in ops if 0 in Nest.of(op).static_extents()]:
                 decline(idle[0], "it has no iterations")
-            else:
+            elif len(ops) == 1 and is_scatter(nest := Nest.of(ops[0])):
+                plan_scatter(nest, self.machine).attach(ops[0])
+            elif all(op.outputs for op in ops):
                 self._plan(ops)
 
     def _plan(self, ops: list[GenericOp]) -> None:

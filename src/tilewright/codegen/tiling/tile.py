@@ -57,7 +57,7 @@ class Tile(Pass):
 def _tile_level(ops: Sequence[GenericOp], level: int) -> list[GenericOp]:
     schedules = [Schedule.of(op) for op in ops]
     # Threads share out the last op's output in its own order; blocks follow the loop order.
-    written = Nest.of(ops[-1]).outputs[0].plain_loops() if level == 0 else None
+    written = Nest.of(ops[-1]).outputs[0].plain_loops() if level == 0 and ops[-1].outputs else None
     sizes = {
         schedule.axes[loop]: size
         for schedule in reversed(schedules)

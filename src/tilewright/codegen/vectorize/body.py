@@ -26,7 +26,10 @@ _UNDERSTOOD = frozenset(
 
 def can_widen(body: Block) -> bool:
     """Whether every op of a body can run on several lanes at once."""
-    ops = [inner for op in body.ops for inner in walk(op)]
+    is_scatter = body.last_op is not None and not body.last_op.operands
+    ops = [
+        inner for op in body.ops for inner in walk(op) if not (is_scatter and inner.name == "memref.store")
+    ]
     return not any(is_vector(result) for op in ops for result in op.results) and all(
         op.name in _UNDERSTOOD or op.name.startswith(_LANEWISE) or _is_affine(op) for op in ops
     )
@@ -87,6 +90,10 @@ class Body:
             return [self.loops[op.dim.value.data]]
         if isinstance(op, memref.LoadOp) and op.memref in self.buffers:
             return [self.buffers[op.memref].load(builder, [self._index(index) for index in op.indices], mask)]
+        if isinstance(op, memref.StoreOp) and op.memref in self.buffers:
+            place, value = [self._index(index) for index in op.indices], self._value(builder, op.value)
+            self.buffers[op.memref].store(builder, place, value, mask, past_cache=False)
+            return []
         if op.name == "memref.prefetch":
             prefetch_elements(
                 builder, self.buffers[op.operands[0]], [[self._index(index) for index in op.operands[1:]]]

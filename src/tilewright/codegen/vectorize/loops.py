@@ -74,7 +74,8 @@ class Kernel:
         ]
         self.buffers = {value: Buffer(self.builder, value, self.lanes) for value in dict.fromkeys(memrefs)}
 
-        reducing = {loop for loop, reduces in enumerate(self.nest.reductions) if reduces}
+        # A scatter has no accumulators, so all its loops are walked alike.
+        reducing = {loop for loop, reduces in enumerate(self.nest.reductions) if reduces and op.outputs}
         self.parallel = [loop for loop in schedule.order if loop not in reducing]
         self.reducing = [loop for loop in schedule.order if loop in reducing]
         # The other outputs are written in every iteration.

@@ -33,6 +33,7 @@ from tilewright.ir.index import Index, Variable
 from tilewright.ir.nest import Access, Nest, copy
 from tilewright.ir.passes import Pass, ops_of, walk
 from tilewright.ir.reduction import reduced_term
+from tilewright.ir.scatter import is_scatter
 from tilewright.ir.shaped import allocate
 from tilewright.ir.types import INDEX, SHAPED, element_type, shape_of
 
@@ -138,7 +139,12 @@ class _Lowering:
     def compute(self) -> None:
         """Calls `reduce` or `elementwise`."""
         nest, loops = self.nest, range(self.nest.rank)
-        runs_on_lanes = all(_runs_on_lanes(inner) for op in nest.body.ops for inner in walk(op))
+        # The parallel loops of a scatter keep its stores apart.
+        runs_on_lanes = all(
+            _runs_on_lanes(inner) or (inner.name == "memref.store" and is_scatter(nest))
+            for op in nest.body.ops
+            for inner in walk(op)
+        )
         terms = [self.term(position) for position in range(len(nest.outputs))]
         reducible = [term for term in terms if term is not None]
         if runs_on_lanes and len(reducible) == len(terms) and any(name != "store" for name, _ in reducible):

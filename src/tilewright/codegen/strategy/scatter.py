@@ -1,0 +1,67 @@
+"""The schedule of a scatter: vectors along its slices, and threads along loops that keep updates apart."""
+
+import math
+
+from xdsl.ir import BlockArgument
+
+from tilewright.codegen.schedule import NO_LOOP, Schedule
+from tilewright.codegen.strategy.blocking import LAUNCH_CYCLES
+from tilewright.codegen.strategy.unrolling import stated_extents
+from tilewright.codegen.vectorize.body import can_widen
+from tilewright.cost.estimates import body_cycles
+from tilewright.cost.sizes import assumed, volume
+from tilewright.dialects.linalg import IndexOp
+from tilewright.ir.nest import Nest
+from tilewright.ir.scatter import counted_loop, last_store
+from tilewright.ir.tiles import granularity
+from tilewright.ir.types import element_bytes, is_float
+from tilewright.machine import Machine
+
+_UPDATE_CYCLES = 3
+"""To load and store a vector whose place the hardware could not foresee."""
+_VECTORS_AT_ONCE = 4
+"""They share the loading and the check of their index."""
+_NARROWEST_SHARE_BYTES = 256
+"""Threads that split a slice any finer would fetch each other's cache lines."""
+_TASK_CYCLES = 8000
+
+
+def plan_scatter(nest: Nest, machine: Machine) -> Schedule:
+    """The loops keep their order, so updates that meet in one element are applied as they are listed."""
+    store, extents = last_store(nest), nest.static_extents()
+    size = element_bytes(store.memref.type)
+    along = counted_loop(store.indices[-1]) if store.indices else None
+    vector, lanes, unroll = NO_LOOP, 1, [1] * nest.rank
+    if along is not None and along == nest.rank - 1 and _moves_rows(nest, along):
+        widest = machine.vector_bytes // max(size, 4 if is_float(store.memref.type) else 1)
+        vector, lanes = along, min(widest, 1 << (assumed(extents[along]) - 1).bit_length())
+        unroll[along] = min(_VECTORS_AT_ONCE, math.ceil(assumed(extents[along]) / lanes))
+    cycles = volume(extents, range(nest.rank)) / lanes * (_UPDATE_CYCLES + body_cycles(nest))
+    tiles = [0] * nest.rank
+    is_small = None not in extents and cycles < 3 * LAUNCH_CYCLES
+    tasks = 1 if is_small else machine.threads
+    for loop in range(nest.rank):
+        if tasks == 1 or nest.reductions[loop] or granularity(nest, loop) != 1:
+            continue
+        extent, step = extents[loop], max(1, _NARROWEST_SHARE_BYTES // size) if loop == along else 1
+        share = extent / tasks if extent else assumed(extent) * _TASK_CYCLES / cycles
+        tile = math.ceil(share / step) * step
+        if extent is None or tile < extent:
+            tiles[loop] = tile
+            tasks = math.ceil(tasks / math.ceil(assumed(extent) / tile))
+    order = tuple(range(nest.rank))
+    return Schedule(
+        "scatter", stated_extents(nest), order, tuple(unroll), vector, lanes, order, (tuple(tiles),)
+    )
+
+
+def _moves_rows(nest: Nest, loop: int) -> bool:
+    """Whether the iterations of a loop go to neighbouring elements: no other coordinate depends on it."""
+    for coordinate in last_store(nest).indices[:-1]:
+        steps = nest.steps_to(coordinate)
+        used = {coordinate, *(value for op in steps for value in op.operands)}
+        read = [nest.inputs[v.index] for v in used if isinstance(v, BlockArgument) and v.block is nest.body]
+        counted = {op.dim.value.data for op in steps if isinstance(op, IndexOp)}
+        if loop in counted or any(loop in access.loops() for access in read):
+            return False
+    return not nest.reductions[loop] and can_widen(nest.body)
