@@ -11,7 +11,7 @@ T, ROW = "tensor<64x24xf32>", "tensor<24xf32>"
 
 def program(body, results=""):
     """@step gets a row and its position, and makes %new of %old. @read gives the state."""
-    values, _, types = results.partition(":")
+    types = results.partition(":")[2]
     return f"""
     util.global private mutable @state = dense<1.0> : {T}
     func.func @step(%x: {ROW}, %at: index) -> ({types}) {{
