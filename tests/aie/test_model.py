@@ -14,6 +14,9 @@ from tilewright.targets.aie.arrays import arrays_of
 from tilewright.targets.aie.assemble import assemble
 from tilewright.targets.aie.core_code import PROGRAM
 from tilewright.targets.aie.model.cycles import CoreModel
+from tilewright.targets.aie.work import Mapping
+
+RESULT_FULL = NPU1.own_locks + 5
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +30,13 @@ def published():
 
 
 def core_cycles(module, model=None):
+    """For a result of 512x512."""
     [array] = arrays_of(module)
-    return (model or CoreModel()).program(array.code, PROGRAM).cycles
+    mapping = Mapping.of(array)
+    rounds = 512 * 512 / (mapping.m * mapping.rows * mapping.n * mapping.columns)
+    timing = (model or CoreModel()).program(array.code, PROGRAM)
+    results = sum(step.action == "release" and step.lock == RESULT_FULL for step in timing.steps[-1].body)
+    return timing.cycles / results * rounds
 
 
 def program_of(source, **options):
@@ -76,7 +84,8 @@ def test_code_is_outlined_only_when_that_is_free_or_needed():
     assert "noinline" not in always_busy.code.llvm and "cores" in estimate(always_busy).bottleneck
     steps = "".join(f"%v{n + 1} = math.erf %v{n} : f32\n" for n in range(10))
     large = matmul(256, 8, 256, "f32", body=f"%v0 = arith.negf %x : f32\n{steps}%r = arith.negf %v10 : f32")
-    assert program_of(large, aie_array=(1, 1), outline="none").code.estimated_bytes > NPU1.program_bytes
+    with pytest.raises(tilewright.Error, match="program memory"):
+        program_of(large, aie_array=(1, 1), outline="none")
     assert program_of(large, aie_array=(1, 1)).code.estimated_bytes <= NPU1.program_bytes
 
 

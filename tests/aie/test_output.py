@@ -1,8 +1,6 @@
-"""The array program as IR, as LLVM IR and in mlir-aie's dialect."""
+"""The array program as IR and as LLVM IR."""
 
 import re
-import shutil
-import subprocess
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -14,7 +12,7 @@ from tilewright.frontend.parse import parse
 from tilewright.frontend.verify import verify
 from tilewright.ir.printer import to_text
 from tilewright.options import Options
-from tilewright.targets.aie import backend, export
+from tilewright.targets.aie import backend
 
 TRUNCATING = matmul(32, 512, 32, "bf16", body="%r = arith.truncf %x : f32 to bf16", result="bf16")
 
@@ -62,7 +60,6 @@ def test_the_llvm_ir_uses_the_real_intrinsics(module):
     assert re.search(
         r"@llvm.aie2.bf.mac16.conf\(<32 x bfloat> \S+ <32 x bfloat> \S+ <8 x i64> \S+ i32 28\)", text
     )
-    assert "@llvm.aie2.set.ctrl.reg(i32 6, i32 12)" in text and "@llvm.aie2.v16accfloat.to.v16bf16(" in text
     assert "@llvm.aie2.acquire(i32 49, i32 -1)" in text
     assert re.search(r"\(ptr noalias \S+ ptr noalias \S+ ptr noalias \S+\) noinline", text)
     assert not re.search("div|rem", text)
@@ -78,23 +75,3 @@ def test_a_program_without_npu_work_has_nothing_to_emit():
     source = "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> { %y = math.exp %x : tensor<4xf32> return %y : tensor<4xf32> }"
     with pytest.raises(Error, match=r"(?s)nothing in this program runs on the NPU.*no contraction"):
         emit(source, "mlir-aie")
-
-
-def test_the_export_names_its_commit_and_defines_all_that_it_uses(module):
-    text = backend.emit(module, Options(target="aie"), "mlir-aie")
-    assert export.COMMIT in text and "aie.device(npu1)" in text and "aie.intrinsic" not in text
-    assert text.count("aie.core(") == 4 and text.count("aie.memtile_dma(") == 2
-    assert text.count("aiex.dma_start_task") == text.count("aiex.dma_await_task") > 0
-    placed = r"%(\w+_\d_\d)\b"
-    assert set(re.findall(placed, text)) == set(re.findall(placed + " =", text))
-    assert set(re.findall(r"task_for (@\w+)", text)) == set(re.findall(r"shim_dma_allocation (@\w+)", text))
-
-
-@pytest.mark.skipif(not shutil.which("mlir-opt-22"), reason="needs mlir-opt")
-def test_mlir_reads_the_exported_kernels(module):
-    text = backend.emit(module, Options(target="aie"), "mlir-aie")
-    kernels = re.findall(r"(?ms)^    func.func private @generic.*?^    }$", text)
-    assert any('"xllvm.intr.aie2.bf.mac16.conf"' in kernel for kernel in kernels)
-    command = ["mlir-opt-22", "--allow-unregistered-dialect"]
-    checked = subprocess.run(command, input="\n".join(kernels), text=True, capture_output=True)
-    assert checked.returncode == 0, checked.stderr

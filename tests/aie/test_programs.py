@@ -1,5 +1,6 @@
 """Programs compiled for the array and simulated, against NumPy."""
 
+import platform
 import random
 from pathlib import Path
 
@@ -136,3 +137,12 @@ def test_code_too_large_for_program_memory_is_refused():
     source = matmul(8, 8, 8, "bf16", body=f"%v0 = arith.negf %x : f32\n{steps}%r = arith.negf %v26 : f32")
     with pytest.raises(tilewright.Error, match=r":\d+:\d+: error: .*program memory.*16384"):
         run(source, aie_array=(1, 1))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="its host code is for x86-64")
+def test_a_released_artifact_whose_cores_end_still_runs_many_times():
+    """An 8x16x8 product, rounded to bf16 by the instruction that obeys a control register."""
+    module = tilewright.load(Path(__file__).parents[1] / "runtime" / "fixtures" / "version1-aie-x86-64.twm")
+    for seed in range(2):
+        a, b = (each * 3 for each in whole_numbers(module.signatures["main"], seed))
+        np.testing.assert_array_equal(module.main(a, b), exact("mk,kn->mn", a, b).astype(ml_dtypes.bfloat16))

@@ -1,7 +1,6 @@
 """The simulator runs the array program and nothing else: damage to any part of it is noticed."""
 
 import json
-import threading
 
 import ml_dtypes
 import numpy as np
@@ -96,10 +95,8 @@ def test_a_stride_that_leaves_its_buffer(program):
 
 
 def test_a_lock_that_starts_empty_is_a_deadlock(program):
-    threads = threading.active_count()
     with pytest.raises(Error, match=r"(?s)deadlock.*lock 2 \(rhs_free\) of tile \(0, 3\), whose value is 0"):
         simulate(changed(program, CORE, "locks", "rhs_free", initial=0))
-    assert threading.active_count() == threads
 
 
 @pytest.mark.parametrize(
@@ -128,9 +125,9 @@ def test_a_buffer_too_small_for_its_core(program):
 
 
 def test_the_cores_own_code_decides_the_rounding(program):
-    result = simulate(with_code(program, "set.ctrl.reg(i32 6, i32 12)", "set.ctrl.reg(i32 6, i32 0)"))
+    result = simulate(with_code(program, "splat (i32 32767)", "splat (i32 0)"))
     exact = A.astype(np.float32) @ B.astype(np.float32)
-    assert (result <= exact).all() and (result != EXPECTED).any()
+    assert (abs(result) <= abs(exact)).all() and (result != EXPECTED).any()
 
 
 def test_a_wrong_conf_word(program):

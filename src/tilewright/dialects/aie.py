@@ -56,7 +56,6 @@ from tilewright.runtime.aie.program import entry_name
 INTRINSICS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "acquire": (("i32", "i32"), ()),
     "release": (("i32", "i32"), ()),
-    "set.ctrl.reg": (("i32", "i32"), ()),
     "bf.mac16.conf": (("vector<32xbf16>", "vector<32xbf16>", "vector<8xi64>", "i32"), ("vector<8xi64>",)),
     "I512.I512.ACC1024.acc32.mac.conf": (
         ("vector<64xi8>", "vector<16xi32>", "vector<16xi64>", "i32"),
@@ -64,7 +63,8 @@ INTRINSICS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     ),
     "set.I512.I256": (("vector<8xi32>", "i32"), ("vector<16xi32>",)),
     "vshuffle": (("vector<16xi32>", "vector<16xi32>", "i32"), ("vector<16xi32>",)),
-    "v16accfloat.to.v16bf16": (("vector<8xi64>",), ("vector<16xbf16>",)),
+    "ext.I256.I512": (("vector<16xi32>", "i32"), ("vector<8xi32>",)),
+    "v16bf16.to.v16accfloat": (("vector<16xbf16>",), ("vector<8xi64>",)),
 }
 """The operand and result types of each `llvm.aie2.*`, as in llvm-aie's `IntrinsicsAIE2.td`."""
 

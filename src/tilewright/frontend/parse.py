@@ -35,7 +35,7 @@ def parse(
     text, strings = _read(source, name)
     place = Source(text, name)
     try:
-        module = _parse(place, strings, allow_unregistered)
+        module = read_module(Reader(place, strings, allow_unregistered))
         verify(module)
         if compilable and not allow_unregistered:
             module = _innermost(module)
@@ -63,8 +63,8 @@ def with_source_line(error: Error, source: str | bytes | Path) -> Error:
     return Source(_read(source, name)[0], name).with_line(error)
 
 
-def _parse(source: Source, strings: dict[int, Hex], allow_unregistered: bool) -> ModuleOp:
-    reader = Reader(source, strings, allow_unregistered)
+def read_module(reader: Reader) -> ModuleOp:
+    source = reader.source
     try:
         return reader.parse_file()
     except ParseError as problem:

@@ -26,7 +26,7 @@ def require_supported(module: ModuleOp) -> None:
                 seen.add(id(type))
                 if (problem := _problem(type)) is not None:
                     raise error_at(op, f"cannot compile the type {type}: {problem}")
-        if isinstance(op, ModuleOp) and op is not module:
+        if isinstance(op, ModuleOp) and op.parent_op() is module:
             raise error_at(op, "cannot compile 'builtin.module': modules do not nest")
         mode = op.properties.get("roundingmode")
         if isinstance(mode, IntegerAttr) and mode.value.data != 0 and not op.name.endswith("truncf"):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp, UnknownLoc
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue
-from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, SymbolTable
 from xdsl.utils.exceptions import DiagnosticException, PyRDLError
 
 from tilewright.frontend.verifier import RULES
@@ -78,7 +78,7 @@ class _Verifier:
             first_reference = len(self.references)
             self._visit_regions(op, {} if _is(op, IsolatedFromAbove) else enclosing)
             _located(op, _apply_rules)
-            if isinstance(op, ModuleOp):
+            if _is(op, SymbolTable):
                 self._check_symbols(op, self.references[first_reference:])
                 del self.references[first_reference:]
         if op.name in REFERENCES:
@@ -135,16 +135,16 @@ class _Verifier:
         else:
             op.verify_()
 
-    def _check_symbols(self, module: ModuleOp, references: list[Operation]) -> None:
+    def _check_symbols(self, table: Operation, references: list[Operation]) -> None:
         symbols: dict[str, Operation] = {}
-        for op in module.ops:
+        for op in table.regions[0].block.ops:
             if (name := symbol_name(op)) is not None and symbols.setdefault(name, op) is not op:
                 raise error_at(op, f"@{name} is defined twice")
         for op in references:
             _located(op, lambda user: check_reference(user, symbols))
 
 
-def _is(op: Operation, trait: type[IsTerminator | IsolatedFromAbove]) -> bool:
+def _is(op: Operation, trait: type[IsTerminator | IsolatedFromAbove | SymbolTable]) -> bool:
     return op.has_trait(trait, value_if_unregistered=False)
 
 

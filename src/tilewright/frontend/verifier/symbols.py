@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType, UnitAttr, UnregisteredOp
+from xdsl.dialects.builtin import StringAttr, TensorType, UnitAttr
 from xdsl.ir import Operation, TypedAttribute
+from xdsl.traits import SymbolTable
 
 from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.dialects.syntax.codecs import VISIBILITY
@@ -63,7 +64,8 @@ def _in_initializer(op: Operation | None) -> bool:
 
 @rule("func.func memref.global util.global ml_program.global util.initializer")
 def _definition(op: Operation) -> None:
-    need(isinstance(op.parent_op(), ModuleOp | UnregisteredOp), "belongs at the top of a module")
+    parent = op.parent_op()
+    need(parent is not None and parent.has_trait(SymbolTable), "belongs at the top of a module")
     visibility = op.properties.get("sym_visibility", StringAttr("public"))
     need(visibility in tuple(map(StringAttr, VISIBILITY.words)), "has the visibility {}", visibility)
 

@@ -1,6 +1,7 @@
-"""One run of an array program: the host sequence, the DMA channels and the cores, as agents.
+"""A configured array: the host sequence, the DMA channels and the cores, as agents.
 
-With host buffers and cores that run their code, it computes the result. With neither, cores follow
+Each launch runs the host sequence, and the rest goes on from where the last launch left it.
+With memories and cores that run their code, it computes the result. With neither, cores follow
 the cycle model's schedule and no byte moves, which gives the estimated time.
 """
 
@@ -26,11 +27,6 @@ class Touch(NamedTuple):
     writes: bool
 
 
-class Data(NamedTuple):
-    arguments: Sequence[Array]
-    memories: Mapping[Place, Array]
-
-
 class _Queue:
     """The tasks of a shim's channel."""
 
@@ -51,40 +47,48 @@ class Simulation:
         program: Program,
         device: Device,
         cores: Mapping[Place, Iterator[Step | Touch]],
-        data: Data | None,
+        memories: Mapping[Place, Array] | None,
     ):
-        self.program, self.device, self._data = program, device, data
+        self.program, self.device, self._memories = program, device, memories
+        self._arguments: Sequence[Array] = ()
         self.events = Events()
         rate = device.speeds.host_bytes_per_second / device.speeds.clock_hertz
         self.links = {"MM2S": HostLink(rate), "S2MM": HostLink(rate)}
         self.streams: list[Stream] = []
         self.core_activity = {place: Activity() for place in cores}
         self._host = Agent("the host sequence")
-        self._must_finish = [self._host]
+        self._finished_at = 0.0
         self._queues: dict[Port, _Queue] = {}
         ends = self._connect()
         for tile in program.tiles:
             state = TileState(tile, device, self.events)
             if tile.row >= FIRST_CORE_ROW:
                 core = Agent(f"the core of {tile}")
-                self._must_finish.append(core)
                 self.events.start(core, self._run_core(core, state, cores[tile.column, tile.row]))
                 for lock in state.locks.values():
                     lock.releaser = core
             for channel in tile.channels:
                 end = ends[Port(tile.column, tile.row, channel.direction, channel.number)]
                 self.events.start(end.agent, self._run_channel(end, state, channel))
-        self.events.start(self._host, self._run_host())
 
-    def run(self) -> float:
-        """Returns the cycles that the program took."""
+    def launch(self, arguments: Sequence[Array]) -> float:
+        """Returns the cycles that the host sequence took."""
+        moving = [stream.activity for stream in self.streams] + [
+            link.activity for link in self.links.values()
+        ]
+        for activity in (*moving, *self.core_activity.values()):
+            activity.spans.clear()
+        start, self._arguments, self._host.finished = self.events.now, arguments, False
+        self.events.start(self._host, self._run_host())
         try:
             self.events.run()
-            if stuck := [agent for agent in self._must_finish if not agent.finished]:
-                raise Error(f"deadlock:{explain_deadlock(stuck[0])}")
+            if not self._host.finished:
+                raise Error(f"deadlock:{explain_deadlock(self._host)}")
         except Error as error:
             raise Error(f"the simulation of @{self.program.name} stopped: {error.message}") from None
-        return self.events.now
+        finally:
+            self._arguments = ()
+        return self._finished_at - start
 
     def _connect(self) -> dict[Port, End]:
         ends: dict[Port, End] = {}
@@ -123,6 +127,7 @@ class Simulation:
         for queue in self._queues.values():
             if queue.tasks:
                 raise Error(f"race: the host sequence ends without waiting for {queue.port}")
+        self._finished_at = self.events.now
 
     def _run_shim(self, end: End, queue: _Queue) -> Process:
         move = end.send if queue.port.direction == "MM2S" else end.receive
@@ -130,8 +135,8 @@ class Simulation:
             while not queue.tasks:
                 yield queue
             task, words = queue.tasks[0], None
-            if self._data is not None:
-                words = strided(self._data.arguments[task.argument], task.pattern, task.runs, task.run_stride)
+            if self._memories is not None:
+                words = strided(self._arguments[task.argument], task.pattern, task.runs, task.run_stride)
             yield from move(task.runs * task.pattern.length // WORD, words)
             queue.tasks.popleft()
             queue.tokens += 1
@@ -147,14 +152,18 @@ class Simulation:
         descriptor = descriptors[channel.first]
         while descriptor.id not in views:
             state.locks[descriptor.release].releaser = agent
-            views[descriptor.id] = self._data and strided(
-                self._data.memories[tile.column, tile.row][addresses[descriptor.buffer] :], descriptor.pattern
+            views[descriptor.id] = (
+                strided(
+                    self._memories[tile.column, tile.row][addresses[descriptor.buffer] :], descriptor.pattern
+                )
+                if self._memories
+                else None
             )
             descriptor = descriptors[descriptor.next]
         descriptor = descriptors[channel.first]
         while True:
             yield from state.locks[descriptor.acquire].acquire(agent, 1)
-            if self._data is not None:
+            if self._memories is not None:
                 state.access(agent, descriptor.buffer, receives)
             yield from move(descriptor.pattern.length // WORD, views[descriptor.id])
             state.locks[descriptor.release].release(agent, 1)

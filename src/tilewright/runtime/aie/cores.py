@@ -2,15 +2,14 @@
 
 The module is compiled once, with the intrinsics defined and a guard on every load and store. It is
 then loaded once for each core, with its globals bound to that tile's buffers, as a linker script
-would. Each core has a thread, so that an acquire can block; only one thread runs at a time.
+would. Each core is a coroutine with a stack of its own, which switches to the simulator at every lock
+operation. So a core that never ends can wait between launches, and be dropped, with no thread.
 """
 
 import ctypes
 import re
-import threading
 import weakref
-from collections.abc import Callable, Generator
-from queue import SimpleQueue
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,11 +17,26 @@ from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.runtime.aie.array import Touch
 from tilewright.runtime.aie.device import WORD, Device
-from tilewright.runtime.aie.intrinsics import NO_BUFFER, Fault, Slot, definitions
+from tilewright.runtime.aie.intrinsics import NO_BUFFER, Fault, Request, Slot, definitions
 from tilewright.runtime.aie.program import Step, Tile, entry_name
 from tilewright.runtime.cpu import host, llvm
 
-_LOCK_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.c_int32)
+_LIBC = ctypes.CDLL(None)
+_STACK_BYTES = 1 << 18
+
+
+class _Context(ctypes.Structure):
+    """glibc's `ucontext_t`, which starts alike on x86-64 and Arm, with room for the registers of either."""
+
+    _fields_ = (
+        ("flags", ctypes.c_ulong),
+        ("link", ctypes.c_void_p),
+        ("stack", ctypes.c_void_p),
+        ("stack_flags", ctypes.c_int),
+        ("stack_bytes", ctypes.c_size_t),
+        ("registers", ctypes.c_longdouble * 512),
+    )
+
 
 _PASSES = ("always_inliner", "simplify_cfg", "instruction_combine", "simplify_cfg")
 
@@ -76,12 +90,9 @@ class Core:
         self._tile = tile
         self._state = np.zeros(Slot.TOUCHED + 2 * NO_BUFFER, np.int32)
         self._owners = np.full(memory.size // WORD, NO_BUFFER, np.uint8)
-        self._on_lock: Callable[[Step], None] = lambda _: None
-        self._callbacks = {
-            "aie2.acquire": _LOCK_FUNCTION(lambda lock, value: self._on_lock(Step("acquire", value, lock))),
-            "aie2.release": _LOCK_FUNCTION(lambda lock, value: self._on_lock(Step("release", value, lock))),
-        }
-        addresses = {name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in self._callbacks.items()}
+        self._own, self._caller = _Context(), _Context()
+        self._stack = np.empty(_STACK_BYTES, np.uint8)
+        addresses = {"core.own": ctypes.addressof(self._own), "core.caller": ctypes.addressof(self._caller)}
         for name, array in (("state", self._state), ("owners", self._owners), ("memory", memory)):
             addresses[f"core.{name}"] = array.ctypes.data
         for number, buffer in enumerate(tile.buffers):
@@ -92,49 +103,29 @@ class Core:
         entry = entry_name(tile.column, tile.row)
         library = llvm.Library(code.image, addresses, [entry])
         weakref.finalize(self._state, library.close).atexit = False  # outlives a cycle's `__del__` methods
-        self._entry = ctypes.CFUNCTYPE(None)(library.addresses[entry])
+        self._entry = ctypes.c_void_p(library.addresses[entry])
 
-    def run(self) -> Generator[Step | Touch, None, None]:
-        """The core's lock operations, each after the buffers it touched since the one before."""
-        self._state[:] = 0
-        done: list[Step | Touch | Error | None] = []
-        core_turn, simulator_turn = SimpleQueue[None](), SimpleQueue[None]()
+    def run(self) -> Iterator[Step | Touch]:
+        """Starts the core. Each lock operation comes after the buffers touched since the one before."""
+        state, own, caller = self._state, ctypes.byref(self._own), ctypes.byref(self._caller)
+        state[:] = 0
+        _LIBC.getcontext(own)
+        self._own.link = ctypes.addressof(self._caller)
+        self._own.stack, self._own.stack_bytes = self._stack.ctypes.data, _STACK_BYTES
+        _LIBC.makecontext(own, self._entry, 0)
+        while True:
+            state[Slot.REQUEST] = Request.NONE
+            _LIBC.swapcontext(caller, own)
+            yield from self._touches()
+            request, lock, value = state[Slot.REQUEST : Slot.TOUCHED].tolist()
+            if request == Request.NONE:
+                return
+            yield Step("acquire" if request == Request.ACQUIRE else "release", value, lock)
 
-        def on_lock(step: Step) -> None:
-            done.extend([*self._findings(), step])
-            if step.action == "acquire":
-                simulator_turn.put(None)
-                core_turn.get()
-
-        def execute() -> None:
-            self._entry()
-            done.extend([*self._findings(), None])
-            simulator_turn.put(None)
-
-        self._on_lock = on_lock
-        thread = threading.Thread(target=execute, name=f"core of {self._tile}", daemon=True)
-        thread.start()
-        try:
-            while True:
-                simulator_turn.get()
-                for event in done:
-                    if event is None:
-                        return
-                    if isinstance(event, Error):
-                        raise event
-                    yield event
-                done.clear()
-                core_turn.put(None)
-        finally:
-            # Native frames cannot be unwound, so a core that is given up runs to its end without locks.
-            self._on_lock = lambda _: None
-            core_turn.put(None)
-            thread.join()
-
-    def _findings(self) -> list[Touch | Error]:
+    def _touches(self) -> list[Touch]:
         state, buffers = self._state, self._tile.buffers
         if fault := state[Slot.FAULT]:
-            return [Error(f"the core of {self._tile} {self._describe(Fault(fault), state[Slot.DETAIL])}")]
+            raise Error(f"the core of {self._tile} {self._describe(Fault(fault), state[Slot.DETAIL])}")
         touched = state[Slot.TOUCHED :]
         slots = touched.nonzero()[0].tolist()
         touched[:] = 0

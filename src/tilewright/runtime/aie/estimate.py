@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -49,10 +50,12 @@ def estimate(program: Program, device: Device | None = None) -> Estimate:
     device = device or DEVICES[program.device]
     places = [(tile.column, tile.row) for tile in program.tiles if tile.row >= FIRST_CORE_ROW]
     simulation = Simulation(program, device, {p: _unrolled(program.code.schedule) for p in places}, None)
-    cycles, clock = simulation.run(), device.speeds.clock_hertz
+    cycles, clock = simulation.launch(()), device.speeds.clock_hertz
 
     def timed(activity: Activity) -> tuple[list[tuple[float, float]], float]:
-        return [(start / clock, end / clock) for start, end in activity.spans], activity.cycles / cycles
+        # A core gets ready for the next launch, perhaps until after this one has ended.
+        spans = [(start / clock, min(end, cycles) / clock) for start, end in activity.spans if start < cycles]
+        return spans, sum(end - start for start, end in spans) * clock / cycles
 
     tracks = [
         *(
@@ -71,8 +74,8 @@ def estimate(program: Program, device: Device | None = None) -> Estimate:
 
 def _unrolled(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
-        if step.action == "repeat":
-            for _ in range(step.amount):
+        if step.action in ("repeat", "for ever"):
+            for _ in range(step.amount) if step.action == "repeat" else itertools.count():
                 yield from _unrolled(step.body)
         else:
             yield step

@@ -4,7 +4,7 @@ A core's module is linked with these definitions. They share `@core.state`, an a
 slots below, with the simulator.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 
@@ -12,8 +12,19 @@ class Slot(IntEnum):
     ROUNDING = 0
     FAULT = 1
     DETAIL = 2
-    TOUCHED = 3
+    REQUEST = 3
+    LOCK = 4
+    VALUE = 5
+    TOUCHED = 6
     """From here on, one slot for each buffer that is read and then one for each that is written."""
+
+
+class Request(IntEnum):
+    """Why a core has switched to the simulator."""
+
+    NONE = 0
+    ACQUIRE = 1
+    RELEASE = 2
 
 
 class Fault(IntEnum):
@@ -28,6 +39,10 @@ NO_BUFFER = 127
 """In `@core.owners`, which has a byte for each word of memory: the word belongs to no buffer."""
 
 ROUNDING_REGISTER, ROUND_DOWN, ROUND_TO_EVEN = 6, 0, 12
+"""Only the cores of older artifacts set the register, and narrow with the instruction that obeys it."""
+
+UPPER_HALVES, SWAP_HALVES = 3, 38
+"""The `vshuffle` modes T16_32x2_hi, on two vectors of words, and T16_1x2_flip, within each word of one."""
 
 TRANSPOSES = {(16, 8, 4): 28, (16, 4, 8): 29, (8, 8, 8): 35, (8, 8, 4): 46}
 """The `vshuffle` mode that transposes a row-major matrix, by its element bits, rows and columns."""
@@ -57,17 +72,41 @@ def _products(element: str, rows: int, columns: int) -> str:
     )
 
 
-def _transpose(bits: int, rows: int, columns: int, mode: int) -> str:
-    lanes = 512 // bits
+def _transposed(bits: int, rows: int, columns: int) -> list[int]:
+    """Of each whole matrix that a vector has room for."""
     order = [row * columns + column for column in range(columns) for row in range(rows)]
-    type = f"<{lanes} x i{bits}>"
+    return [start + lane for start in range(0, 512 // bits, len(order)) for lane in order]
+
+
+_SHUFFLES: dict[int, tuple[int, Sequence[int]]] = {
+    **{mode: (shape[0], _transposed(*shape)) for shape, mode in TRANSPOSES.items()},
+    UPPER_HALVES: (16, range(1, 64, 2)),
+    SWAP_HALVES: (16, [lane ^ 1 for lane in range(32)]),
+}
+"""The bits of a lane, and the lanes of both operands that make the result."""
+
+
+def _shuffle(mode: int, bits: int, lanes: Sequence[int]) -> str:
+    type = f"<{512 // bits} x i{bits}>"
     return f"""
 mode{mode}:
-  %in{mode} = bitcast <16 x i32> %a to {type}
-  %turned{mode} = shufflevector {type} %in{mode}, {type} zeroinitializer, \
-{_mask(order + [lanes] * (lanes - len(order)))}
-  %out{mode} = bitcast {type} %turned{mode} to <16 x i32>
+  %a{mode} = bitcast <16 x i32> %a to {type}
+  %b{mode} = bitcast <16 x i32> %b to {type}
+  %picked{mode} = shufflevector {type} %a{mode}, {type} %b{mode}, {_mask(lanes)}
+  %out{mode} = bitcast {type} %picked{mode} to <16 x i32>
   ret <16 x i32> %out{mode}"""
+
+
+def _lock_operation(request: Request) -> str:
+    return f"""
+define internal void @aie2.{request.name.lower()}(i32 %lock, i32 %value) noinline {{
+  store i32 {request}, {_slot(Slot.REQUEST)}
+  store i32 %lock, {_slot(Slot.LOCK)}
+  store i32 %value, {_slot(Slot.VALUE)}
+  %status = call i32 @swapcontext(ptr @core.own, ptr @core.caller)
+  ret void
+}}
+"""
 
 
 def definitions(memory_bytes: int, access_bytes: int) -> str:
@@ -78,9 +117,11 @@ def definitions(memory_bytes: int, access_bytes: int) -> str:
 @core.owners = external global i8
 @core.nowhere = internal global [1024 x i8] zeroinitializer, align 64
 
-declare void @aie2.acquire(i32, i32)
-declare void @aie2.release(i32, i32)
+@core.own = external global i8
+@core.caller = external global i8
 
+declare i32 @swapcontext(ptr, ptr)
+{"".join(map(_lock_operation, (Request.ACQUIRE, Request.RELEASE)))}
 define internal void @core.require(i1 %holds, i32 %fault, i32 %detail) alwaysinline {{
   br i1 %holds, label %done, label %broken
 broken:
@@ -194,9 +235,25 @@ define internal <16 x i32> @aie2.set.I512.I256(<8 x i32> %half, i32 %which) alwa
   ret <16 x i32> %result
 }}
 
+define internal <8 x i32> @aie2.ext.I256.I512(<16 x i32> %whole, i32 %which) alwaysinline {{
+  %low = shufflevector <16 x i32> %whole, <16 x i32> poison, {_mask(range(8))}
+  %high = shufflevector <16 x i32> %whole, <16 x i32> poison, {_mask(range(8, 16))}
+  %is_high = trunc i32 %which to i1
+  %result = select i1 %is_high, <8 x i32> %high, <8 x i32> %low
+  ret <8 x i32> %result
+}}
+
+define internal <8 x i64> @aie2.v16bf16.to.v16accfloat(<16 x bfloat> %narrow) alwaysinline {{
+  %bits = bitcast <16 x bfloat> %narrow to <16 x i16>
+  %low = zext <16 x i16> %bits to <16 x i32>
+  %high = shl <16 x i32> %low, splat (i32 16)
+  %result = bitcast <16 x i32> %high to <8 x i64>
+  ret <8 x i64> %result
+}}
+
 define internal <16 x i32> @aie2.vshuffle(<16 x i32> %a, <16 x i32> %b, i32 %mode) alwaysinline {{
-  switch i32 %mode, label %other [{" ".join(f"i32 {m}, label %mode{m}" for m in TRANSPOSES.values())}]
-{"".join(_transpose(*shape, mode) for shape, mode in TRANSPOSES.items())}
+  switch i32 %mode, label %other [{" ".join(f"i32 {m}, label %mode{m}" for m in _SHUFFLES)}]
+{"".join(_shuffle(mode, *how) for mode, how in _SHUFFLES.items())}
 other:
   call void @core.require(i1 false, i32 {Fault.SHUFFLE}, i32 %mode)
   ret <16 x i32> %a

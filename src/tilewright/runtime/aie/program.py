@@ -118,7 +118,7 @@ class Command(NamedTuple):
 class Step(NamedTuple):
     """What the cycle model expects of a core. It decides estimated times, and never a result."""
 
-    action: Literal["work", "acquire", "release", "repeat"]
+    action: Literal["work", "acquire", "release", "repeat", "for ever"]
     amount: int
     """Cycles, the lock intrinsic's value, or the number of repeats."""
     lock: int = 0
@@ -148,6 +148,8 @@ class Program(NamedTuple):
     flows: tuple[Flow, ...]
     sequence: tuple[Command, ...]
     code: Code
+    stays_loaded: bool = False
+    """Whether a launch finds the array as the last one left it. In older artifacts the cores end."""
 
 
 def launch_name(array: str) -> str:

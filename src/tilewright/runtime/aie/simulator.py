@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.runtime.aie import limits
-from tilewright.runtime.aie.array import Data, Place, Simulation
+from tilewright.runtime.aie.array import Place, Simulation
 from tilewright.runtime.aie.cores import Core, HostCode
 from tilewright.runtime.aie.device import DEVICES, FIRST_CORE_ROW, WORD
 from tilewright.runtime.aie.program import Program
@@ -25,6 +24,7 @@ class Simulator:
         self._device = DEVICES[program.device]
         limits.check(program, self._device)
         self._in_use = threading.Lock()
+        self._loaded: Simulation | None = None
 
     @cached_property
     def _memories(self) -> dict[Place, Array]:
@@ -54,8 +54,15 @@ class Simulator:
                 raise Error(f"{name} needs {size} bytes and has {arguments[-1].size}")
             if arguments[-1].ctypes.data % WORD:
                 raise Error(f"32-bit granularity: {name} does not start at a whole word")
-        with self._in_use, ExitStack() as running:
-            for memory in self._memories.values():
-                memory[:] = _UNWRITTEN
-            cores = {place: running.enter_context(closing(core.run())) for place, core in self._cores.items()}
-            Simulation(self.program, self._device, cores, Data(arguments, self._memories)).run()
+        with self._in_use:
+            # A launch that fails leaves the array in no known state, so the next one configures it anew.
+            simulation, self._loaded = self._loaded or self._configure(), None
+            simulation.launch(arguments)
+            if self.program.stays_loaded:
+                self._loaded = simulation
+
+    def _configure(self) -> Simulation:
+        for memory in self._memories.values():
+            memory[:] = _UNWRITTEN
+        cores = {place: core.run() for place, core in self._cores.items()}
+        return Simulation(self.program, self._device, cores, self._memories)

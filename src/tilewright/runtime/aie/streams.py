@@ -22,10 +22,6 @@ class Activity:
             start = self.spans.pop()[0]
         self.spans.append((start, end))
 
-    @property
-    def cycles(self) -> float:
-        return sum(end - start for start, end in self.spans)
-
 
 class HostLink:
     """One direction of the path to host memory, which all shims share."""

@@ -1,17 +1,23 @@
-"""Turns an `aie.array` into the program that is loaded: its host sequence unrolled, its code in LLVM IR."""
+"""Turns an `aie.array` into the text of its export, and that text into the program that is loaded."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import cast
 
 from xdsl.dialects import scf
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, BlockArgument
 
 from tilewright.dialects import aie
+from tilewright.dialects.mlir_aie import VERSION
+from tilewright.errors import Error
 from tilewright.ir.index import Index, Leaf
-from tilewright.ir.passes import ops_of
+from tilewright.ir.passes import error_at, ops_of
+from tilewright.ir.printer import to_text
 from tilewright.ir.types import element_bytes
-from tilewright.runtime.aie.device import DEVICES, FIRST_CORE_ROW, SHIM_ROW
+from tilewright.runtime.aie import limits
+from tilewright.runtime.aie.device import DEVICES, SHIM_ROW
 from tilewright.runtime.aie.program import (
     Argument,
     Buffer,
@@ -26,30 +32,58 @@ from tilewright.runtime.aie.program import (
     Program,
     Tile,
     Transfer,
-    entry_name,
 )
-from tilewright.targets.aie.llvm import core_llvm
+from tilewright.targets.aie.export import to_device
 from tilewright.targets.aie.model.cycles import CoreModel
 from tilewright.targets.aie.model.trace import trip_count
+from tilewright.targets.aie.read_export import read_export
 from tilewright.targets.aie.routes import byte_size
 
 
 def assemble(array: aie.ArrayOp, model: CoreModel | None = None) -> Program:
-    tiles = tuple(map(_tile, ops_of(array, aie.TileOp)))
+    """What its export says. That has words for arguments, so only their element sizes are ours."""
+    planned = _planned(array)
+    text = _text([(planned, array)])
+    with _errors_at(array):
+        [program] = read_export(text, model)
+        limits.check(program, DEVICES[program.device])
+    return program._replace(arguments=planned.arguments)
+
+
+def export(arrays: Sequence[aie.ArrayOp]) -> str:
+    return _text([(_planned(array), array) for array in arrays])
+
+
+def _text(arrays: Sequence[tuple[Program, aie.ArrayOp]]) -> str:
+    module = ModuleOp([to_device(program, array.code) for program, array in arrays])
+    return f"// For Xilinx/mlir-aie {VERSION}. AMD's tools have not been run on this.\n{to_text(module)}"
+
+
+@contextmanager
+def _errors_at(array: aie.ArrayOp) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise error_at(array, error.message) from None
+
+
+def _planned(array: aie.ArrayOp) -> Program:
+    """All but the code, with the host's sequence unrolled."""
     [sequence] = ops_of(array, aie.SequenceOp)
-    core = next(tile for tile in tiles if tile.row >= FIRST_CORE_ROW)
-    timing = (model or CoreModel()).program(array.code, entry_name(core.column, core.row))
-    return Program(
+    program = Program(
         name=array.sym_name.data,
         device=array.device.data,
         arguments=tuple(
             Argument(byte_size(each), element_bytes(each.type)) for each in sequence.body.block.args
         ),
-        tiles=tiles,
+        tiles=tuple(map(_tile, ops_of(array, aie.TileOp))),
         flows=tuple(map(_flow, ops_of(array, aie.FlowOp))),
         sequence=tuple(_Unroller().commands(sequence.body.block, {})),
-        code=Code(core_llvm(array.code, DEVICES[array.device.data]), timing.code_bytes, timing.steps),
+        code=Code("", 0, ()),
     )
+    with _errors_at(array):
+        limits.check(program, DEVICES[program.device])
+    return program
 
 
 def _tile(op: aie.TileOp) -> Tile:

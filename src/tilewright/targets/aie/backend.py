@@ -6,16 +6,14 @@ from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 
 from tilewright.codegen.addressing.normalize_memrefs import NormalizeMemrefs
 from tilewright.errors import Error
-from tilewright.ir.passes import Pass, error_at
+from tilewright.ir.passes import Pass
 from tilewright.options import Options
-from tilewright.runtime.aie import limits
 from tilewright.runtime.aie.device import NPU1
 from tilewright.runtime.aie.executable import ArrayExecutable
 from tilewright.runtime.aie.program import Program
 from tilewright.targets.aie.arrays import OnCores, OnCpu, arrays_of, arrays_set_aside
-from tilewright.targets.aie.assemble import assemble
+from tilewright.targets.aie.assemble import assemble, export
 from tilewright.targets.aie.distribute import Distribute
-from tilewright.targets.aie.export import to_mlir_aie
 from tilewright.targets.aie.form_array import FormArray
 from tilewright.targets.aie.lower_cores import core_passes
 from tilewright.targets.aie.offload import NOTES, Offload
@@ -58,19 +56,12 @@ def emit(module: ModuleOp, options: Options, kind: str) -> str:
     if not (programs := _programs(module)):
         raise Error("\n  ".join(["nothing in this program runs on the NPU", *_notes(module)]))
     if kind == "mlir-aie":
-        return to_mlir_aie([(program, array.code) for program, array in zip(programs, arrays_of(module))])
+        return export(arrays_of(module))
     return "; -----\n".join(f"; The cores of {program.name!a}\n{program.code.llvm}" for program in programs)
 
 
 def _programs(module: ModuleOp) -> list[Program]:
-    programs = []
-    for array in arrays_of(module):
-        programs.append(assemble(array))
-        try:
-            limits.check(programs[-1], NPU1)
-        except Error as error:
-            raise error_at(array, error.message) from None
-    return programs
+    return [assemble(array) for array in arrays_of(module)]
 
 
 def _notes(module: ModuleOp) -> list[str]:

@@ -1,7 +1,8 @@
 """The program that every core runs: its part of the work, between the locks of its buffers.
 
-Loops are unrolled by the depth of the rings, so that each op names its buffers. LLVM then knows
-that they do not alias.
+A core does rounds for ever, as its DMAs do, so it does not know where one launch ends and the next
+starts. Loops are unrolled by the depth of the rings, so that each op names its buffers. LLVM then
+knows that they do not alias.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     SymbolRefAttr,
     UnitAttr,
+    i1,
     i8,
     i32,
     i64,
@@ -30,7 +32,6 @@ from tilewright.ir.index import Index, Variable
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.types import element_bytes, element_type, memref_type, shape_of, static_shape
 from tilewright.runtime.aie.device import FIRST_CORE_ROW, Device
-from tilewright.runtime.aie.intrinsics import ROUND_TO_EVEN, ROUNDING_REGISTER
 from tilewright.runtime.aie.program import Buffer, entry_name
 from tilewright.targets.aie.patterns import tile_pattern
 from tilewright.targets.aie.placement import Placement, Ring
@@ -48,22 +49,24 @@ def intrinsic(
     return builder.op(IntrinsicOp.name, values, types, {"intrinsic": StringAttr(name)}).results
 
 
+def declare_buffer(builder: Builder, name: str, size: int, device: Device) -> None:
+    properties = {
+        "sym_name": StringAttr(name),
+        "sym_visibility": StringAttr("public"),
+        "type": memref_type([size], i8),
+        "initial_value": UnitAttr(),
+        "alignment": IntegerAttr(device.access_bytes, i64),
+    }
+    builder.op("memref.global", properties=properties)
+
+
 def build_code(work: Work, placement: Placement, device: Device) -> ModuleOp:
     code = ModuleOp([])
     top = Builder(code.body.block, None, work.multiply.location)
     cores = [tile for tile in placement.tiles if tile.row >= FIRST_CORE_ROW]
     for buffer in cores[0].buffers:
-        properties = {
-            "sym_name": StringAttr(buffer.name),
-            "sym_visibility": StringAttr("public"),
-            "type": memref_type([buffer.size], i8),
-            "initial_value": UnitAttr(),
-            "alignment": IntegerAttr(device.access_bytes, i64),
-        }
-        top.op("memref.global", properties=properties)
+        declare_buffer(top, buffer.name, buffer.size, device)
     with _function(top, PROGRAM, "private") as builder:
-        # After a reset a core rounds towards minus infinity.
-        intrinsic(builder, "set.ctrl.reg", [ROUNDING_REGISTER, ROUND_TO_EVEN])
         _Program(work, placement, device).emit(builder)
     for tile in cores:
         with _function(top, entry_name(tile.column, tile.row), None) as builder:
@@ -90,7 +93,12 @@ class _Program:
         steps = total_trips(self.work.steps)
         per_round = steps + len(self.work.lhs_extras), steps + len(self.work.rhs_extras), 1
         returns = all(count % len(ring.buffers) == 0 for count, ring in zip(per_round, self.rings))
-        _repeat(builder, total_trips(self.work.rounds), 1 if returns else DEPTH, self._round)
+        test, body = builder.inside(Block()), builder.inside(Block())
+        builder.op("scf.while", regions=[Region(test.block), Region(body.block)])
+        test.op("scf.condition", [test.constant(1, i1)])
+        for _ in range(1 if returns else DEPTH):
+            self._round(body)
+        body.op("scf.yield")
 
     def _round(self, builder: Builder) -> None:
         work, memory = self.work, self.memory

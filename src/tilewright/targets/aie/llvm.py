@@ -4,6 +4,8 @@ Arithmetic, loops and addresses are translated by the shared rules. What differs
 external globals that a linker script places, vectors are aligned, and there are intrinsics.
 """
 
+from functools import partial
+
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation
@@ -67,8 +69,10 @@ def _define(llvm: LlvmModule, op: func.FuncOp, rules: dict[str, Rule]) -> str:
     function.translate(op.body.block)
     function.do("ret void")
     linkage = "" if op.sym_visibility is None else "internal "
-    inlining = " noinline" * ("no_inline" in op.attributes)
-    return function.definition(f"{linkage}void @{op.sym_name.data}({listed(parameters)}){inlining}")
+    inlining = " noinline" * ("no_inline" in op.properties)
+    # Without the last attribute, `opt` turns an xor of a sign bit back into an fneg, and vectorizes loops.
+    heading = f"{linkage}void @{op.sym_name.data}({listed(parameters)}){inlining} noimplicitfloat"
+    return function.definition(heading)
 
 
 def _call(function: Function, op: Operation) -> None:
@@ -101,4 +105,9 @@ def _intrinsic(function: Function, op: Operation) -> list[Lowered]:
     return [function.cast("bitcast", function.make(results[0], call), function.result_type(op))]
 
 
-_RULES: dict[str, Rule] = {"func.call": _call, "memref.get_global": _get_global, IntrinsicOp.name: _intrinsic}
+_RULES: dict[str, Rule] = {
+    "scf.while": partial(control.while_loop, polls=False),
+    "func.call": _call,
+    "memref.get_global": _get_global,
+    IntrinsicOp.name: _intrinsic,
+}

@@ -2,15 +2,17 @@
 
 from tilewright.codegen import legalize
 from tilewright.codegen.addressing.flatten_memrefs import FlattenMemrefs
+from tilewright.codegen.legalize.widen_narrow_floats import WidenNarrowFloats
 from tilewright.codegen.lowering.lower_affine import LowerAffine
 from tilewright.codegen.lowering.to_loops import LinalgToLoops
 from tilewright.codegen.vectorize import Vectorize
 from tilewright.ir.passes import Pass
 from tilewright.ir.simplify import Simplify
 from tilewright.machine import Machine
+from tilewright.targets.aie.expand_scalars import ExpandScalars
+from tilewright.targets.aie.halves import ConvertHalves
 from tilewright.targets.aie.matrix_kernel import UseMatrixInstructions
 from tilewright.targets.aie.model import costs
-from tilewright.targets.aie.round_in_hardware import RoundInHardware
 from tilewright.targets.aie.schedule_cores import ScheduleCores
 
 _CORE = Machine(
@@ -28,16 +30,17 @@ _CORE = Machine(
 
 
 def vectorizing_passes() -> list[Pass]:
-    return [UseMatrixInstructions(), ScheduleCores(), Vectorize(), LinalgToLoops()]
+    return [UseMatrixInstructions(), WidenNarrowFloats(), ScheduleCores(), Vectorize(), LinalgToLoops()]
 
 
 def core_passes() -> list[Pass]:
     return [
         *vectorizing_passes(),
-        # Before legalization, which would do the rounding with integer ops.
-        RoundInHardware(),
+        # Before legalization, which would convert with shifts.
+        ConvertHalves(),
         Simplify(),
         *legalize.passes(_CORE),
+        ExpandScalars(),
         FlattenMemrefs(),
         LowerAffine(),
         Simplify(),

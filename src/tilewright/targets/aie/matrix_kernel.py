@@ -18,9 +18,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from xdsl.dialects.builtin import ModuleOp, i8, i32, i64
+from xdsl.dialects.builtin import ModuleOp, f32, i8, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
+from tilewright.codegen.legalize.math.term import Scope, Term
 from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
@@ -32,10 +33,14 @@ from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import bit_width, element_type, static_shape, vector_type
 from tilewright.runtime.aie.intrinsics import TRANSPOSES
 from tilewright.targets.aie.core_code import intrinsic
-from tilewright.targets.aie.multipliers import multiplier_of
+from tilewright.targets.aie.halves import REGISTER, reinterpreted, split
+from tilewright.targets.aie.multipliers import DROP_ACCUMULATOR, multiplier_of
 from tilewright.targets.aie.work import Loops
 
-_REGISTER = vector_type(16, i32)
+_FLOATS = vector_type(16, f32)
+
+Pieces = Sequence[SSAValue]
+"""A block of a factor, in registers."""
 
 
 class BlockProduct:
@@ -51,53 +56,55 @@ class BlockProduct:
         self.rows, self.columns = extents[self._loops.row_block], extents[self._loops.column_block]
         self.depth = extents[self._loops.depth_block]
 
-    def lhs(self, builder: Builder, row: Index, step: Index) -> SSAValue:
-        loops = self._loops
-        block = self._factor(builder, self._lhs, {loops.row_block: row, loops.depth_block: step}, loops.depth)
-        return _cast(
-            builder, block, vector_type(512 // bit_width(self._lhs.value.type), self._element(self._lhs))
+    def lhs(self, builder: Builder, row: Index, step: Index) -> Pieces:
+        loops, type = (
+            self._loops,
+            vector_type(512 // bit_width(self._lhs.value.type), self._element(self._lhs)),
+        )
+        return self._factor(
+            builder, self._lhs, {loops.row_block: row, loops.depth_block: step}, loops.depth, type
         )
 
-    def rhs(self, builder: Builder, step: Index, column: Index) -> SSAValue:
-        loops = self._loops
-        block = self._factor(
-            builder, self._rhs, {loops.column_block: column, loops.depth_block: step}, loops.column
-        )
-        is_bytes = self._element(self._rhs) == i8
-        return _cast(builder, block, _REGISTER if is_bytes else vector_type(32, self._element(self._rhs)))
+    def rhs(self, builder: Builder, step: Index, column: Index) -> Pieces:
+        loops, element = self._loops, self._element(self._rhs)
+        blocks = {loops.column_block: column, loops.depth_block: step}
+        type = REGISTER if element == i8 else vector_type(32, element)
+        return self._factor(builder, self._rhs, blocks, loops.column, type)
 
     def load_sum(self, builder: Builder, row: Index, column: Index) -> SSAValue:
         block = self._load(
             builder, self._sums, {self._loops.row_block: row, self._loops.column_block: column}
         )
-        return _cast(builder, block, vector_type(self._lanes(self._sums) // 2, i64))
+        return reinterpreted(builder, block, vector_type(self._lanes(self._sums) // 2, i64))
 
     def store_sum(self, builder: Builder, total: SSAValue, row: Index, column: Index) -> None:
-        block = _cast(builder, total, vector_type(self._lanes(self._sums), self._element(self._sums)))
+        block = reinterpreted(builder, total, vector_type(self._lanes(self._sums), self._element(self._sums)))
         place = self._place(
             builder, self._sums, {self._loops.row_block: row, self._loops.column_block: column}
         )
         builder.op("vector.store", [block, *place])
 
-    def multiply_add(self, builder: Builder, lhs: SSAValue, rhs: SSAValue, total: SSAValue) -> SSAValue:
+    def multiply_add(self, builder: Builder, lhs: Pieces, rhs: Pieces, total: SSAValue) -> SSAValue:
         assert self.multiplier.intrinsic is not None
         return intrinsic(
-            builder, self.multiplier.intrinsic, [lhs, rhs, total, self.multiplier.conf], total.type
+            builder, self.multiplier.intrinsic, [*lhs, *rhs, total, self.multiplier.conf], total.type
         )[0]
 
-    def _factor(self, builder: Builder, access: Access, blocks: dict[int, Index], innermost: int) -> SSAValue:
+    def _factor(
+        self, builder: Builder, access: Access, blocks: dict[int, Index], innermost: int, type: Attribute
+    ) -> Pieces:
         block, bits = self._load(builder, access, blocks), bit_width(access.value.type)
         if self._lanes(access) * bits == 256:
             [block] = intrinsic(
-                builder, "set.I512.I256", [_cast(builder, block, vector_type(8, i32)), 0], _REGISTER
+                builder, "set.I512.I256", [reinterpreted(builder, block, vector_type(8, i32)), 0], REGISTER
             )
         if access.indices[-1].only_loop != innermost:
             *_, rows, columns = static_shape(access.value.type) or ()
-            words = _cast(builder, block, _REGISTER)
+            words = reinterpreted(builder, block, REGISTER)
             [block] = intrinsic(
-                builder, "vshuffle", [words, words, TRANSPOSES[bits, rows, columns]], _REGISTER
+                builder, "vshuffle", [words, words, TRANSPOSES[bits, rows, columns]], REGISTER
             )
-        return block
+        return [reinterpreted(builder, block, type)]
 
     def _load(self, builder: Builder, access: Access, blocks: dict[int, Index]) -> SSAValue:
         type = vector_type(self._lanes(access), self._element(access))
@@ -117,8 +124,30 @@ class BlockProduct:
         return rows * columns
 
 
-def _cast(builder: Builder, vector: SSAValue, type: Attribute) -> SSAValue:
-    return vector if vector.type == type else builder.pure("vector.bitcast", vector, type=type)
+class SplitProduct(BlockProduct):
+    """f32 factors, each as three bf16 pieces that add up to it. All nine of their products are exact."""
+
+    def multiply_add(self, builder: Builder, lhs: Pieces, rhs: Pieces, total: SSAValue) -> SSAValue:
+        assert self.multiplier.intrinsic is not None
+        # The smallest come first, and the sum so far joins last: otherwise each would be rounded against it.
+        pairs = sorted(itertools.product((1, 2, 3), repeat=2), key=sum, reverse=True)
+        partial, conf = total, self.multiplier.conf | DROP_ACCUMULATOR
+        for left, right in (*pairs[:-1], (0, 0)):
+            operands: list[SSAValue | int] = [lhs[left], rhs[right], partial, conf]
+            [partial], conf = (
+                intrinsic(builder, self.multiplier.intrinsic, operands, total.type),
+                self.multiplier.conf,
+            )
+        sides = (reinterpreted(builder, side, _FLOATS) for side in (total, partial))
+        return reinterpreted(builder, builder.pure("arith.addf", *sides), total.type)
+
+    def _factor(
+        self, builder: Builder, access: Access, blocks: dict[int, Index], innermost: int, type: Attribute
+    ) -> Pieces:
+        view, start = self._place(builder, access, blocks)
+        places = (builder.index(Index.of(start) + lane) for lane in (0, 16))
+        loads = (builder.op("vector.load", [view, place], [_FLOATS]).results[0] for place in places)
+        return split([Term(Scope(builder, False), load) for load in loads])
 
 
 @dataclass(frozen=True)
@@ -129,7 +158,8 @@ class UseMatrixInstructions(Pass):
         for op in ops_of(module, GenericOp):
             contraction = Contraction.of(op)
             if contraction is not None and multiplier_of(contraction).intrinsic is not None:
-                self.emit(BlockProduct(op, contraction))
+                kind = SplitProduct if multiplier_of(contraction).splits else BlockProduct
+                self.emit(kind(op, contraction))
                 erase(op)
 
     def emit(self, product: BlockProduct) -> None:

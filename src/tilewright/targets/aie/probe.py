@@ -27,7 +27,11 @@ def kernel_cycles(product: Product) -> KernelCycles:
     def cycles(m: int, k: int, n: int) -> float:
         rows, columns = m // multiplier.rows, n // multiplier.columns
         down, across = multiplier.register_tile(rows, columns)
-        return rows // down * (columns // across) * modelled(down, k // multiplier.depth, across)
+        depth = k // multiplier.depth
+        if multiplier.splits:  # Its long steps are slow to model, and from the fourth on they are alike.
+            first, further = modelled(down, 4, across), modelled(down, 5, across) - modelled(down, 4, across)
+            return rows // down * (columns // across) * (first + (depth - 4) * further)
+        return rows // down * (columns // across) * modelled(down, depth, across)
 
     return cycles
 

@@ -4,9 +4,8 @@ Before:  linalg.generic ins(%sums : memref<16x16x4x4xf32>) outs(...)
 
 After:   linalg.generic ins(%flat : memref<16x16x16xf32>) outs(...)  {tw.schedule = {vector = 2, lanes = 16}}
 
-An elementwise op runs on whole blocks, if the vector unit has all of its body. One that needs the
-scalar library stays a loop, since a vector of calls would only fill program memory. A contraction
-without a matrix instruction runs along its columns, where at least the additions are vector ones.
+An elementwise op runs on whole blocks if AMD's back end has all of its body for vectors. Anything else
+stays a loop of scalars, as does a contraction without a matrix instruction: there is no vector multiply.
 """
 
 from dataclasses import dataclass
@@ -22,10 +21,7 @@ from tilewright.ir.nest import Access, Nest, loop_indices
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import reinterpret
 from tilewright.ir.types import static_shape
-from tilewright.targets.aie.model.costs import has_vector_form
-from tilewright.targets.aie.work import Loops
-
-_LANES = 16
+from tilewright.targets.aie.model.costs import LANES, has_vector_form
 
 
 @dataclass(frozen=True)
@@ -37,19 +33,19 @@ class ScheduleCores(Pass):
             nest = Nest.of(op)
             block = loop_indices([nest.rank - 2, nest.rank - 1])
             if any(op.reductions):
-                column = Loops.of(op).column
-                _schedule(op, "contraction", column, cast(int, nest.static_extents()[column]))
+                decline(op, "no matrix instruction multiplies these types")
             elif any(access.indices[-2:] != block for access in nest.accesses):
                 decline(op, "an operand is not in blocks")
             elif slow := [inner for inner in list(nest.body.ops)[:-1] if not has_vector_form(inner)]:
                 decline(op, f"the vector unit has no {slow[0].name}")
             else:
-                _schedule(_with_flat_blocks(op, nest), "elementwise", nest.rank - 2, _LANES)
+                _schedule(_with_flat_blocks(op, nest))
 
 
-def _schedule(op: GenericOp, kind: str, loop: int, lanes: int) -> None:
+def _schedule(op: GenericOp) -> None:
     extents = tuple(cast(list[int], Nest.of(op).static_extents()))
-    Schedule(kind, extents, tuple(range(len(extents))), (1,) * len(extents), loop, lanes).attach(op)
+    rank = len(extents)
+    Schedule("elementwise", extents, tuple(range(rank)), (1,) * rank, rank - 1, LANES).attach(op)
 
 
 def _with_flat_blocks(op: GenericOp, nest: Nest) -> GenericOp:

@@ -72,7 +72,7 @@ def _for(function: Function, op: Operation) -> list[Lowered]:
     return function.assemble(op.result_types, end.start())
 
 
-def _while(function: Function, op: Operation) -> list[Lowered]:
+def while_loop(function: Function, op: Operation, polls: bool = True) -> list[Lowered]:
     before, after = (region.block for region in op.regions)
     initial = function.parts(op.operands)
     head = Join(function, "while", [value.type for value in initial])
@@ -82,7 +82,8 @@ def _while(function: Function, op: Operation) -> list[Lowered]:
     function.branch(condition.name, body, end)
     function.start(body)
     carried = function.parts(_enter(function, after, forwarded).operands)
-    _watch_for_interrupt(function, op)
+    if polls:
+        _watch_for_interrupt(function, op)
     function.jump(head.pass_on(carried))
     function.start(end)
     return function.assemble(op.result_types, forwarded)
@@ -138,4 +139,4 @@ def require(function: Function, op: Operation, condition: Value, message: str) -
         function.unwind()
 
 
-RULES: dict[str, Rule] = {"scf.for": _for, "scf.while": _while, "scf.if": _if, "cf.assert": _assert}
+RULES: dict[str, Rule] = {"scf.for": _for, "scf.while": while_loop, "scf.if": _if, "cf.assert": _assert}

@@ -21,6 +21,7 @@ from tilewright.ir.types import (
     is_float,
     static_shape,
 )
+from tilewright.targets.aie.legal_forms import is_legal
 
 
 class Slot(StrEnum):
@@ -45,6 +46,7 @@ class Cost:
 
 
 PORT_BYTES, VECTOR_BYTES, VECTOR_REGISTERS = 32, 64, 12
+LANES = 16
 LOAD_LATENCY = 7
 NARROW_STORE_CYCLES = 7
 """An 8- or 16-bit store reads, modifies and writes a word."""
@@ -66,13 +68,9 @@ ALU = Cost((Slot.ALU,), 1, 1, 1)
 MAC_LATENCIES = {"bf.mac16.conf": 6, "I512.I512.ACC1024.acc32.mac.conf": 5}
 
 _FREE = ("arith.constant", "arith.bitcast", "vector.bitcast", "arith.index_cast", "arith.index_castui")
-_MOVES = ("vector.broadcast", "vector.shuffle", "vector.extract", "vector.insert", "vector.step")
 _DIVISIONS = ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui")
-_INTEGER_LANES = (
-    *("addi", "subi", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui"),
-    *("cmpi", "select", "trunci", "extsi", "extui"),
-)
-_SIGN_OPS = ("negf", "absf", "copysign", "select")
+_INSTRUCTIONS = {"addf": "fadd", "subf": "fsub", "addi": "add", "subi": "sub", "andi": "and", "ori": "or"}
+_LLVM_ELEMENTS = {"f32": "float", "bf16": "bfloat"}
 
 
 def _lanes(type: Attribute) -> int:
@@ -96,15 +94,14 @@ def store_cost(type: Attribute) -> Cost:
 
 
 def has_vector_form(op: Operation) -> bool:
-    """Whether the vector unit can do a scalar op on whole vectors."""
+    """Whether an op can run on vectors of `LANES` elements."""
     kind, types = op.name.split(".")[-1], [element_name(value.type) for value in (*op.operands, *op.results)]
-    if op.name in _FREE or kind in _SIGN_OPS:
-        return True
-    if kind in ("addf", "subf"):
-        return types[0] == "f32"
-    if kind in ("truncf", "extf"):
-        return sorted(types) == ["bf16", "f32"]
-    return kind in _INTEGER_LANES and "i64" not in types
+    if kind in ("truncf", "extf"):  # by `aie-convert-halves`
+        return sorted(types) == ["bf16", "f32"] and "roundingmode" not in op.properties
+    vectors = (f"<{LANES} x {_LLVM_ELEMENTS.get(type, type)}>" for type in types)
+    return kind in (*_INSTRUCTIONS, "constant", "bitcast") and is_legal(
+        _INSTRUCTIONS.get(kind, kind), vectors
+    )
 
 
 def is_library_call(op: Operation) -> bool:
@@ -112,14 +109,16 @@ def is_library_call(op: Operation) -> bool:
     if op.name in _FREE or not op.name.startswith(("arith.", "math.")):
         return False
     kind, type = op.name.split(".")[-1], op.results[0].type
-    if isinstance(type, VectorType) and has_vector_form(op):
+    if isinstance(type, VectorType):
         return False
     if kind in _DIVISIONS:
         divisor = constant_integer(op.operands[1])
         return divisor is None or divisor & (divisor - 1) != 0
     if kind == "muli":
         return element_type(type) != INDEX and bit_width(type) == 64
-    return kind not in _SIGN_OPS and any(is_float(value.type) for value in (*op.operands, *op.results))
+    return kind not in ("absf", "select") and any(
+        is_float(value.type) for value in (*op.operands, *op.results)
+    )
 
 
 def cost_of(op: Operation) -> Cost | None:
@@ -127,21 +126,16 @@ def cost_of(op: Operation) -> Cost | None:
     if isinstance(op, IntrinsicOp):
         if (latency := MAC_LATENCIES.get(op.intrinsic.data)) is not None:
             return Cost((Slot.VECTOR,), 1, latency, 1)
-        # Half of a register is filled by loading straight into it.
-        return None if op.intrinsic.data == "set.I512.I256" else Cost((Slot.MOVE,), 1, 2, 1)
+        # Half of a register is loaded or stored straight from where it is.
+        return (
+            None if op.intrinsic.data in ("set.I512.I256", "ext.I256.I512") else Cost((Slot.MOVE,), 1, 2, 1)
+        )
     if op.name in _FREE:
         return None
-    if op.name in _MOVES:
-        return Cost((Slot.MOVE,), 1, 2, 1)
     kind, type = op.name.split(".")[-1], op.results[0].type
-    lanes = _lanes(type)
-    if is_library_call(op):
-        cycles = DIVIDE_CYCLES if kind in _DIVISIONS else LIBRARY_CYCLES
-        return Cost((Slot.ALU,), lanes * cycles, 1, lanes * BRANCH_CYCLES)
-    if lanes == 1:
-        return Cost((Slot.ALU,), 1, 2, 1) if kind == "muli" else ALU
-    if has_vector_form(op):
-        count = max(_pieces(value.type, VECTOR_BYTES) for value in (*op.operands, *op.results))
+    if isinstance(type, VectorType):
+        count = _pieces(type, VECTOR_BYTES)
         return Cost((Slot.VECTOR,), count, 6 if kind in ("addf", "subf") else 2, count)
-    # Lane by lane: two moves out, the scalar op, and a move back in.
-    return Cost((Slot.MOVE,), 3 * lanes, 4, 4 * lanes)
+    if is_library_call(op):
+        return Cost((Slot.ALU,), DIVIDE_CYCLES if kind in _DIVISIONS else LIBRARY_CYCLES, 1, BRANCH_CYCLES)
+    return Cost((Slot.ALU,), 1, 2, 1) if kind == "muli" else ALU

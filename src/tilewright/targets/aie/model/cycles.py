@@ -41,15 +41,12 @@ class Timing:
 
     @property
     def cycles(self) -> int:
-        """The cycles of work, were no lock ever to block."""
+        """The cycles of work, were no lock ever to block, with one trip of an endless loop."""
         return _cycles(self.steps)
 
 
 def _cycles(steps: Iterable[Step]) -> int:
-    return sum(
-        step.amount * (_cycles(step.body) if step.action == "repeat" else step.action == "work")
-        for step in steps
-    )
+    return sum(step.amount * (_cycles(step.body) if step.body else step.action == "work") for step in steps)
 
 
 def _joined(parts: Iterable[Timing]) -> Timing:
@@ -128,11 +125,12 @@ class CoreModel:
             return _joined([_BRANCH, Timing(self._callees[name].steps, 0)])
         if isinstance(op, IntrinsicOp):
             cost = _work(costs.LOCK_CYCLES, 3 * costs.INSTRUCTION_BYTES)
-            if op.intrinsic.data not in ("acquire", "release"):
-                return cost
             lock, value = (cast(int, constant_integer(operand)) for operand in op.operands)
             action = cast(Literal["acquire", "release"], op.intrinsic.data)
             return _joined([cost, Timing((Step(action, value, lock),), 0)])
+        if isinstance(op, scf.WhileOp):
+            body = _joined([self.block(op.after_region.block), _BRANCH])
+            return Timing((Step("for ever", 1, body=body.steps),), body.code_bytes)
         if not isinstance(op, scf.ForOp):
             return _joined(
                 [_BRANCH, *(self.block(block) for region in op.regions for block in region.blocks)]
