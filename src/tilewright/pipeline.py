@@ -32,6 +32,7 @@ from tilewright.dispatch.form import FormDispatches
 from tilewright.dispatch.hoist_sizes import HoistSizes
 from tilewright.dispatch.host import BuildHostProgram
 from tilewright.dispatch.materialize import Materialize
+from tilewright.dispatch.merge_elementwise import MergeElementwise
 from tilewright.dispatch.order_updates import OrderUpdates
 from tilewright.dispatch.plan_memory import PlanMemory
 from tilewright.dispatch.tie_state import TieState
@@ -116,6 +117,7 @@ def dispatch_passes(options: Options) -> list[Pass]:
         Materialize(),
         OrderUpdates(),
         FormDispatches(),
+        MergeElementwise(),
         TieState(),
         BuildHostProgram(),
         Simplify(),

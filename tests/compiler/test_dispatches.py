@@ -29,6 +29,20 @@ def test_a_fusable_workload_is_one_dispatch(workload):
     assert counts(WORKLOADS / f"{workload}.mlir") == (1, 1)
 
 
+@pytest.mark.parametrize("target", ["cpu", "vmvx", "aie"])
+def test_a_product_stores_what_comes_before_its_activation_too(target):
+    x, w, bias = whole_numbers(37, 20), whole_numbers(20, 50), whole_numbers(50)
+    program = Program()
+    product = program.matmul(program.argument(x), program.argument(w))
+    before = program.generic("ij,j->ij", [product, program.argument(bias)], "%r = arith.addf %a, %b : f32")
+    after = program.generic("ij->ij", [before], "%r = math.absf %a : f32")
+    source = program.text(product, before, after)
+    assert counts(source) == (1, 1)
+    assert [len(op.results) for op in named(lowered(source, "dispatch"), "linalg.generic")] == [1, 1, 2]
+    results = program.run(product, before, after, target=target)
+    np.testing.assert_array_equal(results, [x @ w, x @ w + bias, abs(x @ w + bias)])
+
+
 def test_attention_is_one_dispatch():
     program = Program()
     q, k, v = (program.argument(normal(*shape)) for shape in ((4, 96, 32), (4, 32, 96), (4, 96, 32)))

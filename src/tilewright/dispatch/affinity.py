@@ -51,10 +51,15 @@ def _shares_rows(alignment: Alignment) -> bool:
 
 
 def _is_epilogue(product: GenericOp, ops: Sequence[GenericOp], alignment: Alignment) -> bool:
-    """The product with its own helpers, and the one op that uses its result."""
+    """The product with its own helpers, and then elementwise ops. Any result may be needed later."""
     helpers = {value.owner for value in product.outputs} | {op for op in ops if PANEL in op.attributes}
     others = [op for op in ops if op is not product and op not in helpers]
-    return others == users(product.res[0]) == [ops[-1]] and _is_pointwise(alignment)
+    after = ops.index(product) + 1
+    is_each_pointwise = all(
+        is_elementwise(nest) and set(axes) <= set(alignment.rows())
+        for nest, axes in zip(alignment.nests[after:], alignment.axes[after:])
+    )
+    return bool(others) and others == list(ops[after:]) and is_each_pointwise
 
 
 def _is_attention(products: list[GenericOp], ops: Sequence[GenericOp], alignment: Alignment) -> bool:
