@@ -49,6 +49,7 @@ from tilewright.graph.fold_constants import FoldConstants
 from tilewright.graph.fold_scales import FoldScales
 from tilewright.graph.fuse_elementwise import FuseElementwise
 from tilewright.graph.hoist_invariants import HoistInvariants
+from tilewright.graph.narrow_to_slices import NarrowToSlices
 from tilewright.graph.pack_weights import PackWeights
 from tilewright.graph.prepare_operands import PrepareOperands
 from tilewright.graph.propagate_reshapes import PropagateReshapes
@@ -83,6 +84,8 @@ def graph_passes(options: Options) -> list[Pass]:
     passes = [
         Simplify(),
         DropUnitDims(),
+        Simplify(),
+        NarrowToSlices(),
         Simplify(),
         # Before fusion, which would mix what is constant with what is not.
         FoldConstants(),
