@@ -143,7 +143,7 @@ def test_sizes_of_one_name_must_agree():
 def test_state_lasts_between_calls():
     with Program() as program:
         x, total = program.input("x", [2], np.uint8), program.state("total", np.array([200, 1], np.uint8))
-        program.update("total", total, total + x)
+        program.update(total, total + x)
         main = api.compile_with(program.finish([total]), Options(), cache=False).main
     assert [main(np.uint8([30, 2])).tolist() for _ in range(3)] == [[200, 1], [230, 3], [4, 5]]
 

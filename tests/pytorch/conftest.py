@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-if importlib.util.find_spec("torch") is None or importlib.util.find_spec("torch_mlir") is None:
+if importlib.util.find_spec("torch") is None:
     collect_ignore_glob = ["test_*.py"]
 
 

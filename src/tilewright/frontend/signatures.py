@@ -39,7 +39,7 @@ class RecordSignatures(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for function in public_functions(module):
-            type, names = _declared(function)
+            type, names = declared(function)
             _signature(function)  # Refuses the types that no caller could pass.
             declare(function, type, names)
 
@@ -77,10 +77,10 @@ def argument_name(function: FuncOp, position: int) -> str:
         name = names.data[position] if position < len(names.data) else None
         if isinstance(name, StringAttr):
             return name.data
-    return _declared(function)[1][position]
+    return declared(function)[1][position]
 
 
-def _declared(function: FuncOp) -> tuple[FunctionType, Sequence[str]]:
+def declared(function: FuncOp) -> tuple[FunctionType, Sequence[str]]:
     recorded = function.attributes.get(SIGNATURE)
     if recorded is None:
         hints = [argument.name_hint for argument in function.body.blocks[0].args]
@@ -112,7 +112,7 @@ def _signature(function: FuncOp) -> Signature:
         )
 
     name = function.sym_name.data
-    type, names = _declared(function)
+    type, names = declared(function)
     return Signature(
         name, tuple(names), tuple(map(value_type, type.inputs)), tuple(map(value_type, type.outputs))
     )

@@ -1,104 +1,97 @@
-"""Rewrites the edge of a graph into what a compiled function has: row-major tensors and integers."""
+"""Some nodes of a graph as a function of their own, which takes and gives each tensor in its memory order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.utils._pytree import tree_leaves, tree_map
+from xdsl.dialects.builtin import ModuleOp
 
-aten = torch.ops.aten
-Order = tuple[int, ...] | None
-"""The dimensions of a tensor from the outermost in memory to the innermost; None for row-major."""
+from tilewright.errors import Error
+from tilewright.importers.pytorch import layouts
+from tilewright.importers.pytorch.arrays import dtype_of
+from tilewright.importers.pytorch.nodes import Importer, example_of, is_arithmetic
+from tilewright.importers.pytorch.symbols import SYMBOLIC
+from tilewright.importers.tensors import shapes
+from tilewright.importers.tensors.program import Program
+
+Refusals = dict[Node, str]
+"""Why each of some nodes cannot be compiled."""
 
 
 @dataclass(frozen=True)
-class Input:
-    position: int
-    """Among the arguments of the original graph."""
-    order: Order
+class Value:
+    node: Node
+    order: layouts.Order | None
+    """None for a number."""
+
+    @staticmethod
+    def of(node: Node) -> "Value":
+        example = example_of(node)
+        return Value(node, layouts.memory_order(example) if isinstance(example, torch.Tensor) else None)
 
 
 @dataclass(frozen=True)
-class Output:
-    position: int
-    """Among the results of the original graph."""
-    dtype: torch.dtype | None
-    """None for a Python number."""
-    restore: Order
-    """The permutation that gives the result the strides it has in PyTorch."""
+class Part:
+    program: ModuleOp
+    """The weights are still arguments."""
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
 
 
-def simplify_inputs(graph: Graph) -> list[Input]:
-    """Drops unused arguments, reads sizes from the tensors that have them, and passes tensors as stored."""
-    placeholders = graph.find_nodes(op="placeholder")
-    sources = {
-        size.node.expr: (node, dimension)
-        for node in reversed(placeholders)
-        for dimension, size in enumerate(getattr(node.meta.get("val"), "shape", ()))
-        if isinstance(size, torch.SymInt)
+def import_part(graph: Graph, members: Collection[Node], results: Sequence[Node], refusals: Refusals) -> Part:
+    """If it adds to `refusals`, the part is of no use."""
+    nodes = [node for node in graph.nodes if node in members]
+    used = {
+        each for node in nodes for each in node.all_input_nodes if not is_arithmetic(node) or _is_data(each)
     }
-    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
-        for node in placeholders:
-            if isinstance(size := node.meta.get("val"), torch.SymInt) and size.node.expr in sources:
-                node.replace_all_uses_with(call(graph, aten.sym_size.int, sources[size.node.expr], size))
-    inputs = []
-    for position, node in enumerate(placeholders):
-        if not node.users:
-            graph.erase_node(node)
-            continue
-        value = node.meta["val"]
-        if (order := _order(value)) is not None:
-            with graph.inserting_before(next(other for other in graph.nodes if other.op != "placeholder")):
-                logical = call(graph, aten.permute.default, (node, _inverse(order)), value)
-            node.replace_all_uses_with(logical, lambda user, logical=logical: user is not logical)
-            node.meta = {"val": _permuted(value, order)}
-        inputs.append(Input(position, order))
-    return inputs
+    inputs = [Value.of(node) for node in graph.nodes if node in used and node not in members]
+    # Numbers come last, so that a size is read from a tensor where one has it.
+    inputs.sort(key=lambda each: each.order is None)
+    importer, outputs = Importer(), [Value.of(node) for node in results]
+    with Program() as program:
+        for each in inputs:
+            importer.add_input(program, each.node, each.node.name, each.order)
+        needed = _symbols_of([*nodes, *used])
+        for node in graph.find_nodes(op="placeholder"):
+            if (_symbols_of([node]) & needed) - set(importer.symbols.known) and node not in used:
+                inputs.append(Value.of(node))
+                importer.add_input(program, node, node.name, inputs[-1].order)
+        importer.relate_sizes()
+        for node in nodes:
+            try:
+                importer.run(node)
+            except Exception as error:  # Whatever a rule did not foresee, PyTorch can still compute.
+                refusals[node] = (
+                    error.message if isinstance(error, Error) else f"this use of it is new ({error!r})"
+                )
+                importer.values[node] = tree_map(
+                    lambda each: _stand_in(program, importer, each), example_of(node)
+                )
+        tensors = [shapes.transpose(importer.tensor(each.node), each.order or ()) for each in outputs]
+        return Part(program.finish(tensors), inputs, outputs)
 
 
-def simplify_outputs(graph: Graph) -> tuple[list[Output], list[Any]]:
-    """Drops the results that are constants, and returns the whole list with those filled in."""
-    end = graph.output_node()
-    outputs, kept, results = [], [], list(end.args[0])
-    for position, node in enumerate(results):
-        if isinstance(node, Node):
-            value = node.meta["val"]
-            if (order := _order(value)) is not None:
-                with graph.inserting_before(end):
-                    node = call(graph, aten.permute.default, (node, list(order)), _permuted(value, order))
-            kept.append(node)
-            outputs.append(Output(position, getattr(value, "dtype", None), order and tuple(_inverse(order))))
-    end.args = (tuple(kept),)
-    return outputs, [None if isinstance(result, Node) else result for result in results]
+def _is_data(node: Node) -> bool:
+    return bool(torch.fx.experimental.symbolic_shapes.free_unbacked_symbols(example_of(node)))
 
 
-def hint(size: int | torch.SymInt) -> int:
-    """A size as it is in the example inputs. Unlike `int`, this does not tie the graph to that value."""
-    return (size.node.hint or 0) if isinstance(size, torch.SymInt) else size
+def _symbols_of(nodes: Sequence[Node]) -> set[Any]:
+    examples = tree_leaves([example_of(node) for node in nodes])
+    return {
+        symbol
+        for each in examples
+        if isinstance(each, (torch.Tensor, *SYMBOLIC))
+        for symbol in free_symbols(each)
+    }
 
 
-def call(graph: Graph, target: Any, arguments: tuple[Any, ...], value: Any) -> Node:
-    node = graph.call_function(target, arguments)
-    node.meta["val"] = value
-    return node
-
-
-def _order(value: Any) -> Order:
-    if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
-        return None
-    strides = [*map(hint, value.stride())]
-    moving = [i for i, size in enumerate(value.shape) if strides[i] and not statically_known_true(size == 1)]
-    ranked = iter(sorted(moving, key=lambda i: -strides[i]))
-    order = tuple(next(ranked) if i in moving else i for i in range(value.ndim))
-    return None if order == tuple(range(value.ndim)) else order
-
-
-def _permuted(value: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
-    with value.fake_mode:
-        return value.permute(order)
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(dimension) for dimension in range(len(order))]
+def _stand_in(program: Program, importer: Importer, example: Any) -> Any:
+    """For the result of a refused node, so that one walk finds all such nodes."""
+    if not isinstance(example, torch.Tensor):
+        return example
+    shape = [None if isinstance(size, torch.SymInt) else size for size in example.shape]
+    return importer.fitted(program.input("", shape, dtype_of(example.dtype)), example)

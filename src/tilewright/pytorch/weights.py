@@ -27,7 +27,9 @@ def snapshots(weights: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
 
 
 def _snapshot(weight: torch.Tensor, mappings: Sequence[range]) -> torch.Tensor | None:
-    if torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > _OWN_REFERENCES or not weight.numel():
+    # A view holds the storage, but DLPack's holds the tensor itself.
+    is_viewed = torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > _OWN_REFERENCES
+    if is_viewed or weight._use_count() > 1 or not weight.numel():
         return None
     # Hugging Face models leave their weights in the mapped checkpoint, and only memory that PyTorch
     # allocated can be shared copy-on-write.

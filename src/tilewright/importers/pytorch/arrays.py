@@ -5,9 +5,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from tilewright.elements import Array
+from tilewright.elements import DTYPES, Array
+from tilewright.importers.tensors.scope import Unsupported
 
+# PyTorch's types of less than a byte are only names, with no ops.
+_DTYPES = {
+    getattr(torch, dtype.name): dtype
+    for element, dtype in DTYPES.items()
+    if hasattr(torch, dtype.name) and element not in ("i2", "i4")
+}
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+
+
+def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype not in _DTYPES:
+        raise Unsupported(f"tensors of {dtype} are not supported")
+    return _DTYPES[dtype]
 
 
 class _Borrowed:
@@ -40,6 +53,6 @@ def to_array(tensor: torch.Tensor, dtype: np.dtype[Any] | None = None) -> Array:
 def to_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
     if not array.size:
         return torch.empty(array.shape, dtype=dtype)
-    # PyTorch does not know the types of ml_dtypes, and MLIR's integers have no sign.
+    # PyTorch does not know the types of ml_dtypes.
     tensor = torch.from_numpy(array if array.dtype.isbuiltin == 1 else array.view(_BITS[array.itemsize]))
     return tensor if tensor.dtype is dtype else tensor.view(dtype)

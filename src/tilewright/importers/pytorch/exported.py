@@ -1,0 +1,134 @@
+"""Reads what `torch.export` makes. Weights become constants, and buffers that change become state."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import Node
+from torch.utils._pytree import tree_unflatten
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.elements import Array
+from tilewright.errors import Error
+from tilewright.importers.pytorch import arrays
+from tilewright.importers.pytorch.decompositions import export_decompositions
+from tilewright.importers.pytorch.nodes import Importer, refusal
+from tilewright.importers.tensors import sizes
+from tilewright.importers.tensors.core import Tensor, constant
+from tilewright.importers.tensors.program import Program
+
+_RESULTS = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+
+
+def read(source: ExportedProgram | Path) -> ModuleOp:
+    with _quietly():
+        exported = _load(source) if isinstance(source, Path) else source
+        exported = exported.run_decompositions(export_decompositions())
+    importer, outputs = Importer(), exported.graph.output_node().args[0]
+    updates = {
+        spec.target: result
+        for spec, result in zip(exported.graph_signature.output_specs, outputs)
+        if spec.kind not in _RESULTS
+    }
+    with Program() as program:
+        changed = _add_inputs(exported, program, importer, set(updates))
+        _check_ranges(exported, importer)
+        for node in exported.graph.nodes:
+            if node.op not in ("placeholder", "output"):
+                try:
+                    importer.run(node)
+                except Error as error:
+                    reason = f"{error.message}. Only torch.compile can leave an op to PyTorch"
+                    raise refusal(node, reason) from None
+        for target, old in changed.items():
+            program.update(old, importer.tensor(updates[target]))
+        specs = exported.graph_signature.output_specs
+        results = [result for spec, result in zip(specs, outputs) if spec.kind in _RESULTS]
+        return program.finish([importer.tensor(each) for each in results if not isinstance(each, str | None)])
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """PyTorch warns of its own deprecated calls, and logs a traceback for a file that it then refuses."""
+    log = logging.getLogger("torch.export")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        log.disabled = was_disabled
+
+
+def _load(path: Path) -> ExportedProgram:
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # PyTorch raises whatever its unzipping and unpickling do.
+        raise Error(f"{path} is not a whole file that torch.export.save wrote: {error}") from None
+
+
+def _add_inputs(
+    exported: ExportedProgram, program: Program, importer: Importer, updated: set[str]
+) -> dict[str, Tensor]:
+    """Returns what each state and each argument that the model writes holds at the start."""
+    names, changed = iter(_input_names(exported)), {}
+    weights = {**exported.state_dict, **exported.constants}
+    constants: dict[Any, Tensor] = {}
+    for spec, node in zip(exported.graph_signature.input_specs, exported.graph.find_nodes(op="placeholder")):
+        if spec.kind == InputKind.USER_INPUT:
+            name = next(names) or node.name
+            if isinstance(spec.arg, ConstantArgument):
+                importer.values[node] = spec.arg.value
+            else:
+                importer.add_input(program, node, name, written=node.name in updated)
+            if node.name in updated:
+                changed[node.name] = importer.values[node]
+        elif spec.kind in _WEIGHTS and spec.target in updated:
+            initial = _copy(node, weights[spec.target])
+            importer.values[node] = changed[spec.target] = program.state(spec.target, initial)
+        elif spec.kind in _WEIGHTS and node.users:
+            weight = weights[spec.target]
+            key = (weight.const_data_ptr(), weight.shape, weight.stride(), weight.dtype)
+            if key not in constants:  # A tied weight is stored once.
+                constants[key] = constant(_copy(node, weight))
+            importer.values[node] = constants[key]
+    importer.relate_sizes()
+    return changed
+
+
+def _copy(node: Node, weight: torch.Tensor) -> Array:
+    """The module must not see what becomes of the model."""
+    if weight.device.type != "cpu" or weight.layout != torch.strided or weight.is_complex():
+        raise Error(f"the weight {node.name} is not a dense tensor of real numbers on the CPU")
+    return arrays.to_array(weight, arrays.dtype_of(weight.dtype)).copy()
+
+
+def _input_names(exported: ExportedProgram) -> list[str | None]:
+    """As `forward` has them, which the graph's own names may not be. None for a part of a list or a dict."""
+    signature = exported.module_call_graph[0].signature
+    names: list[str | None] = [None] * signature.in_spec.num_leaves
+    positional, named = tree_unflatten(range(len(names)), signature.in_spec)
+    for name, leaf in (*zip(signature.forward_arg_names or (), positional), *named.items()):
+        if isinstance(leaf, int):
+            names[leaf] = name
+    return names
+
+
+def _check_ranges(exported: ExportedProgram, importer: Importer) -> None:
+    """The graph holds only for the sizes that were declared. Like PyTorch, we read a least size of 2 as 0."""
+    for expression, allowed in exported.range_constraints.items():
+        if importer.symbols.knows(expression):
+            size, (low, high) = importer.symbols.evaluate(expression), (allowed.lower, allowed.upper)
+            if low.is_Integer and low > 2:
+                sizes.require_at_most(int(low), size, f"the model was exported for a size of at least {low}")
+            if high.is_Integer:
+                sizes.require_at_most(size, int(high), f"the model was exported for a size of at most {high}")

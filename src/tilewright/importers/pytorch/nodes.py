@@ -1,0 +1,234 @@
+"""Walks a graph of ATen ops, and gives each node's arguments to its rule."""
+
+from __future__ import annotations
+
+import linecache
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
+
+from tilewright.errors import Error, Location
+from tilewright.importers.pytorch import layouts
+from tilewright.importers.pytorch.arrays import dtype_of, to_array
+from tilewright.importers.pytorch.rules import rule_for
+from tilewright.importers.pytorch.symbols import SYMBOLIC, Symbols, as_scalar, expression_of
+from tilewright.importers.tensors import shapes
+from tilewright.importers.tensors.core import Tensor, as_size, as_tensor, cast, conform, constant
+from tilewright.importers.tensors.program import Program
+from tilewright.importers.tensors.scope import Unsupported, locate
+from tilewright.importers.tensors.sizes import Size
+from tilewright.importers.tensors.types import BOOL, FLOAT64, INT64, DType
+
+_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
+_PYTORCH = f"{Path(torch.__file__).parent}/"
+
+
+def example_of(node: Node) -> Any:
+    """What tracing found: tensors that have a shape, a dtype and strides, but no data."""
+    return node.meta.get("val")
+
+
+def location_of(node: Node) -> Location | None:
+    """The innermost line that is the model's own, as against PyTorch's."""
+    frames = _FRAME.findall(node.stack_trace or "")
+    own = [frame for frame in frames if not frame[0].startswith(_PYTORCH)] or frames
+    if not own:
+        return None
+    file, line = own[-1][0], int(own[-1][1])
+    text = linecache.getline(file, line)
+    return Location(file, line, len(text) - len(text.lstrip()) + 1)
+
+
+def name_of(node: Node) -> str:
+    """The op that the user knows. One that writes its arguments is wrapped in the graph."""
+    wrapped = [argument for argument in node.args if isinstance(argument, torch._ops.OpOverload)]
+    return str(wrapped[0] if wrapped else node.target).removesuffix(".default")
+
+
+def refusal(node: Node, reason: str) -> Error:
+    place = location_of(node)
+    line = place and linecache.getline(place.file, place.line).rstrip()
+    return Error(f"tilewright cannot compile {name_of(node)}: {reason}", place, line or None)
+
+
+def is_arithmetic(node: Node) -> bool:
+    """Whether it is a number that follows from sizes and other numbers."""
+    is_number = isinstance(example_of(node), (*SYMBOLIC, int, float))
+    takes_data = isinstance(node.target, torch._ops.OpOverload) and not node.target.__name__.startswith(
+        "sym_"
+    )
+    return node.op == "call_function" and is_number and not takes_data and node.target is not operator.getitem
+
+
+def obstacle(node: Node) -> str | None:
+    """Why a node cannot be compiled, where that shows without trying."""
+    if node.op != "call_function" or node.target is operator.getitem or is_arithmetic(node):
+        return None
+    for example in tree_leaves([*map(example_of, (node, *node.all_input_nodes))]):
+        if isinstance(example, torch.Tensor):
+            if example.device.type != "cpu" or example.layout != torch.strided or example.is_nested:
+                return "only dense tensors on the CPU are supported"
+            if example.is_complex():
+                return "complex numbers are not supported"
+    if rule_for(node.target) is not None:
+        return None
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        return "it draws from PyTorch's random generator (is the model in eval mode?)"
+    return "there is no lowering for this op"
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a rule may know besides its arguments: PyTorch has worked out the results' types already."""
+
+    importer: Importer
+    node: Node
+
+    @property
+    def examples(self) -> Sequence[Any]:
+        example = example_of(self.node)
+        return example if isinstance(example, list | tuple) else [example]
+
+    @property
+    def dtype(self) -> DType:
+        return self.dtype_of(0)
+
+    def dtype_of(self, result: int) -> DType:
+        return dtype_of(self.examples[result].dtype)
+
+    @property
+    def shape(self) -> list[Size]:
+        return self.shape_of(0)
+
+    @property
+    def knows_shape(self) -> bool:
+        """Not if a size depends on data."""
+        return all(self.importer.symbols.knows(expression_of(size)) for size in self.examples[0].shape)
+
+    def shape_of(self, result: int) -> list[Size]:
+        return [*map(self.importer.symbols.value, self.examples[result].shape)]
+
+    def promoted(self) -> DType:
+        """The dtype in which the first two arguments meet."""
+        operands = [example_of(each) if isinstance(each, Node) else each for each in self.node.args[:2]]
+        kinds = dict(zip(SYMBOLIC, (0, 0.0, False)))
+        return dtype_of(torch.result_type(*(kinds.get(type(each), each) for each in operands)))
+
+
+class Importer:
+    def __init__(self, symbols: Symbols | None = None):
+        self.symbols = symbols or Symbols()
+        self.values: dict[Node, Any] = {}
+
+    def add_input(
+        self,
+        program: Program,
+        node: Node,
+        name: str,
+        order: layouts.Order | None = None,
+        written: bool = False,
+    ) -> None:
+        """Makes a node an argument: a tensor whose dimensions come in this `order`, or a number."""
+        example = example_of(node)
+        if not isinstance(example, torch.Tensor):
+            kind = BOOL if isinstance(example, torch.SymBool | bool) else INT64
+            dtype = FLOAT64 if isinstance(example, torch.SymFloat | float) else kind
+            self.values[node] = self._number(example, program.input(name, [], dtype))
+            return
+        order = tuple(range(example.ndim)) if order is None else order
+        extents = [expression_of(example.shape[dimension]) for dimension in order]
+        labels = [int(extent) if extent.is_Integer else str(extent) for extent in extents]
+        x = program.input(name, labels, dtype_of(example.dtype), written)
+        for extent, size in zip(extents, x.shape):
+            if extent.is_Symbol:
+                self.symbols.learn(extent, size)
+        self.values[node] = shapes.transpose(x, layouts.inverse(order))
+
+    def relate_sizes(self) -> None:
+        """Once all inputs are there, ties the sizes that are expressions, such as `2 * s`, to their symbols."""
+        for node, value in self.values.items():
+            self.values[node] = self.fitted(value, example_of(node))
+
+    def run(self, node: Node) -> None:
+        """Raises `Unsupported` for what only PyTorch can compute."""
+        if (place := location_of(node)) is not None:
+            locate(place)
+        if node.op == "get_attr":
+            self.values[node] = self._attribute(node)
+        elif is_arithmetic(node):
+            self.values[node] = self.symbols.value(example_of(node))
+        elif node.target is operator.getitem:
+            self.values[node] = self.values[node.args[0]][node.args[1]]
+        elif (reason := obstacle(node)) is not None:
+            raise Unsupported(reason)
+        else:
+            rule = rule_for(node.target)
+            assert rule is not None
+            self.values[node] = self.fitted(rule(Call(self, node), *self._arguments(node)), example_of(node))
+
+    def inline(self, module: GraphModule, arguments: Sequence[Any]) -> list[Tensor]:
+        """The results of the graph of a branch or a loop."""
+        inner = Importer(Symbols(self.symbols.known))
+        for node, value in zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True):
+            inner.values[node] = inner.fitted(value, example_of(node))
+        for node in module.graph.nodes:
+            if node.op not in ("placeholder", "output"):
+                inner.run(node)
+        return [inner.tensor(result) for result in tree_leaves(module.graph.output_node().args)]
+
+    def tensor(self, result: Any) -> Tensor:
+        """A graph's result, which may be a number."""
+        return as_tensor(as_scalar(self.values[result] if isinstance(result, Node) else result))
+
+    def _attribute(self, node: Node) -> Any:
+        value = operator.attrgetter(node.target)(node.graph.owning_module)
+        if not isinstance(value, torch.Tensor):
+            return value
+        with torch.utils._python_dispatch._disable_current_modes():
+            return constant(to_array(value, dtype_of(value.dtype)).copy())
+
+    def _arguments(self, node: Node) -> list[Any]:
+        """In the order of the op's schema, with its defaults."""
+        given, named = map_arg((node.args, node.kwargs), self.values.__getitem__)
+        rest = (
+            node.target._schema.arguments[len(given) :]
+            if isinstance(node.target, torch._ops.OpOverload)
+            else []
+        )
+        return [*given, *(named.get(argument.name, argument.default_value) for argument in rest)]
+
+    def fitted(self, value: Any, example: Any) -> Any:
+        """With exactly the dtype and the shape that PyTorch gives, so a rule need not mind a size of 1."""
+        if example is None or value is None:
+            return value
+        if isinstance(example, list | tuple):
+            return [self.fitted(*pair) for pair in zip(value, example, strict=True)]
+        if not isinstance(example, torch.Tensor):
+            return self._number(example, value) if isinstance(value, Tensor) else value
+        x = cast(as_tensor(value), dtype_of(example.dtype))
+        for extent, size in zip(example.shape, x.shape):
+            if isinstance(extent, torch.SymInt) and x.rank == example.ndim:
+                for expression in (extent.node._expr, extent.node.expr):
+                    self.symbols.learn(expression, size)
+        shape = [*map(self.symbols.value, example.shape)]
+        return conform(x, shape) if x.rank == len(shape) else shapes.reshape(x, shape)
+
+    def _number(self, example: Any, x: Tensor) -> Any:
+        """The one element of `x`, which the symbol in `example` stands for from now on."""
+        element = x[[0] * x.rank]
+        number = cast(element, FLOAT64) if x.is_float else as_size(element)
+        # PyTorch renames a symbol that it finds equal to another, and the checks that say so use the old name.
+        for expression in (example.node._expr, example.node.expr) if isinstance(example, SYMBOLIC) else ():
+            if isinstance(example, torch.SymInt) and not isinstance(number, Tensor):
+                self.symbols.learn(expression, number)
+            elif not self.symbols.knows(expression):
+                self.symbols.known[expression] = element if x.dtype == BOOL else number
+        return element if x.dtype == BOOL else number

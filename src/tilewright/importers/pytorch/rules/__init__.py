@@ -1,0 +1,16 @@
+"""The table from ATen ops to the tensor library. Each file adds one family."""
+
+from tilewright.importers.pytorch.rules import (  # noqa: F401
+    control,
+    indexing,
+    layers,
+    pointwise,
+    products,
+    reductions,
+    shapes,
+    sorting,
+    windows,
+)
+from tilewright.importers.pytorch.rules.table import rule_for
+
+__all__ = ["rule_for"]
