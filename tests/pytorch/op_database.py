@@ -63,7 +63,9 @@ def run(op, samples, change=copied, **settings):
     samples = tree_map_only(torch.Tensor, change, samples)
     arguments = [x for x in tree_leaves(samples) if isinstance(x, torch.Tensor)]
     torch.manual_seed(0)
-    results = tree_leaves((torch.compile(function, fullgraph=True, **settings) if settings else function)(samples))
+    results = tree_leaves(
+        (torch.compile(function, fullgraph=True, **settings) if settings else function)(samples)
+    )
     tracked = [x for x in results if getattr(x, "requires_grad", False)]
     if tracked:
         seeds = [torch.linspace(0.5, 1.5, x.numel()).view(x.shape).to(x.dtype) for x in tracked]
@@ -71,7 +73,10 @@ def run(op, samples, change=copied, **settings):
     if op.name.startswith(UNINITIALIZED):
         results = [torch.zeros_like(x) for x in results]
     if op.name in ("topk", "kthvalue", "mode"):  # Which of two equal elements they name is unspecified.
-        results[1::2] = [places if values.dtype == torch.float32 else None for values, places in zip(results[::2], results[1::2])]
+        results[1::2] = [
+            places if values.dtype == torch.float32 else None
+            for values, places in zip(results[::2], results[1::2])
+        ]
     gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in arguments if x.requires_grad]
     return [*results, *arguments, *gradients]
 
@@ -85,7 +90,11 @@ def compare(op, samples, dtype, actual, expected):
     assert len(actual) == len(expected)
     exact = None
     for number, (ours, theirs) in enumerate(zip(actual, expected)):
-        kind = theirs.real.dtype if torch.is_tensor(theirs) and theirs.is_complex() else getattr(theirs, "dtype", dtype)
+        kind = (
+            theirs.real.dtype
+            if torch.is_tensor(theirs) and theirs.is_complex()
+            else getattr(theirs, "dtype", dtype)
+        )
         tolerance = max(TOLERANCES[kind], TOLERANCES.get(dtype, 0)) if kind in TOLERANCES else 0
         close = {"rtol": tolerance, "atol": tolerance, "equal_nan": True}
         try:
@@ -116,7 +125,9 @@ def judge(op, samples, dtype, **settings):
             return "not traced", ""
         described = tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", samples[0])
         return "failed", f"{type(error).__name__}: {' '.join(str(error).split())[:300]} on {described}"
-    left = [str(each.message).rpartition(": ")[2] for each in caught if str(each.message).startswith("tilewright")]
+    left = [
+        str(each.message).rpartition(": ")[2] for each in caught if str(each.message).startswith("tilewright")
+    ]
     return ("fell back", left[0]) if left else ("compiled", "")
 
 
