@@ -16,17 +16,17 @@ from tilewright.importers import sources
 from tilewright.options import Options
 from tilewright.runtime import artifact
 from tilewright.runtime.cpu import host
-from tilewright.runtime.module import Executable, Module
+from tilewright.runtime.digests import digest, unchanging
+from tilewright.runtime.module import Module
 from tilewright.runtime.native.pool import MAX_THREADS
 from tilewright.runtime.progress import progress
+from tilewright.targets import TARGETS, target_of
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from tilewright.ir.passes import Observer, Pass
+    from tilewright.ir.passes import Observer
     from tilewright.runtime.cache import Entry
-
-TARGETS = ("cpu", "vmvx", "aie", "reference")
 
 
 def compile(
@@ -81,27 +81,25 @@ def compile_with(
 ) -> Module:
     """Where every importer ends. A `ModuleOp` is taken to be valid, and is used up.
 
-    `name` is what errors call the source. An observer sees every pass, so it turns the cache off.
+    `name` is what errors call the source. An observer wants to see passes run, so it turns the cache off.
     """
     check_options(options)
-    if kernels and options.target != "cpu":
+    target = target_of(options)
+    if kernels and not target.is_native:
         raise Error("only the cpu target calls micro-kernels that you supply")
     functions = {symbol: (_address(symbol, kernel), kernel) for symbol, kernel in kernels.items()}
-    is_cached = cache and observer is None and not kernels and options.target != "reference"
-    entry = _cache_entry(source, options, name) if is_cached and isinstance(source, str | Path) else None
-    if entry is not None and (module := entry.load()) is not None:
-        return module
+    cache = cache and observer is None and not kernels and not target.is_interpreted
     try:
-        executable = _build(source, options, observer, name)
+        with unchanging():
+            module = (
+                _through_cache(source, options, name) if cache else _build(source, options, name, observer)
+            )
     except RecursionError:
         raise Error("the program is nested too deeply to compile") from None
     except MemoryError:
         raise Error("there is not enough memory to compile the program") from None
     if functions:
-        executable.bind(functions)  # type: ignore[attr-defined]
-    module = Module(executable)
-    if entry is not None:
-        entry.store(module)
+        module._executable.bind(functions)  # type: ignore[attr-defined]
     return module
 
 
@@ -113,7 +111,7 @@ def check_options(options: Options) -> None:
     def is_count(value: object, most: int) -> bool:
         return type(value) is int and 1 <= value <= most
 
-    require(options.target in TARGETS, "target", f"one of {', '.join(TARGETS)}")
+    require(options.target in list(TARGETS), "target", f"one of {', '.join(TARGETS)}")
     require(isinstance(options.cpu, str), "cpu", "a name")
     require(isinstance(options.triple, str | None), "triple", "a string")
     require(
@@ -133,43 +131,63 @@ def _address(symbol: str, kernel: Any) -> int:
     return address
 
 
-def _cache_entry(source: str | Path, options: Options, name: str | None) -> Entry | None:
-    """None for a pipe, which can be read only once, or a file whose fault the parser will report."""
+def cache_entry(program: object, options: Options) -> Entry:
+    """`program` is anything whose `repr` stands for a program and its weights."""
     from tilewright.runtime.cache import Entry
-    from tilewright.targets.cpu.description import cpu_of
+    from tilewright.targets.cpu.description import identity
 
-    processor = None
-    if options.target != "vmvx":
-        cpu = cpu_of(options)
-        processor = cpu.name, {**vars(cpu.processor), "features": sorted(cpu.processor.features)}
-    file = str(source) if isinstance(source, Path) else None
+    processor = None if target_of(options).is_portable else identity(options)
+    return Entry((program, options, processor, host.thread_count()))
+
+
+def _through_cache(source: str | Path | ModuleOp, options: Options, name: str | None) -> Module:
+    from tilewright.runtime import cache
+
+    entry, before = None, None
+    if isinstance(source, str):
+        entry = cache_entry((digest(source), name), options)
+    elif isinstance(source, Path):
+        with suppress(OSError):  # the reader will report it
+            if source.is_file():  # a pipe can be read only once
+                before, framework = cache.stamp(source), cache.installed(*sources.frameworks(source))
+                entry = cache_entry((cache.file_digest(source), name, str(source), framework), options)
+    else:
+        from tilewright.ir.snapshot import program_digest
+
+        entry = cache_entry(program_digest(source), options)
+    if entry is not None and (module := entry.load()) is not None:
+        return module
+    if isinstance(source, Path) and sources.refers_to_files(source):
+        return _through_cache(sources.read(source, name), options, name or source.name)
+    module = _build(source, options, name, cache=True)
     with suppress(OSError):
-        if isinstance(source, str) or source.is_file():
-            return Entry(source, (options, processor, host.thread_count(), name, file))
-    return None
+        # If a file has changed meanwhile, what was compiled may not be what was hashed.
+        if entry is not None and (not isinstance(source, Path) or cache.stamp(source) == before):
+            entry.store(module)
+    return module
 
 
 def _build(
-    source: str | Path | ModuleOp, options: Options, observer: Observer | None, name: str | None
-) -> Executable:
+    source: str | Path | ModuleOp,
+    options: Options,
+    name: str | None,
+    observer: Observer | None = None,
+    cache: bool = False,
+) -> Module:
+    """With `cache`, units are looked up and stored."""
     with progress(name or (source.name if isinstance(source, Path) else "the program")) as finished:
         from tilewright.frontend.parse import with_source_line
-
-        def observe(step: Pass, module: ModuleOp, seconds: float) -> None:
-            finished(step.name)
-            if observer is not None:
-                observer(step, module, seconds)
 
         try:
             module = sources.read(source, name) if isinstance(source, str | Path) else source
             finished("parse")
-            if options.target == "reference":
+            if target_of(options).is_interpreted:
                 from tilewright.targets.reference import ReferenceExecutable
 
-                return ReferenceExecutable(module)
+                return Module(ReferenceExecutable(module))
             from tilewright import pipeline
 
-            return pipeline.build(module, options, observe)
+            return Module(pipeline.build(module, options, observer, cache, finished))
         except Error as error:
             if not isinstance(source, str | Path) or sources.is_model(source):
                 raise

@@ -1,30 +1,14 @@
-"""Every stage and its passes, in the order a program flows. docs/stages.md shows the IR between them."""
+"""The stages, in the order a program flows. docs/stages.md shows the IR between them.
 
-from importlib import import_module
-from typing import Protocol, cast
+The passes of `graph` and `dispatch` are listed here, those of `input` in frontend/stage.py, and those of
+`codegen` in codegen/stage.py for a CPU and in targets/<name>/backend.py for the others.
+"""
+
+from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen import legalize
-from tilewright.codegen.addressing.flatten_memrefs import FlattenMemrefs
 from tilewright.codegen.addressing.normalize_memrefs import NormalizeMemrefs
-from tilewright.codegen.addressing.resolve_descriptors import ResolveBufferDescriptors
-from tilewright.codegen.buffers.bufferize import Bufferize
-from tilewright.codegen.buffers.expand_copies import ExpandStridedCopies
-from tilewright.codegen.buffers.merge_loops import MergeLoops
-from tilewright.codegen.buffers.microkernels import CallMicrokernels
-from tilewright.codegen.buffers.pack_operands import PackOperands
-from tilewright.codegen.lowering.lower_affine import LowerAffine
-from tilewright.codegen.lowering.to_loops import LinalgToLoops
-from tilewright.codegen.strategy import SelectStrategy
-from tilewright.codegen.tasks.coalesce import CoalesceLoops
-from tilewright.codegen.tasks.outline import OutlineCompute
-from tilewright.codegen.tasks.plan_scratch import PlanScratch
-from tilewright.codegen.tasks.serialize_loops import SerializeInnerLoops
-from tilewright.codegen.tiling.prefetch_panels import PrefetchPanels
-from tilewright.codegen.tiling.prefetch_rows import PrefetchRows
-from tilewright.codegen.tiling.tile import Tile
-from tilewright.codegen.vectorize import Vectorize
 from tilewright.dialects import hal
 from tilewright.dispatch.bind import BindWorkspace
 from tilewright.dispatch.deduplicate import Deduplicate
@@ -36,7 +20,7 @@ from tilewright.dispatch.merge_elementwise import MergeElementwise
 from tilewright.dispatch.order_updates import OrderUpdates
 from tilewright.dispatch.plan_memory import PlanMemory
 from tilewright.dispatch.tie_state import TieState
-from tilewright.errors import Error
+from tilewright.dispatch.units import OnUnits
 from tilewright.frontend import stage as frontend
 from tilewright.frontend.lower.plain_layouts import PlainLayouts
 from tilewright.frontend.lower.vectors import LowerVectors
@@ -58,14 +42,18 @@ from tilewright.graph.skip_zeros import SkipZeros
 from tilewright.graph.split_reductions import SplitReductions
 from tilewright.graph.widen_accumulators import WidenAccumulators
 from tilewright.graph.winograd import Winograd
-from tilewright.ir.passes import Observer, Pass, run_passes
-from tilewright.ir.simplify import RemoveUnused, Simplify
-from tilewright.machine import Machine
+from tilewright.ir.passes import Observer, Pass, run_passes, without_collection
+from tilewright.ir.program import functions
+from tilewright.ir.simplify import Simplify
+from tilewright.jobs import compile_units, workers
 from tilewright.options import Options
 from tilewright.runtime.module import Executable
-from tilewright.targets.cpu import description as cpu
+from tilewright.targets import TARGETS, target_of
 
 STAGES = ("input", "graph", "dispatch", "codegen")
+
+_OPS_FOR_A_UNIT = 30
+"""A guess at the distinct units in a model, made early so that workers start while the first stages run."""
 
 
 def input_passes(options: Options) -> list[Pass]:
@@ -98,7 +86,7 @@ def graph_passes(options: Options) -> list[Pass]:
         AvoidDivisions(),
         HoistInvariants(),
     ]
-    if (machine := backend_of(options).machine(options)) is not None and not options.microkernels:
+    if (machine := target_of(options).backend.machine(options)) is not None and not options.microkernels:
         passes += [
             # Leaves transposes for fusion to fold away.
             ChannelsLast(machine),
@@ -133,36 +121,12 @@ def dispatch_passes(options: Options) -> list[Pass]:
 
 
 def codegen_passes(options: Options) -> list[Pass]:
-    """A target with its own code generator is handed the CPU's too, for the dispatches that it leaves."""
-    on_cpu = cpu_passes(options, cpu.machine(options))
-    return on_cpu if options.target == "cpu" else backend_of(options).passes(options, on_cpu)
-
-
-def cpu_passes(options: Options, machine: Machine) -> list[Pass]:
-    return [
-        Bufferize(),
-        *([CallMicrokernels(provided=options.external_kernels)] if options.microkernels else []),
-        ExpandStridedCopies(),
-        MergeLoops(),
-        PackOperands(machine),
-        SelectStrategy(machine),
-        PrefetchRows(machine),
-        PrefetchPanels(machine),
-        Tile(),
-        # After tiling: a buffer with a packed layout has no subviews, but can be made smaller.
-        NormalizeMemrefs(required=True),
-        PlanScratch(machine),
-        # Only the loops over thread tiles: in a hot loop, recovering indices would cost more than the work.
-        CoalesceLoops(parallel_only=True) if options.coalesce else SerializeInnerLoops(),
-        OutlineCompute(strategy=options.outline),
-        ResolveBufferDescriptors(allow_unresolved=True),
-        # While a body is still one scalar op for each op of the source, before unrolling multiplies it.
-        *legalize.passes(machine),
-        Vectorize(),
-        LinalgToLoops(),
-        FlattenMemrefs(),
-        LowerAffine(),
-        RemoveUnused(),
+    """What `build` does to each unit, as passes on the whole program, whose IR can be shown in between."""
+    target = target_of(options)
+    return target.backend.program_passes(options) + [
+        OnUnits(step, name, target.backend.units)
+        for name in target.unit_targets
+        for step in TARGETS[name].backend.unit_passes(options)
     ]
 
 
@@ -180,30 +144,34 @@ def lower(
         run_passes(passes, module, observer)
 
 
-def build(module: ModuleOp, options: Options, observer: Observer | None = None) -> Executable:
-    lower(module, options, observer=observer)
-    return backend_of(options).build(module, options)
+def build(
+    module: ModuleOp,
+    options: Options,
+    observer: Observer | None = None,
+    cache: bool = False,
+    finished: Callable[[str], None] = lambda step: None,
+) -> Executable:
+    """`observer` sees the passes on the whole program. `finished` is told of those, and of each unit."""
+
+    def observe(step: Pass, module: ModuleOp, seconds: float) -> None:
+        finished(step.name)
+        if observer is not None:
+            observer(step, module, seconds)
+
+    target = target_of(options)
+    backend = target.backend
+    with without_collection():
+        if target.unit_targets:
+            workers.expect(
+                sum(len(block.ops) for each in functions(module) for block in each.body.blocks)
+                // _OPS_FOR_A_UNIT
+            )
+        lower(module, options, "dispatch", observe)
+        run_passes(backend.program_passes(options), module, observe)
+        units = backend.units(module)
+    return backend.link(module, compile_units(units, options, cache, finished), options)
 
 
 def emit(module: ModuleOp, options: Options, kind: str) -> str:
     lower(module, options)
-    return backend_of(options).emit(module, options, kind)
-
-
-class Backend(Protocol):
-    """What `targets/<name>/backend.py` provides."""
-
-    def machine(self, options: Options) -> Machine | None:
-        """The processor to tune the shared passes for; None for a target with its own `passes`."""
-
-    def passes(self, options: Options, on_cpu: list[Pass]) -> list[Pass]: ...
-
-    def build(self, module: ModuleOp, options: Options) -> Executable: ...
-
-    def emit(self, module: ModuleOp, options: Options, kind: str) -> str: ...
-
-
-def backend_of(options: Options) -> Backend:
-    if options.target == "reference":
-        raise Error("the reference target interprets a program as it is written, so it has no stages or code")
-    return cast(Backend, import_module(f"tilewright.targets.{options.target}.backend"))
+    return target_of(options).backend.emit(module, options, kind)

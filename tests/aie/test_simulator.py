@@ -31,7 +31,7 @@ def program():
     module = parse(matmul(M, K, N, "bf16", body="%r = arith.truncf %x : f32 to bf16", result="bf16"))
     options = Options(target="aie")
     pipeline.lower(module, options, until="dispatch")
-    run_passes([Offload(2, 1, (8, 16, 8)), *backend.passes(options, [])[1:]], module)
+    run_passes([Offload(2, 1, (8, 16, 8)), *backend.unit_passes(options)], module)
     return assemble(*arrays_of(module))
 
 

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from tilewright import pipeline
 from tilewright.cli import main
+from tilewright.codegen import stage as codegen
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.passes import Pass, walk
 from tilewright.tools import compare
@@ -125,13 +126,13 @@ class _MaximumForMinimum(Pass):
 
 
 @pytest.mark.parametrize(
-    ("stage", "message"),
+    ("owner", "stage", "message"),
     [
-        ("codegen_passes", "the first dispatch that differs is @main_dispatch_1"),
-        ("graph_passes", "after the graph stage"),
+        (codegen, "unit_passes", "the first dispatch that differs is @main_dispatch_1"),
+        (pipeline, "graph_passes", "after the graph stage"),
     ],
 )
-def test_verify_says_where_a_mismatch_begins(stage, message, monkeypatch):
+def test_verify_says_where_a_mismatch_begins(owner, stage, message, monkeypatch):
     type = "tensor<8x8xf32>"
     source = f"""func.func @main(%a: {type}, %b: {type}) -> {type} {{
       %0 = linalg.matmul ins(%a, %b : {type}, {type}) outs(%a : {type}) -> {type}
@@ -140,8 +141,8 @@ def test_verify_says_where_a_mismatch_begins(stage, message, monkeypatch):
       %3 = linalg.matmul ins(%2, %2 : {type}, {type}) outs(%b : {type}) -> {type}
       return %3 : {type}
     }}"""
-    passes = getattr(pipeline, stage)
-    monkeypatch.setattr(pipeline, stage, lambda options: [_MaximumForMinimum(), *passes(options)])
+    passes = getattr(owner, stage)
+    monkeypatch.setattr(owner, stage, lambda *given: [_MaximumForMinimum(), *passes(*given)])
     assert message in tilewright("run", "-", "--verify", "--no-cache", input=source, status=1).stderr
 
 

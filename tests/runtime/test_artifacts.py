@@ -72,7 +72,7 @@ def test_loading_and_a_cache_hit_import_no_compiler(saved, tmp_path):
     script = f"""
 import pathlib, sys, numpy, tilewright
 x = numpy.ones({WEIGHTS.size}, "f")
-print(tilewright.load({str(saved)!r}).main(x).sum(), [name for name in sys.modules if name.startswith("tilewright.targets")])
+print(tilewright.load({str(saved)!r}).main(x).sum(), [name for name in sys.modules if name.startswith("tilewright.targets.")])
 print(tilewright.compile(pathlib.Path({str(source)!r})).main(x).sum(), "xdsl" in sys.modules, "tilewright.pipeline" in sys.modules)"""
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert lines == [f"{WEIGHTS.sum()} []", f"{WEIGHTS.sum()} False False"]

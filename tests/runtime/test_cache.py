@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 def builds(folder, monkeypatch) -> list[object]:
     """Grows by one for each real compile."""
     seen, build = [], api._build
-    monkeypatch.setattr(api, "_build", lambda *arguments: seen.append(arguments) or build(*arguments))
+    monkeypatch.setattr(api, "_build", lambda *given, **named: seen.append(given) or build(*given, **named))
     return seen
 
 
@@ -58,7 +58,7 @@ def test_a_file_changed_behind_its_old_timestamp_is_compiled_again(folder, tmp_p
 
 def test_a_damaged_entry_is_rebuilt(folder, builds):
     tilewright.compile(source(1))
-    (entry,) = folder.iterdir()
+    (entry,) = folder.glob("*.twm")
     whole = entry.read_bytes()
     for damaged in (b"", whole[:500], whole.replace(b"ELF", b"ELK")):
         entry.write_bytes(damaged)
@@ -80,7 +80,7 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(folder, monkeyp
         path.write_bytes(bytes(600_000))
         os.utime(path, (age, age))
     tilewright.compile(source(1))
-    assert (old.exists(), recent.exists(), foreign.exists(), len(list(folder.iterdir()))) == (
+    assert (old.exists(), recent.exists(), foreign.exists(), len(list(folder.glob("*.twm")))) == (
         False,
         True,
         True,
@@ -91,7 +91,7 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(folder, monkeyp
 def test_several_writers_of_one_entry(folder):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: tilewright.compile(source(5)).main(), range(8))) == [5] * 8
-    assert len(list(folder.iterdir())) == 1
+    assert sorted(path.suffix for path in folder.iterdir()) == ["", ".twm", ".unit"]
 
 
 def test_a_long_compile_shows_progress_on_a_terminal(monkeypatch):

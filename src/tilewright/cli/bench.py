@@ -14,6 +14,7 @@ from tilewright.cli import common
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.options import Options
+from tilewright.targets import target_of
 from tilewright.tools.bench import Report, giga_rate, measure
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def command(
 ) -> None:
     """Time a function of FILE, whole and per dispatch. FILE is MLIR, a .twm artifact, or -."""
     source = common.Source.of(file)
-    if roofline and (options.target != "cpu" or source.is_artifact):
+    if roofline and (not target_of(options).is_native or source.is_artifact):
         raise Error("--roofline needs MLIR and --target=cpu")
     with source.quoted_in_errors():
         module = source.load(options, cache)
@@ -73,7 +74,7 @@ def _launches(
     from tilewright import pipeline
     from tilewright.tools.launches import launches_of
 
-    if options.target == "reference":
+    if target_of(options).is_interpreted:
         return []
     module = source.parse()
     pipeline.lower(module, options, until="dispatch")

@@ -20,6 +20,7 @@ from tilewright.options import Options
 from tilewright.runtime.artifact import replacing
 from tilewright.runtime.module import Module
 from tilewright.runtime.signature import Signature
+from tilewright.targets import TARGETS
 from tilewright.tools import random_inputs, values
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def _array_size(context: click.Context, parameter: click.Parameter, text: str) -
 _COMPILER_OPTIONS = (
     click.option(
         "--target",
-        type=click.Choice(api.TARGETS),
+        type=click.Choice(list(TARGETS)),
         default=_DEFAULTS.target,
         show_default=True,
         help="What to compile for.",

@@ -1,12 +1,17 @@
 """`tilewright compile`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import click
 
 from tilewright.cli import common
 from tilewright.errors import Error
 from tilewright.options import Options
+from tilewright.targets import target_of
+
+if TYPE_CHECKING:
+    from tilewright.runtime.cpu.executable import CpuExecutable
 
 
 @click.command("compile")
@@ -43,7 +48,7 @@ def command(
         elif path is None:
             raise click.UsageError(f"name the output, as in -o {'libmodel.so' if kind else 'model.twm'}")
         elif kind:
-            _write_library(source, options, path)
+            _write_library(source, options, cache, path)
         else:
             source.load(options, cache).save(path)
 
@@ -59,12 +64,12 @@ def _text(source: common.Source, options: Options, stage: str | None, kind: str 
     return to_text(module)
 
 
-def _write_library(source: common.Source, options: Options, path: Path) -> None:
-    from tilewright import pipeline
-    from tilewright.targets.cpu.backend import write_shared_library
+def _write_library(source: common.Source, options: Options, cache: bool, path: Path) -> None:
+    from tilewright.targets.cpu.description import cpu_of
+    from tilewright.targets.cpu.library.link import write_library
 
-    if options.target != "cpu":
+    if not target_of(options).is_native:
         raise Error(f"--emit=shared is for the cpu target, not {options.target}")
-    module = source.parse()
-    pipeline.lower(module, options)
-    write_shared_library(module, options, path)
+    write_library(
+        cast("CpuExecutable", source.load(options, cache)._executable), cpu_of(options).triple, path
+    )

@@ -8,6 +8,7 @@ from tilewright.cli import common
 from tilewright.cli.bench import seconds_option
 from tilewright.errors import Error
 from tilewright.options import Options
+from tilewright.targets import target_of
 
 
 @click.command("explain")
@@ -32,7 +33,7 @@ def command(
 
     source = common.Source.of(file)
     path = source.destination(output)
-    if options.target == "reference":
+    if target_of(options).is_interpreted:
         raise Error("the reference target compiles nothing, so there is nothing to explain")
     with source.quoted_in_errors():
         program = source.parse()

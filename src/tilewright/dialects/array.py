@@ -1,9 +1,12 @@
 """The attribute that holds a tensor's elements as a NumPy array."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
+import numpy as np
 from xdsl.ir import Attribute, BuiltinAttribute, Data, TypedAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
@@ -11,6 +14,8 @@ from xdsl.printer import Printer
 
 from tilewright.dialects.syntax.numbers import literal_text
 from tilewright.elements import Array
+from tilewright.runtime import weights
+from tilewright.runtime.digests import array_digests
 
 
 @dataclass(eq=False)
@@ -20,10 +25,35 @@ class Elements:
     make: Callable[[], Array]
     name: str | None = None
     """Its key in the file's `dialect_resources`, if it came from there."""
+    digest: str | None = None
+    """Equal digests mean equal arrays. `name_all` fills it in."""
 
     @cached_property
     def array(self) -> Array:
         return self.make()
+
+    @staticmethod
+    def name_all(all: Iterable["Elements"]) -> None:
+        unnamed = [each for each in dict.fromkeys(all) if each.digest is None]
+        for each, digest in zip(unnamed, array_digests(each.array for each in unnamed)):
+            each.digest = digest
+
+    def share(self, shape: tuple[int, ...], dtype: np.dtype[Any], fill: Callable[[Array], object]) -> None:
+        """Takes the process's one array of this digest. If there is none yet, `fill` writes it over zeros."""
+
+        def typed(memory: Array) -> Array:
+            return memory.view(dtype).reshape(shape)
+
+        assert self.digest is not None
+        array = typed(
+            weights.held(self.digest, math.prod(shape) * dtype.itemsize, lambda new: fill(typed(new)))
+        )
+        self.make, self.array = lambda: array, array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # NumPy would pickle a splat as so many elements, and it would be a splat no longer.
+        stored = self.array[(*(slice(None if stride else 1) for stride in self.array.strides), ...)]
+        return Elements, (partial(np.broadcast_to, stored, self.array.shape), self.name, self.digest)
 
 
 @irdl_attr_definition

@@ -12,6 +12,7 @@ would have to gather, the vector loop's dimension simply moves last.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from xdsl.dialects import tensor
@@ -20,12 +21,12 @@ from xdsl.ir import OpResult, SSAValue
 
 from tilewright.cost.estimates import stride
 from tilewright.cost.register_tile import best_panel_width, oriented, panel_layout
-from tilewright.dialects.array import ArrayElementsAttr
+from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
 from tilewright.graph.rewriting import with_inputs
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.constants import array_attribute, constant_array, constant_attribute
+from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.generics import is_regular, tensor_generics
 from tilewright.ir.index import Index, Remainder, map_indices
@@ -33,6 +34,8 @@ from tilewright.ir.nest import Access, Nest, loop_indices
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import element_bytes, element_type, tensor_type
 from tilewright.machine import Machine
+from tilewright.runtime import weights
+from tilewright.runtime.digests import array_digests, digest
 
 _MATVEC_VECTORS = 4
 
@@ -108,10 +111,9 @@ class _Store:
         array, key = constant_array(access.value), (access.value, tuple(layout))
         assert array is not None
         if key not in self.packed:
-            stored = laid_out(array, layout)
-            self.packed[key] = array_attribute(
-                stored, tensor_type(stored.shape, element_type(access.value.type))
-            )
+            elements = _packed(array, layout)
+            type = tensor_type(elements.array.shape, element_type(access.value.type))
+            self.packed[key] = ArrayElementsAttr(type, ElementsData(elements))
         value = _constant(builder, self.packed[key])
         memory, order = _memory_order(array)
         places = loop_indices([order.index(dimension) for dimension in range(array.ndim)])
@@ -143,18 +145,34 @@ def _memory_order(array: Array) -> tuple[Hashable, list[int]]:
     return (view.ctypes.data, view.dtype, view.shape, view.strides), order
 
 
-def laid_out(array: Array, layout: Sequence[Index]) -> Array:
-    """`layout` permutes the dimensions, and may split one into a quotient and a last remainder."""
+def _packed(array: Array, layout: Sequence[Index]) -> Elements:
+    """`layout` permutes the dimensions, and may split one into a quotient and a last remainder.
+
+    A large weight is named by its source and its layout, so another graph finds it without packing it again.
+    """
     order = [min(index.loops()) for index in layout]
-    if not isinstance(atom := layout[-1].only_atom, Remainder):
-        return np.ascontiguousarray(array.transpose(order))
-    width, place = atom.divisor, order.index(order[-1])
-    source = array.transpose([*order[:place], *order[place + 1 :]])
-    shape = list(source.shape[:-1])
-    shape.insert(place, -(-source.shape[-1] // width))
-    result = np.zeros((*shape, width), array.dtype)
+    shape = [array.shape[dimension] for dimension in order]
+    place = None
+    if isinstance(atom := layout[-1].only_atom, Remainder):
+        place = order.index(order[-1])
+        shape[place], shape[-1] = -(-shape[-1] // atom.divisor), atom.divisor
+        del order[place]
+    fill = partial(_fill, array.transpose(order), place)
+    elements = Elements(partial(np.zeros, shape, array.dtype))
+    if array.nbytes < weights.SHARED_FROM:
+        fill(elements.array)
+    else:
+        elements.digest = digest("packed", *array_digests([array.transpose(order)]), place, shape)
+        elements.share(tuple(shape), array.dtype, fill)
+    return elements
+
+
+def _fill(source: Array, place: int | None, result: Array) -> None:
+    if place is None:
+        result[...] = source
+        return
+    width = result.shape[-1]
     # A panel at a time, so that a transposed source is read from the cache.
     for number, panel in enumerate(np.moveaxis(result, place, 0)):
         columns = source[..., number * width : (number + 1) * width]
         panel[..., : columns.shape[-1]] = columns
-    return result

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -27,6 +29,9 @@ class _Importer:
 
 _IMPORTERS = (_Importer("pytorch", "torch", ".pt2", ("ExportedProgram",)),)
 
+_MARKS_OF_OTHER_FILES = {".onnx": b"\x0a\x08location"}
+"""The key under which a tensor names its file, as protobuf stores it."""
+
 
 def _importer_of(source: object) -> _Importer | None:
     names = {kind.__name__ for kind in type(source).__mro__}
@@ -37,6 +42,20 @@ def _importer_of(source: object) -> _Importer | None:
 def is_model(source: object) -> bool:
     """Whether it is a framework's model, in a file or in memory, as against MLIR."""
     return _importer_of(source) is not None
+
+
+def frameworks(source: object) -> list[str]:
+    """The packages that take part in reading it."""
+    return [] if (importer := _importer_of(source)) is None else [importer.needs]
+
+
+def refers_to_files(path: Path) -> bool:
+    """Whether a model may keep weights in other files, so that its own bytes do not decide them."""
+    if (marker := _MARKS_OF_OTHER_FILES.get(path.suffix.lower())) is None:
+        return False
+    with suppress(OSError, ValueError), path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(marker) >= 0
+    return True
 
 
 def read(source: object, name: str | None = None) -> ModuleOp:

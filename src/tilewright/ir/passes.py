@@ -33,14 +33,14 @@ Observer = Callable[[Pass, ModuleOp, float], None]
 def run_passes(passes: Iterable[Pass], module: ModuleOp, observer: Observer | None = None) -> None:
     for step in passes:
         start = time.perf_counter()
-        with _without_collection():
+        with without_collection():
             step.run(module)
         if observer is not None:
             observer(step, module, time.perf_counter() - start)
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def without_collection() -> Iterator[None]:
     """IR is millions of linked objects that mostly stay alive; scanning them again and again is wasted."""
     if not gc.isenabled():  # whoever disabled it, perhaps another thread, will enable it again
         yield

@@ -8,6 +8,10 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.effects import is_removable
 from tilewright.ir.passes import ops_of
 
+UNIT = "unit"
+"""The name of a dispatch in a module of its own."""
+BINDING_COUNT, CONSTANT_TYPES = "tw.binding_count", "tw.constant_types"
+"""The attributes of such a module, which say what the host passes."""
 PANEL = "tw.panel"
 """Marks a generic that prepares an operand of a contraction, to be computed a block at a time next to it."""
 KERNEL = "tw.microkernel"

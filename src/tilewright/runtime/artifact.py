@@ -7,7 +7,7 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from importlib import import_module
@@ -33,6 +33,8 @@ _RESTORERS = {
     "reference": "tilewright.targets.reference",
 }
 """The module whose `restore` makes each target's executable."""
+
+_Complete = Callable[[Contents], Contents]
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """What comes before a member's name. It ends with the lengths of the name and of the extra fields."""
@@ -101,14 +103,17 @@ def write(file: IO[bytes], contents: Contents, signatures: Mapping[str, Signatur
                 member.write(data if isinstance(data, bytes) else np.ravel(data).view(np.uint8).data)
 
 
-def read(path: Path, in_place: bool = True) -> Any:
-    """The executable in a file. With `in_place`, it should use the weights where they are mapped."""
+def read(path: Path, in_place: bool = True, complete: _Complete | None = None) -> Any:
+    """The executable in a file. With `in_place`, it should use the weights where they are mapped.
+
+    `complete` adds the members that are kept elsewhere.
+    """
     try:
         with path.open("rb") as file:
             if not os.fstat(file.fileno()).st_size:
                 raise Error(f"{path} is not a Tilewright artifact: it is empty")
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return _restore(file, np.frombuffer(mapping, np.uint8), str(path), in_place, mapping)
+            return _restore(file, np.frombuffer(mapping, np.uint8), str(path), in_place, mapping, complete)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from error
 
@@ -122,7 +127,12 @@ def from_bytes(data: bytes) -> Any:
 
 
 def _restore(
-    file: IO[bytes], data: Array, label: str, in_place: bool, mapping: mmap.mmap | None = None
+    file: IO[bytes],
+    data: Array,
+    label: str,
+    in_place: bool,
+    mapping: mmap.mmap | None = None,
+    complete: _Complete | None = None,
 ) -> Any:
     if data[:2].tobytes() != b"PK":
         raise Error(f"{label} is not a Tilewright artifact")
@@ -134,6 +144,7 @@ def _restore(
             _check_version(manifest, label)
             members = {name: _member(data, archive.getinfo(name), mapping) for name in manifest["members"]}
         contents = Contents(manifest["target"], manifest["metadata"], members, in_place)
+        contents = contents if complete is None else complete(contents)
         signatures = {each["name"]: _signature(each) for each in manifest["signatures"]}
         return import_module(_RESTORERS[contents.target]).restore(contents, signatures)
     except (*_DAMAGE, RecursionError, AttributeError) as error:

@@ -26,6 +26,7 @@ from tilewright.ir.types import SHAPED, bit_width, element_type, integer, is_flo
 from tilewright.options import Options
 from tilewright.reference.interpreter import Program, attribute
 from tilewright.reference.numbers import constant
+from tilewright.targets import target_of
 from tilewright.targets.reference import ReferenceExecutable
 from tilewright.tools.compare import Tolerance, difference
 
@@ -52,7 +53,7 @@ def run_checks(module: ModuleOp, options: Options) -> list[Error]:
     tests = _prepare(module)
     if not tests:
         raise Error("no function holds a check.expect_* op")
-    is_interpreted = options.target == "reference"
+    is_interpreted = target_of(options).is_interpreted
     executable = ReferenceExecutable(module) if is_interpreted else pipeline.build(module, options)
     failures = []
     for name, checks in tests.items():

@@ -10,12 +10,11 @@ from low_form import assembly, build, executable
 
 from tilewright import Module
 from tilewright.frontend.parse import parse
-from tilewright.frontend.signatures import signatures_of
 from tilewright.options import Options
 from tilewright.runtime.cpu import llvm
-from tilewright.runtime.cpu.executable import CpuExecutable
+from tilewright.targets.cpu import link
 from tilewright.targets.cpu.description import cpu_of
-from tilewright.targets.cpu.program import translate_program
+from tilewright.targets.cpu.program import translate_module
 
 FACTORS = {
     "bf16x2": (ml_dtypes.bfloat16, ml_dtypes.bfloat16),
@@ -117,12 +116,10 @@ def stand_in(kind: str) -> str:
 @pytest.mark.parametrize("kind", ["bf16x2", "i16x2", "u8i8x4"])
 def test_operands_reach_the_intrinsic_in_its_order(kind):
     module, here = parse(program(kind, 16)), cpu_of(Options())
-    signatures = signatures_of(module)
-    text, _, _ = translate_program(module, signatures, cpu_of(Options(cpu="znver4")), 1)
+    text, interface = translate_module(module, cpu_of(Options(cpu="znver4")))
     text, count = re.subn(r"@llvm\.x86\.avx512\S*dp\S*512", "@stand_in", text)
     assert count == 1
-    _, description, _ = translate_program(module, signatures, here, 1)
     code = llvm.translate(
         text.replace("znver4", "generic") + stand_in(kind), here.triple, here.processor.features, ()
     )
-    check(Module(CpuExecutable(description, code, [], signatures)), kind, 16)
+    check(Module(link.executable(module, link.Code(code, interface), Options(threads=1))), kind, 16)

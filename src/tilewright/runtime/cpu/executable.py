@@ -1,10 +1,7 @@
 """Native code with its weights. It is loaded on first use, so code for another machine can still be saved."""
 
-import gc
-import mmap
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any, NoReturn
@@ -13,18 +10,16 @@ import numpy as np
 
 from tilewright.elements import Array
 from tilewright.errors import Error, Location
+from tilewright.runtime import weights
 from tilewright.runtime.arguments import call_checked, describe_arguments
 from tilewright.runtime.contents import Contents
 from tilewright.runtime.cpu import host, llvm, support
 from tilewright.runtime.cpu.function import builtin_function
 from tilewright.runtime.cpu.program import Assertion, Global, Program
 from tilewright.runtime.native import abi
-from tilewright.runtime.native.memory import HUGE_PAGE
 from tilewright.runtime.native.pool import MAX_THREADS
 from tilewright.runtime.native.subset import LINE
 from tilewright.runtime.signature import Signature
-
-_WORTH_COLLECTING = 64 << 20
 
 
 class CpuExecutable:
@@ -118,12 +113,12 @@ def _place_globals(executable: CpuExecutable) -> list[Array]:
     moving = [
         index
         for index, each in enumerate(globals)
-        if each.mutable or data[index].size != each.size or not executable.keeps_data_in_place
+        if each.mutable
+        or data[index].size != each.size
+        or not (executable.keeps_data_in_place or weights.digest_of(data[index]))
     ]
-    total = sum(globals[index].size + LINE for index in moving)
-    if total > _WORTH_COLLECTING:
-        gc.collect()  # the compiler's IR is garbage full of cycles, and still refers to the originals
-    free = _zeroed(total)
+    mapping, start = weights.zeroed(sum(globals[index].size + LINE for index in moving))
+    free = np.frombuffer(mapping, np.uint8)[start:]
     placed = list(data)
     for index in moving:
         size = globals[index].size
@@ -133,19 +128,6 @@ def _place_globals(executable: CpuExecutable) -> list[Array]:
         if not globals[index].mutable and data[index].size == size:
             data[index] = placed[index]  # frees the original before the next is copied
     return placed
-
-
-def _zeroed(size: int) -> Array:
-    """Bytes that start on a page; on a huge page if they fill one."""
-    slack = HUGE_PAGE if size >= HUGE_PAGE else 1
-    try:
-        mapping = mmap.mmap(-1, size + slack, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except (OSError, OverflowError) as error:
-        raise Error(f"cannot allocate {size} bytes for the program's constants and globals") from error
-    with suppress(OSError):  # a kernel may lack huge pages
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-    memory = np.frombuffer(mapping, np.uint8)
-    return memory[-memory.ctypes.data % slack :]
 
 
 def require_runnable(program: Program) -> None:

@@ -1,7 +1,5 @@
-"""Runs shared passes on one side of a program only: on the cores' code, or on everything else."""
+"""The arrays of a module, and a way to run shared passes on the code of their cores."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -19,17 +17,6 @@ def unformed_arrays(module: ModuleOp) -> list[ArrayOp]:
     return [array for array in arrays_of(module) if array.body.block.first_op is array.code]
 
 
-@contextmanager
-def arrays_set_aside(module: ModuleOp) -> Iterator[None]:
-    arrays = arrays_of(module)
-    for array in arrays:
-        module.body.block.detach_op(array)
-    try:
-        yield
-    finally:
-        module.body.block.add_ops(arrays)
-
-
 @dataclass(frozen=True)
 class OnCores(Pass):
     inner: Pass
@@ -41,16 +28,3 @@ class OnCores(Pass):
     def run(self, module: ModuleOp) -> None:
         for array in arrays_of(module):
             self.inner.run(array.code)
-
-
-@dataclass(frozen=True)
-class OnCpu(Pass):
-    inner: Pass
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.inner.name
-
-    def run(self, module: ModuleOp) -> None:
-        with arrays_set_aside(module):
-            self.inner.run(module)

@@ -1,17 +1,19 @@
 """The aie target, from the `dispatch` form on."""
 
-from typing import cast
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 
 from tilewright.codegen.addressing.normalize_memrefs import NormalizeMemrefs
+from tilewright.dialects.aie import ArrayOp
+from tilewright.dispatch.units import Unit, split
 from tilewright.errors import Error
 from tilewright.ir.passes import Pass
 from tilewright.options import Options
 from tilewright.runtime.aie.device import NPU1
 from tilewright.runtime.aie.executable import ArrayExecutable
 from tilewright.runtime.aie.program import Program
-from tilewright.targets.aie.arrays import OnCores, OnCpu, arrays_of, arrays_set_aside
+from tilewright.targets.aie.arrays import OnCores, arrays_of
 from tilewright.targets.aie.assemble import assemble, export
 from tilewright.targets.aie.distribute import Distribute
 from tilewright.targets.aie.form_array import FormArray
@@ -29,24 +31,39 @@ def machine(options: Options) -> None:
     """The array chooses its own layouts, so contractions are to arrive as they were written."""
 
 
-def passes(options: Options, on_cpu: list[Pass]) -> list[Pass]:
+def program_passes(options: Options) -> list[Pass]:
+    return [Offload(*options.aie_array), *cpu.program_passes(options)]
+
+
+def units(module: ModuleOp) -> list[Unit]:
+    """Each array is a unit. The dispatch that launches it is the CPU's, like those that were not moved."""
+    others = [op for op in module.ops if not isinstance(op, ArrayOp)]
+    return [*(Unit("aie", [array]) for array in arrays_of(module)), *split(others, "cpu")]
+
+
+def unit_passes(options: Options) -> list[Pass]:
     return [
-        Offload(*options.aie_array),
         Distribute(),
         OnCores(NormalizeMemrefs(required=True)),
         FormArray(),
         # Before vectorizing, so that a shared op is lowered once.
         OutlineCores(options.outline),
         *map(OnCores, core_passes()),
-        *map(OnCpu, on_cpu),
     ]
 
 
-def build(module: ModuleOp, options: Options) -> ArrayExecutable:
-    programs = _programs(module)
-    with arrays_set_aside(module):
-        host = cpu.build(module, options)
+def translate(unit: ModuleOp, options: Options) -> list[Program]:
+    return _programs(unit)
+
+
+def link(module: ModuleOp, code: dict[Unit, Any], options: Options) -> ArrayExecutable:
+    host = cpu.link(module, {unit: each for unit, each in code.items() if unit.target == "cpu"}, options)
+    programs = [program for unit, each in code.items() if unit.target == "aie" for program in each]
     return ArrayExecutable(host, programs, [_SIMULATED, *_notes(module)])
+
+
+def build(module: ModuleOp, options: Options) -> ArrayExecutable:
+    return ArrayExecutable(cpu.build(module, options), _programs(module), [_SIMULATED, *_notes(module)])
 
 
 def emit(module: ModuleOp, options: Options, kind: str) -> str:

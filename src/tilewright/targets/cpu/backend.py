@@ -1,47 +1,69 @@
-"""The cpu target's last step: from the low form to machine code."""
+"""The cpu target, from the `dispatch` form on."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Literal
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tilewright.codegen import stage as codegen
+from tilewright.dispatch.units import Unit, split
 from tilewright.errors import Error
-from tilewright.frontend.signatures import signatures_of
+from tilewright.ir.passes import Pass
 from tilewright.options import Options
 from tilewright.runtime.cpu import llvm
 from tilewright.runtime.cpu.executable import CpuExecutable
-from tilewright.targets.cpu.description import Cpu, cpu_of, machine
-from tilewright.targets.cpu.program import initial_bytes, translate_program
+from tilewright.targets.cpu.description import cpu_of, machine
+from tilewright.targets.cpu.link import Code, executable, join
+from tilewright.targets.cpu.program import Interface, translate_module
 
-__all__ = ["build", "emit", "machine", "write_shared_library"]
+__all__ = ["build", "emit", "link", "machine", "program_passes", "translate", "unit_passes", "units"]
 
 # The code arrives tiled, vectorized and unrolled, so LLVM only tidies it. Its code generator then
 # hoists what is invariant and reduces the strength of address arithmetic.
 _PASSES = ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
 
 
+def program_passes(options: Options) -> list[Pass]:
+    return codegen.program_passes(options)
+
+
+def units(module: ModuleOp) -> list[Unit]:
+    return split(list(module.ops), "cpu")
+
+
+def unit_passes(options: Options) -> list[Pass]:
+    return codegen.unit_passes(options, machine(options))
+
+
+def translate(unit: ModuleOp, options: Options) -> Code:
+    return Code(*_compile(unit, options, "object"))
+
+
+def link(module: ModuleOp, code: dict[Unit, Code], options: Options) -> CpuExecutable:
+    by_name = {unit.dispatch: _located(unit, each) for unit, each in code.items()}
+    dispatches = {name: each for name, each in by_name.items() if name is not None}
+    return executable(module, join(by_name[None], dispatches), options)
+
+
 def build(module: ModuleOp, options: Options) -> CpuExecutable:
-    cpu, signatures = cpu_of(options), signatures_of(module)
-    text, program, globals = translate_program(module, signatures, cpu, options.threads)
-    return CpuExecutable(
-        program, _compile(text, cpu, "object"), [initial_bytes(op) for op in globals], signatures
-    )
+    return executable(module, translate(module, options), options)
 
 
 def emit(module: ModuleOp, options: Options, kind: str) -> str:
     """The optimised LLVM IR, or the assembly."""
     if kind not in ("llvm", "asm"):
         raise Error(f"the cpu target cannot emit '{kind}'; choose llvm, asm or shared")
+    return _compile(module, options, "llvm" if kind == "llvm" else "asm")[0].decode()
+
+
+def _located(unit: Unit, code: Code) -> Code:
+    assertions = [replace(each, location=unit.in_source(each.location)) for each in code.interface.assertions]
+    return replace(code, interface=replace(code.interface, assertions=assertions))
+
+
+def _compile(
+    module: ModuleOp, options: Options, kind: Literal["object", "asm", "llvm"]
+) -> tuple[bytes, Interface]:
     cpu = cpu_of(options)
-    text, _, _ = translate_program(module, signatures_of(module), cpu, options.threads)
-    return _compile(text, cpu, "llvm" if kind == "llvm" else "asm").decode()
-
-
-def write_shared_library(module: ModuleOp, options: Options, path: Path) -> None:
-    from tilewright.targets.cpu.library.link import write_library
-
-    write_library(build(module, options), cpu_of(options).triple, path)
-
-
-def _compile(text: str, cpu: Cpu, kind: Literal["object", "asm", "llvm"]) -> bytes:
-    return llvm.translate(text, cpu.triple, cpu.processor.features, _PASSES, kind=kind)
+    text, interface = translate_module(module, cpu)
+    return llvm.translate(text, cpu.triple, cpu.processor.features, _PASSES, kind=kind), interface

@@ -63,6 +63,12 @@ def cpu_of(options: Options) -> Cpu:
     return Cpu("generic" if options.cpu == "x86-64" else options.cpu, processor)
 
 
+def identity(options: Options) -> str:
+    """All that is known of the processor, for a key of the cache."""
+    cpu = cpu_of(options)
+    return repr((cpu.name, {**vars(cpu.processor), "features": sorted(cpu.processor.features)}))
+
+
 def _architecture(triple: str) -> str:
     if (match := _TRIPLE.fullmatch(triple)) is None:
         raise Error(f"unsupported triple '{triple}'; choose x86_64-linux-gnu or aarch64-linux-gnu")

@@ -1,24 +1,16 @@
-"""A whole module in the low form, as LLVM IR and the data that goes with it."""
+"""A module in the low form as LLVM IR. It is a whole program, a host program, or the unit of one dispatch."""
 
-from collections.abc import Mapping
-from math import prod
+from dataclasses import dataclass
 
-import numpy as np
-from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.dialects.array import ArrayElementsAttr
-from tilewright.elements import Array
-from tilewright.ir.constants import is_splat
-from tilewright.ir.passes import error_at
-from tilewright.ir.types import static_shape
-from tilewright.runtime.cpu.program import Global, Program
-from tilewright.runtime.signature import Signature
+from tilewright.frontend.signatures import signatures_of
+from tilewright.ir.program import UNIT
+from tilewright.runtime.cpu.program import Assertion
 from tilewright.targets.cpu.description import Cpu
 from tilewright.targets.llvm import accesses, arithmetic, buffers, calls, control, dots, tasks, vectors
 from tilewright.targets.llvm.entry import define_entry
 from tilewright.targets.llvm.module import LlvmModule
-from tilewright.targets.llvm.values import convert_type
 
 _RULES = {
     name: rule
@@ -27,44 +19,32 @@ _RULES = {
 }
 
 
-def translate_program(
-    module: ModuleOp, signatures: Mapping[str, Signature], cpu: Cpu, threads: int | None
-) -> tuple[str, Program, list[Operation]]:
-    """The text, its description, and the `memref.global`s in the order of the code's table."""
-    llvm = LlvmModule(module, cpu.instructions)
-    for name in llvm.graph.reachable(signatures):
-        if llvm.graph.functions[name].body.blocks:
+@dataclass(frozen=True)
+class Interface:
+    """What the linker must know about some code."""
+
+    entries: dict[str, str]
+    """The symbol of each public function."""
+    dispatches: dict[str, str]
+    """The symbol of each dispatch that it calls, in the order of their numbers."""
+    externals: dict[str, str]
+    """The symbol of each function that the user or another device supplies."""
+    assertions: list[Assertion]
+    globals: list[str]
+    """In the order of the table of their addresses."""
+
+
+def translate_module(module: ModuleOp, cpu: Cpu) -> tuple[str, Interface]:
+    llvm, signatures = LlvmModule(module, cpu.instructions), signatures_of(module)
+    graph = llvm.graph
+    for name in graph.reachable([UNIT] if graph.is_unit else signatures):
+        if name in graph.functions and graph.functions[name].body.blocks:
             calls.define_function(llvm, name, _RULES)
-    entries = {name: define_entry(llvm, signature) for name, signature in signatures.items()}
-
-    by_name = {op.properties["sym_name"]: op for op in module.ops if op.name == "memref.global"}
-    globals = [by_name[StringAttr(name)] for name in llvm.globals]
-    program = Program(
-        architecture=cpu.processor.architecture,
-        cpu=cpu.name,
-        features=sorted(cpu.processor.features),
-        threads=threads,
-        entries=entries,
+    interface = Interface(
+        entries={name: define_entry(llvm, signature) for name, signature in signatures.items()},
+        dispatches={name: llvm.symbol("fn", name) for name in graph.dispatches},
         externals=llvm.externals,
-        dispatches=list(llvm.graph.dispatches),
         assertions=list(llvm.assertions),
-        globals=[Global(_size(op), "constant" not in op.properties) for op in globals],
+        globals=list(llvm.globals),
     )
-    return llvm.text(cpu.name), program, globals
-
-
-def _size(op: Operation) -> int:
-    type = op.properties["type"]
-    assert isinstance(type, MemRefType)
-    return prod(static_shape(type) or ()) * convert_type(type.element_type).stored_bytes
-
-
-def initial_bytes(op: Operation) -> Array:
-    """Of a `memref.global`. A splat is one element, and an uninitialized global one zero byte."""
-    value = op.properties.get("initial_value")
-    if value is None:
-        raise error_at(op, "this global has no definition")
-    if not isinstance(value, ArrayElementsAttr):
-        return np.zeros(1, np.uint8)
-    array = value.elements.data.array
-    return np.ascontiguousarray(array.flat[:1] if is_splat(array) else array).reshape(-1).view(np.uint8)
+    return llvm.text(cpu.name), interface

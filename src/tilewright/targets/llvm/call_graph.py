@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 
+from tilewright.dialects import hal
 from tilewright.ir.passes import walk
+from tilewright.ir.program import BINDING_COUNT, CONSTANT_TYPES, UNIT
 
 _FALLIBLE = {"cf.assert", "memref.alloc", "memref.alloca", "tw.workspace", "scf.parallel", "scf.while"}
 
@@ -28,19 +30,29 @@ class CallGraph:
     def __init__(self, module: ModuleOp):
         self.functions = {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}
         self.callees: dict[str, list[str]] = {}
-        self.dispatch_sites: dict[str, Operation] = {}
-        """One `hal.dispatch` of each dispatch, which gives the types of its parameters."""
+        self.parameters: dict[str, tuple[int, list[Attribute]]] = {}
+        """The number of bindings and the types of the push constants of each dispatch."""
+        count, types = module.attributes.get(BINDING_COUNT), module.attributes.get(CONSTANT_TYPES)
+        if isinstance(count, IntegerAttr) and isinstance(types, ArrayAttr):
+            self.parameters[UNIT] = count.value.data, list(types)
+        self.is_unit = bool(self.parameters)
+        """Whether the module is one dispatch, to be linked to a host program."""
         self._fallible: set[str] = set()
         called_in_tasks: list[str] = []
         for name, function in self.functions.items():
             ops = walk(function)
             calls = [(op, callee) for op in ops if (callee := callee_of(op)) is not None]
             self.callees[name] = list(dict.fromkeys(callee for _, callee in calls))
-            self.dispatch_sites.update({callee: op for op, callee in calls if op.name == "hal.dispatch"})
+            for op, callee in calls:
+                if isinstance(op, hal.DispatchOp):
+                    self.parameters[callee] = len(op.bindings), [value.type for value in op.constants]
             called_in_tasks += [callee for op, callee in calls if is_in_task(op)]
             if any(op.name in _FALLIBLE for op in ops):
                 self._fallible.add(name)
-        self.dispatches = {name: ordinal for ordinal, name in enumerate(self.dispatch_sites)}
+        self.dispatches = {name: ordinal for ordinal, name in enumerate(self.parameters)}
+        for name in self.dispatches.keys() - self.functions.keys():  # It is in a unit of its own.
+            self.callees[name] = []
+            self._fallible.add(name)
         self.kernels = set(self.reachable([*self.dispatches, *called_in_tasks]))
         self.recursive = {name for name, callees in self.callees.items() if name in self.reachable(callees)}
 

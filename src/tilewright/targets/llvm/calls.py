@@ -45,7 +45,7 @@ def define_function(llvm: LlvmModule, name: str, rules: Mapping[str, Rule]) -> N
         function.service("tw_lap", word(-1))
     results = function.parts(function.translate(op.body.block).operands)
     if name in graph.dispatches:
-        function.service("tw_lap", word(graph.dispatches[name]))
+        function.service("tw_lap", function.dispatch_number())
     _return(function, results)
 
     is_separate = (
@@ -54,7 +54,8 @@ def define_function(llvm: LlvmModule, name: str, rules: Mapping[str, Rule]) -> N
     is_separate |= len(results) > _MOST_INLINED_RESULTS
     parameters += [str(_RESULTS)] if len(results) > 1 else []
     returned = _returned([value.type for value in results])
-    heading = f"internal {returned} @{llvm.symbol('fn', name)}({listed([CALL, *parameters])})"
+    linkage = "hidden" if graph.is_unit and name in graph.dispatches else "internal"
+    heading = f"{linkage} {returned} @{llvm.symbol('fn', name)}({listed([CALL, *parameters])})"
     llvm.definitions.append(function.definition(f"{heading}{' noinline' * is_separate} #0"))
 
 
@@ -70,12 +71,10 @@ def _parameters(function: Function, op: FuncOp) -> list[str]:
 
 
 def _dispatch_parameters(function: Function) -> list[str]:
-    site = function.llvm.graph.dispatch_sites[function.name]
-    assert isinstance(site, hal.DispatchOp)
-    function.bindings = [Value(POINTER, f"%binding{index}") for index in range(len(site.bindings))]
+    count, types = function.llvm.graph.parameters[function.name]
+    function.bindings = [Value(POINTER, f"%binding{index}") for index in range(count)]
     function.push_constants = [
-        Value(function.llvm.type(value.type), f"%constant{index}")
-        for index, value in enumerate(site.constants)
+        Value(function.llvm.type(type), f"%constant{index}") for index, type in enumerate(types)
     ]
     return [str(value) for value in (*function.bindings, *function.push_constants)]
 
@@ -135,7 +134,15 @@ def _call(function: Function, op: Operation) -> list[Lowered]:
 def _dispatch(function: Function, op: Operation) -> None:
     assert isinstance(op, hal.DispatchOp)
     bindings = [address(function, function.buffer(binding), inside=False) for binding in op.bindings]
-    call(function, callee_of(op) or "", [*bindings, *map(function.value, op.constants)])
+    llvm, name = function.llvm, callee_of(op) or ""
+    arguments, symbol = [CALL, *bindings, *map(function.value, op.constants)], llvm.symbol("fn", name)
+    if name not in llvm.graph.functions:
+        llvm.declarations[symbol] = (
+            f"declare hidden void @{symbol}({listed(x.type for x in arguments)}) nounwind"
+        )
+    function.do(f"call void @{symbol}({listed(arguments)})")
+    if llvm.graph.may_fail(name):
+        function.unwind_if_failed()
 
 
 RULES: dict[str, Rule] = {"func.call": _call, "hal.dispatch": _dispatch}

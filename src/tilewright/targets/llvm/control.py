@@ -135,7 +135,7 @@ def _assert(function: Function, op: Operation) -> None:
 
 def require(function: Function, op: Operation, condition: Value, message: str) -> None:
     with function.rarely(function.binary("xor", condition, I1.constant(1))):
-        function.do(f"store atomic i64 {function.llvm.status_of(op, message)}, {CALL} monotonic, align 8")
+        function.do(f"store atomic {function.status_of(op, message)}, {CALL} monotonic, align 8")
         function.unwind()
 
 

@@ -151,6 +151,22 @@ class Function(FunctionText):
             return CALL
         return self.make(POINTER, text)
 
+    def dispatch_number(self) -> Value:
+        return self._linked(0) if self.llvm.graph.is_unit else word(self.llvm.graph.dispatches[self.name])
+
+    def status_of(self, op: Operation, message: str) -> Value:
+        """The status with which a failure at `op` unwinds."""
+        number = self.llvm.assertion_number(op, message)
+        if self.llvm.graph.is_unit:
+            return self.add(self._linked(1), word(number))
+        return word(abi.FIRST_ASSERTION + number)
+
+    def _linked(self, position: int) -> Value:
+        name = self.llvm.NUMBERS
+        self.llvm.declarations[name] = f"@{name} = external hidden global [2 x i64], align 8"
+        place = self.advance(Value(POINTER, f"@{name}"), word(position * I64.stored_bytes))
+        return self.make(I64, f"load i64, {place}")
+
     @contextmanager
     def rarely(self, condition: Value) -> Iterator[None]:
         """What is added meanwhile runs only if `condition` holds, and is kept out of the hot path."""

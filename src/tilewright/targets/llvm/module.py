@@ -15,6 +15,8 @@ from tilewright.targets.llvm.values import Type, convert_type
 
 class LlvmModule:
     UNLIKELY, NONTEMPORAL, EMPTY = "!0", "!1", "!2"
+    NUMBERS = "numbers"
+    """Two words from the linker to a unit: its dispatch's number, and the status of its first assertion."""
 
     def __init__(self, module: ModuleOp, instructions: InstructionSet):
         self.instructions = instructions
@@ -48,10 +50,9 @@ class LlvmModule:
         result, parameters = abi.SERVICES[name].split(" ", 1)
         self.declarations[name] = f"declare {result} @{name}{parameters} nounwind"
 
-    def status_of(self, op: Operation, message: str) -> int:
-        """The status with which a failure at `op` unwinds."""
+    def assertion_number(self, op: Operation, message: str) -> int:
         assertion = Assertion(message, location_of(op))
-        return abi.FIRST_ASSERTION + self.assertions.setdefault(assertion, len(self.assertions))
+        return self.assertions.setdefault(assertion, len(self.assertions))
 
     def text(self, tuned_for: str) -> str:
         # LLVM splits 512-bit vectors in two for some processors unless both widths say otherwise.

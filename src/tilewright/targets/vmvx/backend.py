@@ -7,6 +7,7 @@ from tilewright.codegen.addressing.resolve_descriptors import ResolveBufferDescr
 from tilewright.codegen.buffers.bufferize import Bufferize
 from tilewright.codegen.buffers.microkernels import CallMicrokernels
 from tilewright.codegen.lowering.lower_affine import LowerAffine
+from tilewright.dispatch.units import Unit
 from tilewright.errors import Error
 from tilewright.frontend.signatures import signatures_of
 from tilewright.ir.passes import Pass
@@ -22,7 +23,7 @@ def machine(options: Options) -> None:
     """The program is portable, so no processor shapes it."""
 
 
-def passes(options: Options, on_cpu: list[Pass]) -> list[Pass]:
+def program_passes(options: Options) -> list[Pass]:
     return [
         Bufferize(),
         CallMicrokernels(portable=True),
@@ -32,6 +33,15 @@ def passes(options: Options, on_cpu: list[Pass]) -> list[Pass]:
         LowerAffine(),
         Simplify(),
     ]
+
+
+def units(module: ModuleOp) -> list[Unit]:
+    """None: bytecode is quicker to write than to look up, and has nothing to link."""
+    return []
+
+
+def link(module: ModuleOp, code: dict[Unit, object], options: Options) -> VmExecutable:
+    return build(module, options)
 
 
 def build(module: ModuleOp, options: Options) -> VmExecutable:

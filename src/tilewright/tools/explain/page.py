@@ -25,6 +25,7 @@ from tilewright.options import Options
 from tilewright.runtime.aie.estimate import Estimate
 from tilewright.runtime.aie.program import Program
 from tilewright.runtime.module import Module
+from tilewright.targets import target_of
 from tilewright.targets.cpu import description
 from tilewright.tools import roofline
 from tilewright.tools.bench import dispatch_of_array, measure
@@ -61,7 +62,7 @@ def explain(
     data = {
         "notes": [_heading(name, options), *getattr(module._executable, "notes", ())],
         "report": report.as_json(),
-        "limits": roofline.limits(options, elements) if options.target == "cpu" else None,
+        "limits": roofline.limits(options, elements) if target_of(options).is_native else None,
         "nodes": [asdict(node) for node in nodes],
         "lifetimes": [asdict(lifetime) for lifetime in lifetimes],
         "details": _details(source, functions, launches, history),
@@ -79,14 +80,12 @@ def _compile(program: ModuleOp, options: Options, history: History) -> tuple[Mod
             dispatched = program.clone()
         with listening(history.decline):
             run_passes(passes, program, partial(history.observe, stage))
-    backend = pipeline.backend_of(options)
-    executable = backend.build(program, options)
-    if options.target == "cpu":
-        history.record_assembly(backend.emit(program, options, "asm"))
-    elif options.target == "vmvx":
-        history.record_output("bytecode", backend.emit(program, options, "bytecode"))
-    elif getattr(executable, "programs", ()):
-        history.record_output("llvm", backend.emit(program, options, "llvm"))
+    target = target_of(options)
+    executable, kind = target.backend.build(program, options), str(target.listing)
+    if kind == "asm":
+        history.record_assembly(target.backend.emit(program, options, kind))
+    elif getattr(executable, "programs", True):  # Nothing may have gone to the NPU.
+        history.record_output(kind, target.backend.emit(program, options, kind))
     return Module(executable), dispatched
 
 
@@ -126,7 +125,7 @@ def _render(title: str, data: Mapping[str, Any], history: History) -> str:
 
 def _heading(name: str, options: Options) -> str:
     text = f"@{name} on {options.target}"
-    if options.target != "cpu":
+    if not target_of(options).is_native:
         return text
     threads = description.machine(options).threads
     return f"{text} ({description.cpu_of(options).name}, {threads} thread{'s' * (threads > 1)})"

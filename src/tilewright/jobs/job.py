@@ -1,0 +1,30 @@
+"""The work on one unit, as any process can do it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilewright.errors import Error
+from tilewright.ir.passes import run_passes, without_collection
+from tilewright.ir.snapshot import Snapshot
+from tilewright.options import Options
+from tilewright.runtime.digests import digest
+from tilewright.targets import target_of
+from tilewright.targets.cpu.description import identity
+
+
+@dataclass(eq=False)
+class Job:
+    unit: Snapshot
+    options: Options
+    error: Error | None = None
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.unit.digest, self.options, identity(self.options))
+
+    def run(self) -> object:
+        backend = target_of(self.options).backend
+        with without_collection():
+            module = self.unit.module()
+            run_passes(backend.unit_passes(self.options), module)
+            return backend.translate(module, self.options)

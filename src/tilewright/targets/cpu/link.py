@@ -1,0 +1,127 @@
+"""Joins the code of a host program and of its dispatches into one object file, and adds the weights.
+
+A dispatch is compiled without knowing its name, its number in profiles, or the status of its first assertion.
+The linker renames its symbols, and stores the two numbers where its code looks for them.
+"""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
+from xdsl.ir import Operation
+
+from tilewright.dialects.array import ArrayElementsAttr, Elements
+from tilewright.elements import Array
+from tilewright.frontend.signatures import signatures_of
+from tilewright.ir.constants import is_splat
+from tilewright.ir.passes import error_at
+from tilewright.ir.program import UNIT
+from tilewright.ir.types import static_shape
+from tilewright.options import Options
+from tilewright.runtime import weights
+from tilewright.runtime.cpu.executable import CpuExecutable
+from tilewright.runtime.cpu.program import Global, Program
+from tilewright.runtime.native import abi
+from tilewright.targets.cpu import elf
+from tilewright.targets.cpu.description import cpu_of
+from tilewright.targets.cpu.program import Interface
+from tilewright.targets.llvm.module import LlvmModule
+from tilewright.targets.llvm.values import convert_type
+
+
+@dataclass(frozen=True)
+class Code:
+    object: bytes
+    interface: Interface
+
+
+def join(host: Code, dispatches: Mapping[str, Code]) -> Code:
+    if not dispatches:
+        return host
+    objects = [elf.read(host.object)]
+    assertions, externals = list(host.interface.assertions), dict(host.interface.externals)
+    for number, (name, symbol) in enumerate(host.interface.dispatches.items()):
+        if (code := dispatches.get(name)) is None:
+            continue
+        own = code.interface
+        externals |= {name: f"{each}.{number}" for name, each in own.externals.items()}
+        unit = elf.read(code.object)
+        _supply_numbers(unit, number, abi.FIRST_ASSERTION + len(assertions))
+        _rename(
+            unit, symbol.removeprefix("fn."), {each: externals[name] for name, each in own.externals.items()}
+        )
+        objects.append(unit)
+        assertions += own.assertions
+    interface = replace(host.interface, assertions=assertions, externals=externals)
+    return Code(elf.write(elf.join(objects)), interface)
+
+
+def _supply_numbers(unit: elf.Object, *numbers: int) -> None:
+    data = bytearray(struct.pack(f"<{len(numbers)}q", *numbers))
+    unit.sections[".rodata.numbers"] = elf.Section(elf.ALLOC, 8, data)
+    defined = elf.Symbol(LlvmModule.NUMBERS, 0, 0, ".rodata.numbers", 0, len(data))
+    unit.symbols = [defined if symbol.name == defined.name else symbol for symbol in unit.symbols]
+
+
+def _rename(unit: elf.Object, name: str, externals: Mapping[str, str]) -> None:
+    def renamed(symbol: str) -> str:
+        kind, *rest = symbol.split(".")
+        is_own = kind in ("fn", "task") and rest[:1] == [UNIT]
+        return ".".join([kind, name, *rest[1:]]) if is_own else externals.get(symbol, symbol)
+
+    unit.symbols = [symbol._replace(name=renamed(symbol.name)) for symbol in unit.symbols]
+
+
+def executable(module: ModuleOp, code: Code, options: Options) -> CpuExecutable:
+    cpu, interface = cpu_of(options), code.interface
+    by_name = {op.properties["sym_name"]: op for op in module.ops if op.name == "memref.global"}
+    globals = [by_name[StringAttr(name)] for name in interface.globals]
+    program = Program(
+        architecture=cpu.processor.architecture,
+        cpu=cpu.name,
+        features=sorted(cpu.processor.features),
+        threads=options.threads,
+        entries=interface.entries,
+        externals=interface.externals,
+        dispatches=list(interface.dispatches),
+        assertions=interface.assertions,
+        globals=[Global(_size(op), "constant" not in op.properties) for op in globals],
+    )
+    Elements.name_all(elements for op in globals if (elements := _shared_elements(op)))
+    return CpuExecutable(program, code.object, [_initial_bytes(op) for op in globals], signatures_of(module))
+
+
+def _size(op: Operation) -> int:
+    type = op.properties["type"]
+    assert isinstance(type, MemRefType)
+    return prod(static_shape(type) or ()) * convert_type(type.element_type).stored_bytes
+
+
+def _shared_elements(op: Operation) -> Elements | None:
+    """Those of a `memref.global` that other modules may have too."""
+    value = op.properties.get("initial_value")
+    if not isinstance(value, ArrayElementsAttr) or "constant" not in op.properties:
+        return None
+    elements = value.elements.data
+    return elements if _size(op) >= weights.SHARED_FROM and not is_splat(elements.array) else None
+
+
+def _initial_bytes(op: Operation) -> Array:
+    """Of a `memref.global`. A splat is one element, and an uninitialized global one zero byte.
+
+    They are a copy, since the arrays that a model came with may be written later.
+    """
+    value = op.properties.get("initial_value")
+    if value is None:
+        raise error_at(op, "this global has no definition")
+    if not isinstance(value, ArrayElementsAttr):
+        return np.zeros(1, np.uint8)
+    elements = value.elements.data
+    array = elements.array
+    if _shared_elements(op) is not None:
+        elements.share(array.shape, array.dtype, lambda memory: np.copyto(memory, array))
+        return elements.array.reshape(-1).view(np.uint8)
+    return np.array(array.flat[:1] if is_splat(array) else array, order="C").reshape(-1).view(np.uint8)
