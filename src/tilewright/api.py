@@ -36,6 +36,7 @@ def compile(
     threads: int | None = None,
     cache: bool = True,
     *,
+    weights: Literal["bf16", "int8", "int4"] | None = None,
     triple: str | None = None,
     coalesce: bool = Options.coalesce,
     outline: Literal["none", "all", "balanced"] = Options.outline,
@@ -50,6 +51,7 @@ def compile(
     options = Options(
         target=target,
         cpu=cpu,
+        weights=weights,
         triple=triple,
         threads=threads.item() if isinstance(threads, np.integer) else threads,
         coalesce=coalesce,
@@ -118,6 +120,9 @@ def check_options(options: Options) -> None:
         options.threads is None or is_count(options.threads, MAX_THREADS), "threads", f"1 to {MAX_THREADS}"
     )
     require(options.outline in ("none", "all", "balanced"), "outline", "none, all or balanced")
+    require(options.weights in (None, "bf16", "int8", "int4"), "weights", "None, bf16, int8 or int4")
+    if options.weights and options.target == "reference":
+        raise Error("the reference target runs a program as it is written, so it cannot round its weights")
     for field in ("coalesce", "winograd", "microkernels"):
         require(isinstance(getattr(options, field), bool), field, "True or False")
     array = options.aie_array

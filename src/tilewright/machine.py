@@ -12,6 +12,10 @@ class Dot(StrEnum):
     I8 = "i8x4"
     U8_I8 = "u8i8x4"
     """The first operand is unsigned and the second signed."""
+    I16_I8 = "i16i8x2"
+    """The second operand is a word of only 16 bits, whose bytes are widened on the way."""
+    U4_I8 = "u4i8x4"
+    """As U8_I8 for first bytes under 16, but each half of the lane keeps its own 16-bit sum."""
 
     @property
     def group(self) -> int:

@@ -37,6 +37,8 @@ from tilewright.graph.narrow_to_slices import NarrowToSlices
 from tilewright.graph.pack_weights import PackWeights
 from tilewright.graph.prepare_operands import PrepareOperands
 from tilewright.graph.propagate_reshapes import PropagateReshapes
+from tilewright.graph.quantization.find import FindQuantized
+from tilewright.graph.quantization.narrow import NarrowWeights
 from tilewright.graph.separate_bias import SeparateBias
 from tilewright.graph.skip_zeros import SkipZeros
 from tilewright.graph.split_reductions import SplitReductions
@@ -69,30 +71,40 @@ def graph_passes(options: Options) -> list[Pass]:
         FuseElementwise(),
         CanonicalizeGenerics(),
     ]
+    machine = None if options.microkernels else target_of(options).backend.machine(options)
+
+    def narrow(rows_only: bool) -> list[Pass]:
+        return [NarrowWeights(options.weights, machine, rows_only)] if options.weights else []
+
     passes = [
         Simplify(),
         DropUnitDims(),
         Simplify(),
         NarrowToSlices(),
         Simplify(),
+        WidenAccumulators(),
+        FindQuantized(machine, quantize_activations=options.weights in ("int8", "int4")),
         # Before fusion, which would mix what is constant with what is not.
         FoldConstants(),
-        WidenAccumulators(),
         SeparateBias(),
         SkipZeros(),
+        # While sums are whole, and so that quantizing the activations fuses with what makes them.
+        *narrow(rows_only=machine is not None),
         *fuse,
         FoldConstants(grow=True),
         FoldScales(),
         AvoidDivisions(),
         HoistInvariants(),
     ]
-    if (machine := target_of(options).backend.machine(options)) is not None and not options.microkernels:
+    if machine is not None:
         passes += [
             # Leaves transposes for fusion to fold away.
             ChannelsLast(machine),
-            *([Winograd()] if options.winograd else []),
+            *([Winograd()] if options.winograd and not options.weights else []),
             SplitReductions(machine),
             *fuse,
+            # Convolutions, now that their scales are folded in and their channels last.
+            *([FoldConstants(), *narrow(rows_only=False)] if options.weights else []),
             PrepareOperands(machine),
             FoldConstants(),
             # Last, since the panels' width follows from each product's final shape and layout.

@@ -51,6 +51,9 @@ _COMPILER_OPTIONS = (
     click.option(
         "--cpu", default=_DEFAULTS.cpu, show_default=True, help="An LLVM CPU name, such as haswell."
     ),
+    click.option(
+        "--weights", type=click.Choice(["bf16", "int8", "int4"]), help="Round constant weights to this type."
+    ),
     click.option("--triple", help="An LLVM target triple, to cross-compile."),
     click.option("--threads", type=click.IntRange(1), help="Threads to use.  [default: all it may run on]"),
     click.option(

@@ -16,10 +16,11 @@ from xdsl.ir.affine import AffineMap
 
 from tilewright.cost.estimates import panel_width, stride
 from tilewright.cost.sizes import assumed, volume
-from tilewright.dialects.linalg import GenericOp
+from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.index import Index
+from tilewright.ir.nest import Access
 from tilewright.ir.types import element_bytes, is_float, shape_of
 from tilewright.machine import Dot, Machine
 
@@ -31,6 +32,7 @@ _LATENCY = 4
 _L2_BYTES_PER_CYCLE = 24
 _PADDING_COST = 0.3
 _MOST_VECTORS = 6
+_MOST_FIELDS = 8
 _MOST_ROW_POINTERS = 8
 """Rows whose stride is known only at run time each take a general register."""
 
@@ -76,14 +78,26 @@ def summation_order(product: Contraction) -> list[int]:
     return sorted(product.k, key=lambda loop: -abs(stride(product.lhs.access, loop)))
 
 
-def panel_layout(product: Contraction, width: int) -> AffineMap | None:
-    """Where packing puts each element of the right operand: in the order that the kernel reads them."""
-    loops = product.rhs.access.plain_loops()
+def part_loops(product: Contraction) -> list[int]:
+    """The summed loops that pick a field of a word of codes. Unrolled whole, they leave constant shifts."""
+    counters = {step.dim.value.data for step in product.rhs.steps if isinstance(step, IndexOp)}
+    return [loop for loop in counters if assumed(product.nest.static_extents()[loop]) <= _MOST_FIELDS]
+
+
+def step_bytes(product: Contraction) -> float:
+    """Of the right operand, for one column in one step of the sum."""
+    parts = volume(product.nest.static_extents(), part_loops(product))
+    return element_bytes(product.rhs.access.value.type) / parts
+
+
+def panel_layout(product: Contraction, width: int, access: Access) -> AffineMap | None:
+    """Where packing puts each element of an input of the right factor: in the order they are read."""
+    loops = access.plain_loops()
     if loops is None:
         return None
     place = {loop: Index.loop(dimension) for dimension, loop in enumerate(loops)}
     column = place[product.n[-1]]
-    outer = [place[loop] for loop in (*product.batch, *product.n[:-1])]
+    outer = [place[loop] for loop in (*product.batch, *product.n[:-1]) if loop in place]
     summed = [place[loop] for loop in summation_order(product) if loop in place]
     return indexing_map(len(loops), [*outer, column // width, *summed, column % width])
 
@@ -99,7 +113,7 @@ class _Problem:
     """Their strides in the left operand."""
     depth: int
     lanes: int
-    element_bytes: int
+    step_bytes: float
     widths: tuple[int, ...]
     """The numbers of vectors to choose from."""
     registers: int
@@ -143,7 +157,7 @@ def _problem(product: Contraction, lanes: int, machine: Machine) -> _Problem:
         row_bytes=tuple(stride(left, loop) * element_bytes(left.value.type) for loop in row_loops),
         depth=volume(extents, product.k),
         lanes=lanes,
-        element_bytes=element_bytes(product.rhs.access.value.type),
+        step_bytes=step_bytes(product),
         widths=(packed // lanes,)
         if packed
         else tuple(range(1, min(_MOST_VECTORS, math.ceil(columns / lanes)) + 1)),
@@ -163,9 +177,8 @@ def _cheapest(problem: _Problem, machine: Machine) -> tuple[float, int, tuple[in
 
 def _spare_registers(product: Contraction, machine: Machine) -> int:
     """One for the broadcast, and one more where the product needs a register before it is added."""
-    last = product.nest.yielded[0].owner
-    if (kind := getattr(last, "kind", None)) is not None:
-        return 2 if kind.data == Dot.I16 else 1
+    if (dot := product.dot) is not None:
+        return 1 if dot in (Dot.BF16, Dot.I8, Dot.U8_I8) else 2
     return 1 if machine.has_fma and is_float(product.output.value.type) else 2
 
 
@@ -177,7 +190,7 @@ def _row_shapes(problem: _Problem, most: int) -> list[tuple[int, ...]]:
 
 
 def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, ...]) -> float:
-    vector_bytes = problem.lanes * problem.element_bytes
+    vector_bytes = problem.lanes * problem.step_bytes
     from_l2 = problem.depth * vectors * vector_bytes > machine.l1_bytes // 2
 
     def step(height: int, width: int) -> float:

@@ -98,11 +98,20 @@ class FoldConstants(Pass):
         if (
             PANEL in op.attributes
             or is_view(nest)
+            or (size > _SMALL_BYTES and _widens_codes(sources, max(stored, default=0)))
             or size > (_LARGEST_GROWN_BYTES if self.grow else _SMALL_BYTES)
         ):
             decline(op, "its result is larger than the constants it is made from")
             return False
         return True
+
+
+def _widens_codes(sources: list[SSAValue], largest: int) -> bool:
+    """Whether the largest constant is a table of integers, which may be quantized weights."""
+    arrays = (array for value in sources if (array := constant_array(value)) is not None)
+    return any(
+        array.nbytes == largest and array.ndim > 1 and array.dtype.name.startswith("int") for array in arrays
+    )
 
 
 def fold(op: GenericOp) -> None:

@@ -24,7 +24,7 @@ from tilewright.cost.register_tile import best_panel_width, oriented, panel_layo
 from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
-from tilewright.graph.rewriting import with_inputs
+from tilewright.graph.rewriting import memory_order, with_inputs
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.contraction import Contraction
@@ -78,8 +78,12 @@ class PackWeights(Pass):
                 for n in constants
                 if follows_output and stride(nest.inputs[n], vector) > 1
             }
-        layout = panel_layout(product, width) if product.rhs.position in constants else None
-        return {} if layout is None else {product.rhs.position: map_indices(layout)}
+        if product.rhs.position not in constants:
+            return {}
+        # Scales and zero points go into panels of the same width as their codes.
+        own = [n for n in constants if product.n[-1] in nest.inputs[n].loops()]
+        layouts = {n: panel_layout(product, width, nest.inputs[n]) for n in own}
+        return {n: map_indices(layout) for n, layout in layouts.items() if layout is not None}
 
 
 def _vector_times_matrix(op: GenericOp) -> Contraction | None:
@@ -105,7 +109,7 @@ class _Store:
     def __init__(self) -> None:
         self.packed: dict[Hashable, ArrayElementsAttr] = {}
         self.moved: dict[Hashable, tuple[ArrayElementsAttr, list[Index]]] = {}
-        """For memory that was packed: the copy, and its indices in terms of `_memory_order`."""
+        """For memory that was packed: the copy, and its indices in terms of `memory_order`."""
 
     def pack(self, builder: Builder, access: Access, layout: Sequence[Index]) -> Access:
         array, key = constant_array(access.value), (access.value, tuple(layout))
@@ -115,7 +119,7 @@ class _Store:
             type = tensor_type(elements.array.shape, element_type(access.value.type))
             self.packed[key] = ArrayElementsAttr(type, ElementsData(elements))
         value = _constant(builder, self.packed[key])
-        memory, order = _memory_order(array)
+        memory, order = memory_order(array)
         places = loop_indices([order.index(dimension) for dimension in range(array.ndim)])
         self.moved[memory] = self.packed[key], [index.at(places) for index in layout]
         return Access(value, tuple(index.at(access.indices) for index in layout))
@@ -124,7 +128,7 @@ class _Store:
         """A language model's table of embeddings is often also the weight of its last product."""
         if (array := constant_array(lookup.tensor)) is None:
             return
-        memory, order = _memory_order(array)
+        memory, order = memory_order(array)
         if memory in self.moved:
             attribute, layout = self.moved[memory]
             builder, indices = Builder.before(lookup), [Index.of(lookup.indices[place]) for place in order]
@@ -136,13 +140,6 @@ class _Store:
 
 def _constant(builder: Builder, attribute: ArrayElementsAttr) -> SSAValue:
     return builder.op("arith.constant", [], [attribute.get_type()], {"value": attribute}).results[0]
-
-
-def _memory_order(array: Array) -> tuple[Hashable, list[int]]:
-    """What all transposes of an array have in common, and its dimensions from the widest stride down."""
-    order = sorted(range(array.ndim), key=lambda dimension: -array.strides[dimension])
-    view = array.transpose(order)
-    return (view.ctypes.data, view.dtype, view.shape, view.strides), order
 
 
 def _packed(array: Array, layout: Sequence[Index]) -> Elements:

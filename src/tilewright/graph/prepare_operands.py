@@ -20,23 +20,25 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr, bf16, f32, i8,
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.cost.register_tile import oriented, summation_order
-from tilewright.cost.sizes import volume
+from tilewright.cost.sizes import known_volume, volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.graph.rewriting import shape_donors
-from tilewright.ir.builder import Builder, replace
+from tilewright.graph.rewriting import padded, shape_donors
+from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.contraction import Contraction, Factor
-from tilewright.ir.generics import tensor_generics
+from tilewright.ir.effects import is_unused
+from tilewright.ir.generics import tensor_generics, unviewed
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, elementwise, fill, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.program import PANEL
-from tilewright.ir.shaped import Slice, empty, empty_like, insert_slice, reshape, sizes_of
+from tilewright.ir.shaped import empty, empty_like, reshape, sizes_of
 from tilewright.ir.types import bit_width, element_type, integer, is_float
 from tilewright.machine import Dot, Machine
 
 _FEWEST_REUSES = 8
 """An operand that fewer rows or columns meet is cheaper to convert in the kernel."""
+_FEWEST_ROWS_TO_WIDEN_WEIGHTS = 64
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class PrepareOperands(Pass):
             if product is None or not (product.lhs.steps or product.rhs.steps):
                 continue
             loop, dot = _grouped_loop(product), self._dot(product)
-            if loop is not None and dot is not None and _repays_grouping(product):
+            if product.is_plain and loop is not None and dot is not None and _repays_grouping(product):
                 _use_dot(op, product, dot, loop)
             else:
                 _convert_ahead(op, product)
@@ -71,15 +73,20 @@ class PrepareOperands(Pass):
             and signed_bytes[1]
             and sides[0] != ("arith.extsi", i16)
             and set(product.rhs.access.plain_loops() or []) >= set(product.k),
+            # Constant bytes stay bytes.
+            Dot.I16_I8: result == i32 and fits_i16 and signed_bytes[1] and _is_constant(product.rhs),
             Dot.I16: result == i32 and fits_i16,
         }
         return next((dot for dot, fits in usable.items() if fits and dot in self.machine.dots), None)
 
 
+def _is_constant(side: Factor) -> bool:
+    return constant_attribute(unviewed(side.access.value)) is not None
+
+
 def _repays_grouping(product: Contraction) -> bool:
     """A right operand that only a few rows meet is read once, as it lies, unless it can be grouped ahead."""
-    is_constant = constant_attribute(product.rhs.access.value) is not None
-    return is_constant or volume(product.nest.static_extents(), product.m) >= _FEWEST_REUSES
+    return _is_constant(product.rhs) or volume(product.nest.static_extents(), product.m) >= _FEWEST_REUSES
 
 
 def _extension(side: Factor) -> tuple[str, Attribute] | None:
@@ -99,26 +106,31 @@ def _grouped_loop(product: Contraction) -> int | None:
 
 
 def _convert_ahead(op: GenericOp, product: Contraction) -> None:
-    builder, extents = Builder.before(op), product.nest.static_extents()
-    accesses: list[Access] = []
-    remaining: list[Factor | None] = []
-    for side, others in ((product.lhs, product.n), (product.rhs, product.m)):
-        if side.steps and volume(extents, others) >= _FEWEST_REUSES:
-            accesses.append(_converted(builder, side))
-            remaining.append(None)
-        else:
-            accesses.append(side.access)
-            remaining.append(side)
-    letter = "f" if is_float(product.output.value.type) else "i"
+    nest, builder, extents = product.nest, Builder.before(op), product.nest.static_extents()
+    sides = [
+        side
+        for side, others in ((product.lhs, product.n), (product.rhs, product.m))
+        if side.steps and side.is_lanewise and side.element.has_one_use()
+        if volume(extents, others) >= _FEWEST_REUSES and not (side is product.rhs and _is_decoded(product))
+    ]
+    for side in sides:
+        nest.inputs[side.position] = _converted(builder, side)
+        element = nest.body.insert_arg(side.value.type, side.position)
+        side.value.replace_all_uses_with(element)
+        for step in reversed(side.steps):
+            if is_unused(step):
+                erase(step)
+        nest.body.erase_arg(nest.body.args[side.position + 1])
+    if sides:
+        replace(op, nest.build(builder).res)
 
-    def body(inner: Builder, elements: Sequence[SSAValue]) -> SSAValue:
-        factors = [
-            element if side is None else side.compute(inner, element)
-            for side, element in zip(remaining, elements)
-        ]
-        return inner.pure(f"arith.add{letter}", elements[-1], inner.pure(f"arith.mul{letter}", *factors))
 
-    replace(op, [_product(builder, product, accesses, product.nest.extents(builder), body)])
+def _is_decoded(product: Contraction) -> bool:
+    """Whether narrow weights are widened in registers. For a few rows, a wide copy costs too much."""
+    rows = known_volume(product.nest.static_extents()[loop] for loop in product.m)
+    return _is_constant(product.rhs) and (
+        product.subtotal is not None or rows < _FEWEST_ROWS_TO_WIDEN_WEIGHTS
+    )
 
 
 def _converted(builder: Builder, side: Factor) -> Access:
@@ -152,7 +164,15 @@ def _use_dot(op: GenericOp, product: Contraction, dot: Dot, loop: int) -> None:
     extents[loop] = extents[loop].ceil_div(dot.group)
     is_offset = dot == Dot.U8_I8 and product.lhs.steps[0].name == "arith.extsi"
     words = [
-        _words(builder, side, loop, extents[loop], dot, is_offset and side is product.lhs)
+        _words(
+            builder,
+            side,
+            loop,
+            extents[loop],
+            dot,
+            is_offset and side is product.lhs,
+            16 if dot == Dot.I16_I8 and side is product.rhs else 32,
+        )
         for side in (product.lhs, product.rhs)
     ]
     kind = {"kind": StringAttr(dot.value)}
@@ -162,18 +182,17 @@ def _use_dot(op: GenericOp, product: Contraction, dot: Dot, loop: int) -> None:
     replace(op, [_without_offset(builder, product, result) if is_offset else result])
 
 
-def _words(builder: Builder, side: Factor, loop: int, count: Index, dot: Dot, is_offset: bool) -> Access:
+def _words(
+    builder: Builder, side: Factor, loop: int, count: Index, dot: Dot, is_offset: bool, word_bits: int
+) -> Access:
     value, dimension = side.access.value, side.access.indices.index(Index.loop(loop))
-    sizes, element, bits = sizes_of(builder, value), element_type(value.type), 32 // dot.group
+    sizes, element, bits = sizes_of(builder, value), element_type(value.type), word_bits // dot.group
+    type = integer(word_bits)
 
     def resized(*parts: Index) -> list[Index]:
         return [*sizes[:dimension], *parts, *sizes[dimension + 1 :]]
 
-    if sizes[dimension] != count * dot.group:
-        zeros = fill(
-            builder, builder.constant(0, element), empty(builder, resized(count * dot.group), element)
-        )
-        value = insert_slice(builder, value, zeros.res[0], Slice.whole(sizes))
+    value = padded(builder, value, dimension, dot.group)
     grouped = reshape(builder, value, resized(count, Index(dot.group)))
     loops = loop_indices(len(sizes))
     parts = [
@@ -189,12 +208,12 @@ def _words(builder: Builder, side: Factor, loop: int, count: Index, dot: Dot, is
                     "arith.bitcast" if is_float(element) else side.steps[0].name, narrow, type=integer(bits)
                 )
             placed = inner.pure(
-                "arith.shli", inner.pure("arith.extui", narrow, type=i32), inner.constant(part * bits, i32)
+                "arith.shli", inner.pure("arith.extui", narrow, type=type), inner.constant(part * bits, type)
             )
             word = placed if part == 0 else inner.pure("arith.ori", word, placed)
         return [inner.pure("arith.xori", word, inner.constant(0x80808080, i32)) if is_offset else word]
 
-    output = Access(empty(builder, resized(count), i32), loops)
+    output = Access(empty(builder, resized(count), type), loops)
     return _as_panel(generic(builder, parts, [output], [False] * len(loops), pack), side.access)
 
 

@@ -1,6 +1,6 @@
 """Steps that several graph passes take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from xdsl.dialects import arith
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -10,8 +10,16 @@ from tilewright.elements import Array
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import is_unused
 from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, generic, loop_indices
-from tilewright.ir.shaped import Slice, empty, extract_slice, reshape, row_major_strides, sizes_of
+from tilewright.ir.nest import Access, Nest, fill, generic, loop_indices
+from tilewright.ir.shaped import (
+    Slice,
+    empty,
+    extract_slice,
+    insert_slice,
+    reshape,
+    row_major_strides,
+    sizes_of,
+)
 from tilewright.ir.types import element_type, integer, tensor_type
 
 
@@ -112,6 +120,23 @@ def transposed(builder: Builder, value: SSAValue, order: Sequence[int]) -> SSAVa
 
 def constant_like(builder: Builder, array: Array, element: Attribute) -> SSAValue:
     return builder.array(array, tensor_type(array.shape, element))
+
+
+def memory_order(array: Array) -> tuple[Hashable, list[int]]:
+    """What all transposes of an array have in common, and its dimensions from the widest stride down."""
+    order = sorted(range(array.ndim), key=lambda dimension: -array.strides[dimension])
+    view = array.transpose(order)
+    return (view.ctypes.data, view.dtype, view.shape, view.strides), order
+
+
+def padded(builder: Builder, value: SSAValue, dimension: int, multiple: int) -> SSAValue:
+    """With zeros at the end of a dimension, up to a multiple."""
+    sizes, element = sizes_of(builder, value), element_type(value.type)
+    whole = [*sizes[:dimension], sizes[dimension].ceil_div(multiple) * multiple, *sizes[dimension + 1 :]]
+    if whole == sizes:
+        return value
+    zeros = fill(builder, builder.constant(0, element), empty(builder, whole, element))
+    return insert_slice(builder, value, zeros.res[0], Slice.whole(sizes))
 
 
 def replace_operand(op: Operation, position: int, value: SSAValue) -> None:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
+from tilewright.dialects.tw import DotOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import is_pure
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import reduced_term
+from tilewright.ir.subtotals import Subtotal
+from tilewright.ir.types import is_float
+from tilewright.machine import Dot
 
 
 @dataclass(frozen=True)
 class Factor:
-    """One side of the product: a value computed from the elements of one input."""
+    """One side of the product: a value computed from an input, and perhaps its scales and zero points."""
 
     position: int
     access: Access
@@ -23,6 +27,13 @@ class Factor:
     steps: tuple[Operation, ...]
     """The ops of the body that lead from the element to `value`, in order; most often a cast, or none."""
     element: SSAValue
+    companions: tuple[int, ...] = ()
+    """The other inputs that decode it, by position. Only integer codes have any."""
+
+    @property
+    def is_lanewise(self) -> bool:
+        """Whether `compute` can repeat it from the element alone."""
+        return not self.companions and not any(isinstance(step, IndexOp) for step in self.steps)
 
     def compute(self, builder: Builder, element: SSAValue) -> SSAValue:
         """Repeats the steps in another body."""
@@ -43,6 +54,18 @@ class Contraction:
     m: tuple[int, ...]
     n: tuple[int, ...]
     k: tuple[int, ...]
+    subtotal: Subtotal | None = None
+    """If the products are scaled block by block before they join the output."""
+
+    @property
+    def dot(self) -> Dot | None:
+        step = self.subtotal.step if self.subtotal else self.nest.yielded[0].owner
+        return Dot(step.kind.data) if isinstance(step, DotOp) else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is all told by two inputs and a function of each."""
+        return self.subtotal is None and self.lhs.is_lanewise and self.rhs.is_lanewise
 
     @property
     def output(self) -> Access:
@@ -59,22 +82,26 @@ class Contraction:
         return any(len(index.loops()) > 1 for side in (self.lhs, self.rhs) for index in side.access.indices)
 
     def swapped(self) -> Contraction:
-        return Contraction(self.nest, self.rhs, self.lhs, self.batch, self.n, self.m, self.k)
+        return Contraction(self.nest, self.rhs, self.lhs, self.batch, self.n, self.m, self.k, self.subtotal)
 
     @staticmethod
     def of(op: GenericOp) -> Contraction | None:
-        if len(op.outputs) != 1 or not any(op.reductions):
+        return Contraction.of_nest(Nest.of(op)) if any(op.reductions) else None
+
+    @staticmethod
+    def of_nest(nest: Nest) -> Contraction | None:
+        if len(nest.outputs) != 1 or not any(nest.reductions):
             return None
-        nest = Nest.of(op)
         parallel = [loop for loop, reduces in enumerate(nest.reductions) if not reduces]
         written = nest.outputs[0].plain_loops()
-        factors = [_factor(nest, value) for value in _multiplied(nest)]
+        subtotal = Subtotal.of(nest)
+        factors = [_factor(nest, value) for value in _multiplied(nest, subtotal)]
         if written is None or sorted(written) != parallel or len(factors) != 2:
             return None
         lhs, rhs = factors
         if lhs is None or rhs is None or lhs.position == rhs.position:
             return None
-        if len(nest.body.ops) > len(lhs.steps) + len(rhs.steps) + 3:
+        if subtotal is None and len(nest.body.ops) > len(lhs.steps) + len(rhs.steps) + 3:
             return None
         lhs, rhs = sorted([lhs, rhs], key=lambda factor: factor.position)
         left, right = lhs.access.loops(), rhs.access.loops()
@@ -88,6 +115,7 @@ class Contraction:
             m=tuple(loop for loop in written if loop not in right),
             n=tuple(loop for loop in written if loop not in left),
             k=tuple(loop for loop, reduces in enumerate(nest.reductions) if reduces),
+            subtotal=subtotal,
         )
 
 
@@ -96,7 +124,10 @@ def is_matrix_product(op: GenericOp) -> bool:
     return contraction is not None and contraction.reuses_both
 
 
-def _multiplied(nest: Nest) -> list[SSAValue]:
+def _multiplied(nest: Nest, subtotal: Subtotal | None) -> list[SSAValue]:
+    if subtotal is not None:
+        terms = [value for value in subtotal.step.operands if value is not subtotal.start]
+        return list(terms[0].op.operands) if len(terms) == 1 and isinstance(terms[0], OpResult) else terms
     last = nest.yielded[0].owner
     if isinstance(last, Operation) and last.name == "tw.dot" and last.operands[2] is nest.body.args[-1]:
         return list(last.operands[:2])
@@ -108,12 +139,19 @@ def _multiplied(nest: Nest) -> list[SSAValue]:
 
 def _factor(nest: Nest, value: SSAValue) -> Factor | None:
     steps = nest.steps_to(value)
-    if any(not is_pure(op) or isinstance(op, IndexOp) or op.name == "tensor.extract" for op in steps):
+    if any(not is_pure(op) or op.name == "tensor.extract" for op in steps):
         return None
     needed = {value, *(operand for op in steps for operand in op.operands)}
-    sources = [
-        source.index for source in needed if isinstance(source, BlockArgument) and source.block is nest.body
-    ]
-    if len(sources) != 1 or sources[0] >= len(nest.inputs):
+    sources = [argument.index for argument in nest.body.args if argument in needed]
+    if not sources or sources[-1] >= len(nest.inputs):
         return None
-    return Factor(sources[0], nest.inputs[sources[0]], value, tuple(steps), nest.body.args[sources[0]])
+    main, *companions = sorted(sources, key=lambda source: -len(nest.inputs[source].loops()))
+    access, counters = nest.inputs[main], {op.dim.value.data for op in steps if isinstance(op, IndexOp)}
+    is_decoded = (
+        not is_float(access.value.type)
+        and all(nest.inputs[companion].loops() <= access.loops() for companion in companions)
+        and all(nest.reductions[loop] for loop in counters)
+    )
+    if (companions or counters) and not is_decoded:
+        return None
+    return Factor(main, access, value, tuple(steps), nest.body.args[main], tuple(companions))

@@ -31,6 +31,8 @@ _DOT_ELEMENTS: dict[str, tuple[Any, Any]] = {
     "i16x2": (np.int16, np.int16),
     "i8x4": (np.int8, np.int8),
     "u8i8x4": (np.uint8, np.int8),
+    "i16i8x2": (np.int16, np.int8),
+    "u4i8x4": (np.uint8, np.int8),
 }
 
 
@@ -45,6 +47,10 @@ def _unpacked(op: Operation, words: Sequence[Array]) -> list[tuple[Array, ...]]:
 
 @implements("tw.dot")
 def _dot(frame: Frame, op: Operation, left: Array, right: Array, total: Array) -> Value:
+    if attribute(op, "kind").data == "u4i8x4":
+        products = [a.astype(np.int32) * b for a, b in _unpacked(op, [left, right])]
+        low, high = total + products[0] + products[1], (total >> 16) + products[2] + products[3]
+        return low & 0xFFFF | high << 16
     for a, b in _unpacked(op, [left, right]):
         total = total + a.astype(total.dtype) * b.astype(total.dtype)
     return total
@@ -71,6 +77,8 @@ def _match(result: SSAValue, accumulator: SSAValue, block: Block) -> _Reduction 
     if not (isinstance(result, OpResult) and is_private(result) and accumulator.has_one_use()):
         return None
     op, kind = result.op, result.op.name.removeprefix("arith.")
+    if op.name == "tw.dot" and attribute(op, "kind").data == "u4i8x4":
+        return None  # Its halves wrap apart.
     if op.name in ("tw.dot", "math.fma") and op.operands[2] is accumulator:
         is_float = op.name == "math.fma" or attribute(op, "kind").data == "bf16x2"
         return _Reduction("addf" if is_float else "addi", op.operands[:2], [op])

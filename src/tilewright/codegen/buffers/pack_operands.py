@@ -53,7 +53,7 @@ class PackOperands(Pass):
             if (product := oriented(op)) is None:
                 continue
             tile = register_tile(op, product, self.machine)
-            layout = panel_layout(product, tile.width)
+            layout = panel_layout(product, tile.width, product.rhs.access)
             if layout is not None and not panel_width(product.rhs.access) and self._wants_panels(op, tile):
                 _pack(op, product.rhs, layout)
             if (layout := self._row_layout(tile)) is not None:

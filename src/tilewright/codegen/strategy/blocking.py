@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tilewright.codegen.strategy.cuts import Cut, cuts
 from tilewright.cost.estimates import footprint
-from tilewright.cost.register_tile import RegisterTile, summation_order
+from tilewright.cost.register_tile import RegisterTile, step_bytes, summation_order
 from tilewright.cost.sizes import assumed_range, volume
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
@@ -89,11 +89,11 @@ def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) ->
 def depth_cuts(tile: RegisterTile, around: Surroundings, machine: Machine) -> list[Cut]:
     """Equal blocks of the sum, such that one panel takes half of L2, or a quarter, and so on."""
     product, extents = tile.product, tile.product.nest.static_extents()
-    summed, size = summation_order(product), element_bytes(product.rhs.access.value.type)
+    summed, size = summation_order(product), step_bytes(product)
     size *= volume(extents, around.whole.intersection(product.batch))
     found = []
     for share in (4, 8) if around.streams else (2, 4, 8, 16, 32):
-        rows, tiles = machine.l2_bytes // share // (tile.width * size), {}
+        rows, tiles = int(machine.l2_bytes // share // (tile.width * size)), {}
         for place, loop in enumerate(summed):
             block, extent = rows // volume(extents, summed[place + 1 :]), extents[loop]
             if block and extent is not None:
@@ -113,7 +113,7 @@ class _Model:
         self.around, self.cycles = around, tile.cycles
         self.threads, self.cache = machine.threads, machine.l2_bytes
         self.read_cycles = _SLOW_READ_CYCLES_PER_BYTE if machine.has_slow_l3 else _READ_CYCLES_PER_BYTE
-        self.left, self.right = (element_bytes(side.access.value.type) for side in (product.lhs, product.rhs))
+        self.left, self.right = element_bytes(product.lhs.access.value.type), step_bytes(product)
         self.width = tile.width
         self.writes_far = footprint(product.output) > machine.l2_bytes
         self.result = element_bytes(product.output.value.type)

@@ -7,7 +7,7 @@ from tilewright.codegen.strategy.blocking import Blocks, Surroundings, choose_bl
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import stated_extents
 from tilewright.cost.estimates import footprint, panel_width
-from tilewright.cost.register_tile import RegisterTile, register_tile, summation_order
+from tilewright.cost.register_tile import RegisterTile, part_loops, register_tile, summation_order
 from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.contraction import Contraction
@@ -77,6 +77,8 @@ def _streams_weights(plan: Plan, product: Contraction) -> bool:
 def _sum_unrolling(tile: RegisterTile, loop: int) -> int:
     """A short loop is unrolled whole. A long one gains a few percent, which only a large product repays."""
     product, extents = tile.product, tile.product.nest.static_extents()
+    if loop in part_loops(product):
+        return extents[loop] or 1
     windows = [index.loops() for index in product.lhs.access.indices if loop in index.loops()]
     if any(tile.rows.get(other, 1) > 1 for loops in windows for other in loops):
         return 1  # Overlapping windows would share broadcasts, which LLVM keeps by spilling accumulators.

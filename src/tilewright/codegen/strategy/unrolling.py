@@ -6,8 +6,10 @@ from tilewright.codegen.schedule import DYNAMIC, NO_LOOP, Schedule
 from tilewright.codegen.vectorize.body import can_widen, tested_counter
 from tilewright.codegen.vectorize.memory import FEWEST_TRANSPOSED_COLUMNS, SHUFFLED_STRIDES
 from tilewright.cost.estimates import body_cycles, footprint, panel_width, stride
+from tilewright.cost.register_tile import part_loops
 from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import IndexOp
+from tilewright.ir.contraction import Contraction
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import is_reorderable
 from tilewright.ir.types import element_bytes, is_float
@@ -50,6 +52,8 @@ def plan_vectors(nest: Nest, machine: Machine) -> Schedule:
             )
         else:
             _unroll(nest, unroll, order, vector, lanes)
+        for loop in _field_loops(nest) - {vector}:
+            unroll[loop] = assumed(extents[loop])
         if selecting := selecting_loops(nest):
             unroll = [
                 assumed(extents[loop]) if loop in selecting and loop != vector else 1
@@ -72,6 +76,12 @@ def selecting_loops(nest: Nest) -> set[int]:
         if assumed(extents[loop]) <= _LONGEST_SELECTION and not nest.reductions[loop]
     }
     return loops if len(loops) <= 2 else set()
+
+
+def _field_loops(nest: Nest) -> set[int]:
+    """The summed loops whose counter picks a field of a word of codes."""
+    product = Contraction.of_nest(nest)
+    return set() if product is None else {*part_loops(product), *part_loops(product.swapped())}
 
 
 def stated_extents(nest: Nest) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import captures
 from tilewright.ir.index import Index, NotAffine, evaluate_map, is_modest_product, map_of
 from tilewright.ir.passes import ops_of, walk
+from tilewright.ir.subtotals import Section
 from tilewright.ir.types import INDEX, element_type, vector_type
 
 _LANEWISE = ("arith.", "math.", "tw.dot")
@@ -78,6 +79,14 @@ class Body:
             if op not in skip:
                 self.values.update(zip(op.results, self._evaluate(builder, op, mask)))
         return []
+
+    def run_section(
+        self, builder: Builder, block: Block, mask: Mask | None, section: Section
+    ) -> list[SSAValue]:
+        for op in block.ops:
+            if op not in section.unneeded:
+                self.values.update(zip(op.results, self._evaluate(builder, op, mask)))
+        return [self._value(builder, value) for value in section.results]
 
     def _value(self, builder: Builder, value: SSAValue) -> SSAValue:
         return self.lanes.value(builder, self.values.get(value, value))

@@ -21,13 +21,14 @@ from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.memory import Buffer
 from tilewright.codegen.vectorize.prefetch import prefetch_elements, prefetch_next_block, tile_prefetches
 from tilewright.cost.estimates import stride
-from tilewright.dialects.linalg import GenericOp
+from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, users
 from tilewright.ir.index import Index, Remainder
 from tilewright.ir.memrefs.descriptors import root_of
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import Combiner, combiner_of
+from tilewright.ir.subtotals import Section, Subtotal
 from tilewright.ir.types import element_type, vector_type
 
 Values = Sequence[SSAValue]
@@ -85,6 +86,7 @@ class Kernel:
         # With a reduction along the lanes, each lane of each unrolled vector holds a partial result.
         self.across_lanes = schedule.vector in reducing
         self.slots = schedule.unroll[schedule.vector] if self.across_lanes else 1
+        self.subtotal = None if self.across_lanes else Subtotal.of(self.nest)
         self.unobserved = {
             output.value
             for output in self.nest.outputs
@@ -199,10 +201,21 @@ class Kernel:
         # A product's small edge tiles do too little of its work to be worth the code of an unrolled sum.
         whole = math.prod(self.schedule.unroll[loop] for loop in self.parallel)
         is_rolled = self.schedule.edge_rows and 2 * len(points) <= whole
-        steps = [(loop, 1 if is_rolled else self.schedule.step(loop)) for loop in self.reducing]
-        final = self._walk(
-            builder, steps, points, running, lambda b, p, c: self._accumulate(b, p, c, len(points))
-        )
+        counted = {index.dim.value.data for index in self.nest.body.ops if isinstance(index, IndexOp)}
+        steps = [
+            (loop, 1 if is_rolled and loop not in counted else self.schedule.step(loop))
+            for loop in self.reducing
+        ]
+        if (subtotal := self.subtotal) is None:
+            final = self._walk(
+                builder, steps, points, running, lambda b, p, c: self._accumulate(b, p, c, len(points))
+            )
+        else:
+            within = [(loop, step) for loop, step in steps if loop in subtotal.loops]
+            blocks = [(loop, 1) for loop in self.reducing if loop not in subtotal.loops]
+            final = self._walk(
+                builder, blocks, points, running, functools.partial(self._block, subtotal, within)
+            )
         if self.across_lanes:
             final = self._combine_lanes(builder, final, initial)
         width = len(outputs)
@@ -240,17 +253,7 @@ class Kernel:
     def _accumulate(self, builder: Builder, points: list[Point], running: Values, groups: int) -> Values:
         """`points` holds, for each of the tile's `groups` parallel points, its unrolled reduction steps."""
         running, steps, width = list(running), len(points) // groups, len(self.carried)
-        self._preload(builder, self.nest, points)
-        for access in (self.nest.inputs[position] for position in self.schedule.prefetch):
-            prefetch_next_block(
-                builder,
-                self.buffers[access.value],
-                access,
-                self.nest,
-                self.schedule,
-                self.extents,
-                points[0].loops,
-            )
+        self._look_ahead(builder, points)
         for step, group in itertools.product(range(steps), range(groups)):
             point = points[group * steps + step]
             skip = self.tile_prefetches if step or group else ()
@@ -267,6 +270,49 @@ class Kernel:
                     value = builder.select(point.mask.value, value, running[place])
                 running[place] = value
         return running
+
+    def _block(
+        self, subtotal: Subtotal, steps: Steps, builder: Builder, points: list[Point], totals: Values
+    ) -> Values:
+        """Adds up one block's products, and then scales them into the totals."""
+
+        def evaluate(
+            inner: Builder, section: Section, point: Point, given: dict[SSAValue, SSAValue]
+        ) -> SSAValue:
+            body = Body(self.lanes, self.buffers, point.loops)
+            for position in sorted(section.operands):
+                if (argument := self.nest.body.args[position]) not in given:
+                    body.values[argument] = self._load(inner, self.nest.accesses[position], point)
+            body.values.update(given)
+            return self._widened(inner, *body.run_section(inner, self.nest.body, point.mask, section))
+
+        def add_up(inner: Builder, within: list[Point], running: Values) -> Values:
+            running, count = list(running), len(within) // len(points)
+            self._look_ahead(inner, within)
+            for step, group in itertools.product(range(count), range(len(points))):
+                point = within[group * count + step]
+                running[group] = evaluate(inner, subtotal.inner, point, {subtotal.start: running[group]})
+            return running
+
+        zero = self._widened(builder, builder.constant(-0.0, subtotal.value.type))
+        sums = self._walk(builder, steps, points, [zero] * len(points), add_up)
+        return [
+            evaluate(builder, subtotal.outer, point, {subtotal.value: value, self.nest.body.args[-1]: total})
+            for point, value, total in zip(points, sums, totals)
+        ]
+
+    def _look_ahead(self, builder: Builder, points: list[Point]) -> None:
+        self._preload(builder, self.nest, points)
+        for access in (self.nest.inputs[position] for position in self.schedule.prefetch):
+            prefetch_next_block(
+                builder,
+                self.buffers[access.value],
+                access,
+                self.nest,
+                self.schedule,
+                self.extents,
+                points[0].loops,
+            )
 
     def _combine_lanes(self, builder: Builder, partial: Values, initial: Values) -> Values:
         width, results = len(self.carried), []

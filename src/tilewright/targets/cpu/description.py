@@ -17,6 +17,8 @@ _DOTS = {
     Dot.BF16: {"avx512bf16"},
     Dot.U8_I8: {"avx512vnni", "avxvnni"},
     Dot.I16: {"sse2"},
+    Dot.I16_I8: {"sse2"},
+    Dot.U4_I8: {"ssse3"},
     Dot.I8: {"dotprod"},
 }
 """Any one of these features provides the instruction. Arm's `bfdot` is left out: it rounds to odd."""

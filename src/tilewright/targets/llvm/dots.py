@@ -35,6 +35,10 @@ INSTRUCTIONS = [
     Instruction(Dot.I16, "avx512bw", 16, "x86.avx512.pmaddw.d.512", accumulates=False),
     Instruction(Dot.I16, "avx2", 8, "x86.avx2.pmadd.wd", accumulates=False),
     Instruction(Dot.I16, "sse2", 4, "x86.sse2.pmadd.wd", accumulates=False),
+    # These saturate each sum of two products, which bytes under 16 cannot bring about.
+    Instruction(Dot.U4_I8, "avx512bw", 16, "x86.avx512.pmaddubs.w.512", accumulates=False),
+    Instruction(Dot.U4_I8, "avx2", 8, "x86.avx2.pmadd.ub.sw", accumulates=False),
+    Instruction(Dot.U4_I8, "ssse3", 4, "x86.ssse3.pmadd.ub.sw.128", accumulates=False),
     Instruction(Dot.I8, "dotprod", 4, "aarch64.neon.sdot"),
     Instruction(Dot.I8, "dotprod", 2, "aarch64.neon.sdot"),
 ]
@@ -44,7 +48,22 @@ INSTRUCTIONS = [
 def _dot(function: Function, op: Operation) -> Value:
     kind = op.properties["kind"]
     assert isinstance(kind, StringAttr)
-    return _cover(function, Dot(kind.data), *function.operands(op))
+    left, right, total = function.operands(op)
+    if kind.data != Dot.I16_I8:
+        return _cover(function, Dot(kind.data), left, right, total)
+    narrow = function.cast("bitcast", right, _fields(total, 8, 2))
+    wide = function.cast("bitcast", function.cast("sext", narrow, _fields(total, 16, 2)), total.type)
+    return _cover(function, Dot.I16, left, wide, total)
+
+
+def _fields(words: Value, bits: int, count: int) -> Type:
+    """`count` integers for each of the words."""
+    return words.type.integer(bits).with_lanes((words.type.lanes or 1) * count)
+
+
+def _add_halves(function: Function, left: Value, right: Value) -> Value:
+    halves = (function.cast("bitcast", side, _fields(left, 16, 2)) for side in (left, right))
+    return function.cast("bitcast", function.binary("add", *halves), left.type)
 
 
 def _cover(function: Function, kind: Dot, *operands: Value) -> Value:
@@ -74,6 +93,9 @@ def _apply(
     factors = [function.cast("bitcast", side, narrow) for side in (left, right)]
     if instruction.accumulates:
         return function.intrinsic(instruction.intrinsic, accumulator.type, accumulator, *factors)
+    if instruction.kind == Dot.U4_I8:
+        products = function.intrinsic(instruction.intrinsic, _fields(accumulator, 16, 2), *factors)
+        return _add_halves(function, accumulator, products)
     return function.binary(
         "add", accumulator, function.intrinsic(instruction.intrinsic, accumulator.type, *factors)
     )
@@ -91,9 +113,14 @@ def _plain(function: Function, kind: Dot, left: Value, right: Value, total: Valu
         return function.binary("ashr" if signed else "lshr", top, words.type.constant(32 - bits))
 
     for position in range(kind.group):
-        factors = part(left, position, kind != Dot.U8_I8), part(right, position, True)
+        factors = part(left, position, kind not in (Dot.U8_I8, Dot.U4_I8)), part(right, position, True)
         if kind == Dot.BF16:
             total = function.intrinsic("fmuladd", total.type, *factors, total)
+        elif kind == Dot.U4_I8:
+            low = function.binary("and", function.binary("mul", *factors), total.type.constant(0xFFFF))
+            total = _add_halves(
+                function, total, function.binary("shl", low, low.type.constant(position // 2 * 16))
+            )
         else:
             total = function.binary("add", total, function.binary("mul", *factors))
     return total
