@@ -6,11 +6,12 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Location:
     file: str
-    line: int
-    column: int
+    line: int = 0
+    """0 in a model that is no text. `file` then names the place, too."""
+    column: int = 0
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
 class Error(Exception):

@@ -27,7 +27,10 @@ class _Importer:
     """By name, so that asking imports nothing."""
 
 
-_IMPORTERS = (_Importer("pytorch", "torch", ".pt2", ("ExportedProgram",)),)
+_IMPORTERS = (
+    _Importer("pytorch", "torch", ".pt2", ("ExportedProgram",)),
+    _Importer("onnx", "onnx", ".onnx", ("ModelProto",)),
+)
 
 _MARKS_OF_OTHER_FILES = {".onnx": b"\x0a\x08location"}
 """The key under which a tensor names its file, as protobuf stores it."""

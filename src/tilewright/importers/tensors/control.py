@@ -1,6 +1,7 @@
 """Branches, loops and checks. On scalars they work inside a formula too."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 from xdsl.ir import Block, Region, SSAValue
 
@@ -10,7 +11,7 @@ from tilewright.importers.tensors.scope import Unsupported, builder, building
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.ir import shaped
 from tilewright.ir.builder import Builder
-from tilewright.ir.types import element_type, tensor_type
+from tilewright.ir.types import INDEX, element_type, tensor_type
 
 Body = Callable[[list[Tensor]], Sequence[Tensor]]
 
@@ -63,6 +64,26 @@ def branch(
         shape: Shape = [a if a == b else asked for a, b, asked in zip(first.shape, second.shape, own)]
         results.append(Tensor.of(value, first.dtype, shape))
     return results
+
+
+def switch(cases: Sequence[tuple[Tensor, Callable[[], Sequence[Tensor]]]], message: str) -> list[Tensor]:
+    """The results of the first case whose condition holds. The call fails with `message` if none does."""
+    (condition, body), *others = cases
+    if not others:
+        require(condition, message)
+        return list(body())
+    return branch(condition, body, lambda: switch(others, message))
+
+
+@contextmanager
+def rehearsal() -> Iterator[Callable[[], Size]]:
+    """Throws away what is built inside, to learn its shapes. It gives a maker of unknown sizes."""
+    block = Block()
+    try:
+        with building(builder().inside(block)):
+            yield lambda: sizes.size(block.insert_arg(INDEX, 0))
+    finally:
+        block.drop_all_references()
 
 
 class _Carried:

@@ -1,8 +1,10 @@
 """Where the library's functions put their ops, and how they refuse."""
 
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 
@@ -10,6 +12,7 @@ from tilewright.errors import Error, Location
 from tilewright.ir.builder import Builder
 
 _builder: ContextVar[Builder] = ContextVar("builder")
+_facts: ContextVar[ChainMap[Hashable, Any]] = ContextVar("facts")
 
 
 class Unsupported(Error):
@@ -20,13 +23,19 @@ def builder() -> Builder:
     return _builder.get()
 
 
+def facts() -> ChainMap[Hashable, Any]:
+    """What is known at this point of the program. What is added in a branch or a loop ends with it."""
+    return _facts.get()
+
+
 @contextmanager
 def building(inner: Builder) -> Iterator[Builder]:
-    token = _builder.set(inner)
+    token, outer = _builder.set(inner), _facts.set(_facts.get(ChainMap()).new_child())
     try:
         yield inner
     finally:
         _builder.reset(token)
+        _facts.reset(outer)
 
 
 def locate(place: Location) -> None:

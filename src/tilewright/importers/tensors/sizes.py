@@ -7,6 +7,7 @@ from typing import TypeAlias
 from xdsl.ir import SSAValue
 
 from tilewright.errors import Error
+from tilewright.importers.tensors import ranges
 from tilewright.importers.tensors.scope import builder
 from tilewright.ir.index import Index, IndexLike, exact_quotient
 from tilewright.ir.nest import loop_value
@@ -46,7 +47,7 @@ def _opaque(name: str, left: Size, right: Size) -> Size:
 
 def is_at_most(left: Size, right: Size) -> bool:
     """Whether that is certain."""
-    return Index.of(right - left).bounds()[0] >= 0
+    return ranges.is_nonnegative(Index.of(right - left))
 
 
 def least(left: Size, right: Size) -> Size:
@@ -59,6 +60,20 @@ def greatest(left: Size, right: Size) -> Size:
     if is_at_most(left, right) or is_at_most(right, left):
         return size(right if is_at_most(left, right) else left)
     return _opaque("arith.maxsi", left, right)
+
+
+def if_less(left: Size, right: Size, then: Size, otherwise: Size) -> Size:
+    if then == otherwise or is_at_most(left + 1, right) or is_at_most(right, left):
+        return size(otherwise if is_at_most(right, left) else then)
+    holds = builder().compare("slt", value_of(left), value_of(right))
+    return size(builder().select(holds, value_of(then), value_of(otherwise)))
+
+
+def if_equal(left: Size, right: Size, then: Size, otherwise: Size) -> Size:
+    if then == otherwise or left == right or is_at_most(left + 1, right) or is_at_most(right + 1, left):
+        return size(then if left == right else otherwise)
+    holds = builder().compare("eq", value_of(left), value_of(right))
+    return size(builder().select(holds, value_of(then), value_of(otherwise)))
 
 
 def clamp(value: Size, low: Size, high: Size) -> Size:
@@ -89,14 +104,21 @@ def remainder(dividend: Size, divisor: Size) -> Size:
     return size(dividend - quotient(dividend, divisor) * divisor)
 
 
+def resolved(extent: Size) -> Size:
+    """In one spelling for all the sizes that have been required to be equal."""
+    return extent if isinstance(extent, int) else size(ranges.resolved(extent))
+
+
 def require_equal(left: Size, right: Size, message: str) -> None:
-    if left != right:
+    if left != right and resolved(left) != resolved(right):
         _require("eq", left, right, message)
+        ranges.learn_equal(Index.of(left), Index.of(right))
 
 
 def require_at_most(left: Size, right: Size, message: str) -> None:
     if not is_at_most(left, right):
         _require("sle", left, right, message)
+        ranges.learn_nonnegative(Index.of(right - left))
 
 
 def _require(predicate: str, left: Size, right: Size, message: str) -> None:

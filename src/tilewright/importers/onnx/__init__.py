@@ -1,0 +1,14 @@
+"""ONNX models become IR.
+
+| File | Holds |
+|---|---|
+| `files` | Loading a model and its weights |
+| `graphs`, `nodes` | The walk over graphs and functions; how a node's operands reach its rule |
+| `values`, `folding` | What is known before the program runs, such as shapes, and the ops on it |
+| `broadcasting` | ONNX's rule that a dynamic size stretches when it turns out to be 1 |
+| `rules/` | Each op, as calls of the tensor library |
+"""
+
+from tilewright.importers.onnx.graphs import read
+
+__all__ = ["read"]

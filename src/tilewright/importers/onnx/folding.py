@@ -1,0 +1,210 @@
+"""Ops on small `Known` tensors, done by NumPy while importing.
+
+    Shape(x), Gather(1), Unsqueeze, Concat([-1], ., [64])    is    [-1, n, 64], for x[?, n, ...]
+
+So the chains with which exporters compute shapes leave no op behind, and the sizes that they give are known
+to equal those that they came from. A function here gives None to leave a node to its rule.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tilewright.elements import Array
+from tilewright.importers.onnx.files import dtype_of
+from tilewright.importers.onnx.values import Known, sizes_of
+from tilewright.importers.tensors import sizes
+from tilewright.importers.tensors.core import Tensor
+from tilewright.importers.tensors.sizes import Size
+from tilewright.importers.tensors.types import BOOL, INT32, INT64
+
+_MOST_ELEMENTS = 256
+_MOST_READ_BACK = 8
+
+Fold = Callable[..., Known | None]
+
+
+def fold(op: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Known | None:
+    if op not in _FOLDS:
+        return None
+    # A size that depends on data joins a shape here, and must not hide the sizes beside it.
+    if op == "Concat" and any(isinstance(x, Known) for x in inputs):
+        inputs = [_read_back(x, 1) for x in inputs]
+    elif op == "Unsqueeze":
+        inputs = [_read_back(inputs[0], 0), *inputs[1:]]
+    present = [x for x in inputs if x is not None]
+    if not all(
+        isinstance(x, Known) and x.array.size <= _MOST_ELEMENTS and x.dtype.isbuiltin == 1 for x in present
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        return _FOLDS[op](*inputs, **attributes)
+
+
+def _read_back(x: Any, rank: int) -> Any:
+    if not isinstance(x, Tensor) or x.dtype != INT64 or x.rank != rank:
+        return x
+    count = sizes.count(x.shape)
+    return (
+        Known.of(np.array(sizes_of(x), object).reshape([-1] * rank))
+        if isinstance(count, int) and 0 < count <= _MOST_READ_BACK
+        else x
+    )
+
+
+def _arranged(function: Callable[..., Any]) -> Fold:
+    """For an op that only moves the elements of its first operand, as the others, all constant, say."""
+
+    def on_known(x: Known, *others: Known | None, **attributes: Any) -> Known | None:
+        if not all(each is None or each.is_constant for each in others):
+            return None
+        result = function(x.array, *(each and each.array for each in others), **attributes)
+        return None if result is None else Known.of(result, x.dtype)
+
+    return on_known
+
+
+def _each(
+    on_numbers: Callable[..., Any], on_sizes: Callable[..., Any] | None = None, is_test: bool = False
+) -> Fold:
+    """`on_sizes` gives None where it cannot tell."""
+
+    def on_known(*operands: Known, **attributes: Any) -> Known | None:
+        arrays, dtype = [x.array for x in operands], BOOL if is_test else operands[-1].dtype
+        if attributes or math.prod(np.broadcast_shapes(*(x.shape for x in operands))) > _MOST_ELEMENTS:
+            return None
+        if all(x.is_constant for x in operands) and (dtype.kind != "i" or on_sizes is None):
+            return Known.of(on_numbers(*arrays), dtype)
+        if on_sizes is None:
+            return None
+        result = np.asarray(
+            np.frompyfunc(on_sizes, len(arrays), 1)(*(x.astype(object) for x in arrays)), object
+        )
+        if any(each is None or (isinstance(each, int) and abs(each) >= 1 << 63) for each in result.flat):
+            return None
+        return Known.of(result.astype(BOOL) if is_test else result, dtype)
+
+    return on_known
+
+
+def _is_less(left: Size, right: Size) -> bool | None:
+    return True if sizes.is_at_most(left + 1, right) else False if sizes.is_at_most(right, left) else None
+
+
+def _is_equal(left: Size, right: Size) -> bool | None:
+    if sizes.resolved(left) == sizes.resolved(right):
+        return True
+    return False if _is_less(left, right) or _is_less(right, left) else None
+
+
+def _of_naturals(function: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:
+    """Without a negative number, every way of rounding a quotient is the same."""
+    return lambda a, b: (
+        function(a, b) if b != 0 and sizes.is_at_most(0, a) and sizes.is_at_most(0, b) else None
+    )
+
+
+def _integral(function: Fold) -> Fold:
+    return lambda *operands, fmod=0: function(*operands) if operands[0].dtype.kind == "i" else None
+
+
+def _divide(left: Known, right: Known) -> Known | None:
+    return None if left.dtype.kind == "u" else _each(np.divide, _of_naturals(sizes.quotient))(left, right)
+
+
+def _cast(x: Known, *, to: int, **_: Any) -> Known | None:
+    dtype = dtype_of(to)
+    if x.is_constant:
+        is_defined = (
+            x.dtype.kind != "f" or dtype.kind in "fb" or bool(np.all((x.array >= 0) & (x.array < 2**31)))
+        )
+        return Known.of(x.array, dtype) if is_defined and dtype.isbuiltin == 1 else None
+    if dtype == INT32 and all(isinstance(each, int) or sizes.is_at_most(0, each) for each in x.array.flat):
+        for each in x.array.flat:
+            sizes.require_at_most(each, 2**31 - 1, "a size is too large for the int32 that holds it")
+    elif dtype != INT64:
+        return None
+    return Known(x.array, dtype)
+
+
+def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
+    box = [slice(None)] * x.ndim
+    for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        axis = number if axes is None else axes[number]
+        # Backwards from before the start, Python takes nothing and ONNX the first element.
+        box[axis] = slice(max(start, -x.shape[axis]), end, None if steps is None else steps[number])
+    return x[tuple(box)]
+
+
+def _reshape(x: Array, shape: Any, allowzero: int = 0) -> Array:
+    return x.reshape([n or (0 if allowzero else x.shape[axis]) for axis, n in enumerate(shape)])
+
+
+def _expand(x: Array, shape: Array) -> Array | None:
+    result = np.broadcast_shapes(x.shape, tuple(shape))
+    return np.broadcast_to(x, result) if math.prod(result) <= _MOST_ELEMENTS else None
+
+
+def _filled(shape: Known, *, value: Array | None = None) -> Known | None:
+    if value is None or value.dtype.kind != "i" or not shape.is_constant:
+        return None
+    return _arranged(_expand)(Known.of(value.reshape(())), shape)
+
+
+def _range(*operands: Known, **_: Any) -> Known | None:
+    if not all(x.is_constant and x.dtype.kind == "i" for x in operands):
+        return None
+    numbers = range(*(x.array.item() for x in operands))
+    return Known.of(numbers, operands[0].dtype) if len(numbers) <= _MOST_ELEMENTS else None
+
+
+def _product(x: Array, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
+    if x.ndim != 1 or x.dtype.kind not in "iO" or noop_with_empty_axes:
+        return None
+    return np.prod(x, keepdims=bool(keepdims))
+
+
+def _variadic(binary: Fold) -> Fold:
+    return lambda *operands: reduce(lambda left, right: left and binary(left, right), operands)
+
+
+_FOLDS: dict[str, Fold] = {
+    "Add": _each(operator.add, operator.add),
+    "Sub": _each(operator.sub, operator.sub),
+    "Mul": _each(operator.mul, operator.mul),
+    "Neg": _each(operator.neg, operator.neg),
+    "Div": _divide,
+    "Mod": _integral(_each(np.mod, _of_naturals(sizes.remainder))),
+    "Abs": _each(np.abs, lambda x: sizes.greatest(x, -x)),
+    "Min": _variadic(_each(np.minimum, sizes.least)),
+    "Max": _variadic(_each(np.maximum, sizes.greatest)),
+    "Floor": _each(np.floor),
+    "Ceil": _each(np.ceil),
+    "Sqrt": _each(np.sqrt),
+    "Reciprocal": _each(np.reciprocal),
+    "Not": _each(np.logical_not),
+    "And": _each(np.logical_and),
+    "Or": _each(np.logical_or),
+    "Equal": _each(operator.eq, _is_equal, is_test=True),
+    "Less": _each(operator.lt, _is_less, is_test=True),
+    "Greater": _each(operator.gt, lambda left, right: _is_less(right, left), is_test=True),
+    "LessOrEqual": _each(operator.le, lambda left, right: _is_less(left, right + 1), is_test=True),
+    "GreaterOrEqual": _each(operator.ge, lambda left, right: _is_less(right, left + 1), is_test=True),
+    "Where": _each(np.where, lambda condition, first, second: first if condition else second),
+    "Cast": _cast,
+    "Concat": lambda *parts, axis: Known.of(np.concatenate([x.array for x in parts], axis), parts[0].dtype),
+    "Gather": _arranged(lambda x, indices, axis=0: np.take(x, indices, axis)),
+    "Slice": _arranged(_slice),
+    "Reshape": _arranged(_reshape),
+    "Squeeze": _arranged(lambda x, axes=None: np.squeeze(x, None if axes is None else tuple(axes))),
+    "Unsqueeze": _arranged(lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes)))),
+    "Transpose": _arranged(lambda x, perm=None: np.transpose(x, perm)),
+    "Expand": _arranged(_expand),
+    "ReduceProd": _arranged(_product),
+    "ConstantOfShape": _filled,
+    "Range": _range,
+}

@@ -1,0 +1,365 @@
+"""Walks a model's graph, and those of its functions, branches and loops."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, checker, defs, helper
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.errors import Error, Location
+from tilewright.importers.onnx import files, folding, nodes, rules
+from tilewright.importers.onnx.nodes import RULES, Node
+from tilewright.importers.onnx.values import Known, tensor_of
+from tilewright.importers.tensors import sizes
+from tilewright.importers.tensors.core import Tensor, as_tensor
+from tilewright.importers.tensors.program import Program
+from tilewright.importers.tensors.scope import Unsupported, facts, locate
+
+NEWEST_OPSET = 29
+"""The rules are written for the ops as they are up to here. One that changed later is refused."""
+
+_GRAPHS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+
+
+def read(source: Path | ModelProto) -> ModuleOp:
+    path = source if isinstance(source, Path) else None
+    model = files.load(source) if isinstance(source, Path) else source
+    name = "the model" if path is None else str(path)
+    # Protobuf accepts a file that ends between two fields, and the opsets follow the graph.
+    if not model.graph.output or not model.opset_import:
+        raise Error(f"{name} is cut short or not an ONNX model: it lacks a graph with outputs, or an opset")
+    functions = {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
+    with Program() as program, _at(Location(name)):
+        scope = _Scope(_Model(name, path, functions, program), _opsets(model))
+        weights = {tensor.name for tensor in model.graph.initializer}
+        weights.update(tensor.values.name for tensor in model.graph.sparse_initializer)
+        inputs = {each.name: _input(program, each) for each in model.graph.input if each.name not in weights}
+        results = scope.run_graph(model.graph, inputs)
+        for output, result in zip(model.graph.output, results):
+            if not isinstance(result, Tensor | Known):
+                raise Unsupported(f"the output '{output.name}' is not a tensor")
+        locate(Location(name))
+        return program.finish([*map(tensor_of, results)])
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    return {_domain(each.domain): each.version for each in owner.opset_import}
+
+
+def _input(program: Program, declared: onnx.ValueInfoProto) -> Tensor:
+    type = declared.type.optional_type.elem_type if declared.type.HasField("optional_type") else declared.type
+    if not type.HasField("tensor_type"):
+        raise Unsupported(f"the input '{declared.name}' is not a tensor")
+    if not type.tensor_type.HasField("shape"):
+        raise Unsupported(
+            f"the input '{declared.name}' has no rank: give it a shape, whose sizes may be names"
+        )
+
+    def extent(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+        if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+            return int(dimension.dim_value)
+        # Exporters also write `?`, `-1` and `None`, for sizes that need not be equal.
+        is_name = re.search(r"[^\W\d]", dimension.dim_param) and dimension.dim_param != "None"
+        return dimension.dim_param if is_name else None
+
+    try:
+        dtype = files.dtype_of(type.tensor_type.elem_type)
+    except Unsupported as error:
+        raise Unsupported(f"the input '{declared.name}': {error.message}") from None
+    return program.input(declared.name, [*map(extent, type.tensor_type.shape.dim)], dtype)
+
+
+@contextmanager
+def _at(place: Location) -> Iterator[None]:
+    locate(place)
+    try:
+        yield
+    except Error as error:
+        error.location = error.location or place
+        raise
+
+
+@dataclass(frozen=True)
+class _Model:
+    name: str
+    path: Path | None
+    functions: Mapping[tuple[str, str, str], FunctionProto]
+    program: Program
+    serial_numbers: Iterator[int] = field(default_factory=itertools.count)
+
+
+@dataclass(frozen=True)
+class _Subgraph:
+    scope: _Scope
+    graph: GraphProto
+    place: Location
+
+    @property
+    def output_count(self) -> int:
+        return len(self.graph.output)
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        if len(inputs) > len(self.graph.input):
+            raise Error(f"the graph '{self.graph.name}' gets {len(inputs)} inputs, but takes fewer")
+        results = self.scope.run_graph(
+            self.graph, {each.name: x for each, x in zip(self.graph.input, inputs)}
+        )
+        locate(self.place)
+        return results
+
+
+@dataclass(frozen=True)
+class _Scope:
+    model: _Model
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    """Those of the function that this is the body of."""
+    caller: Location | None = None
+    """The node to blame, inside the body that ONNX defines for its op."""
+
+    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Any]) -> list[Any]:
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        values = {**weights, **{tensor.values.name: tensor for tensor in graph.sparse_initializer}, **inputs}
+        inner = replace(self, values=self.values.new_child(values))
+        return inner._run(graph.node, [output.name for output in graph.output])
+
+    def _run(self, body: Sequence[NodeProto], outputs: Sequence[str]) -> list[Any]:
+        for node in _needed(body, outputs):
+            name = node.name or next(filter(None, node.output))
+            opset = self.opsets.get(_domain(node.domain), "missing")
+            where = f"{self.model.name}: node '{name}' ({_op_name(node)}, opset {opset})"
+            with _at(place := self.caller or Location(where)):
+                try:
+                    results = self._results(node, place)
+                except (ValueError, LookupError, TypeError, AssertionError, ArithmeticError) as error:
+                    # ONNX's checker looks at no rank or size, and few attributes' values.
+                    operands = ", ".join(_described(self.values.get(name)) for name in node.input)
+                    raise Error(
+                        f"the op cannot take ({operands}) with these attributes: {error!r}"
+                    ) from error
+                for number, name in enumerate(node.output):
+                    if name and number >= len(results):
+                        raise Unsupported(f"output {number + 1} is not supported")
+            self.values.update((name, result) for name, result in zip(node.output, results) if name)
+        return [*map(self._value, outputs)]
+
+    def _value(self, name: str) -> Any:
+        """A weight is read when it is first used."""
+        for level in self.values.maps if name else ():
+            if name in level:
+                if isinstance(level[name], onnx.TensorProto | onnx.SparseTensorProto):
+                    level[name] = Known.of(files.array_of(level[name], self.model.path))
+                return level[name]
+        if name:
+            raise Error(f"nothing defines '{name}' before it is used")
+        return None
+
+    def _results(self, node: NodeProto, place: Location) -> Sequence[Any]:
+        domain, op = _domain(node.domain), _op_name(node)
+        inputs = [*map(self._value, node.input)]
+        attributes = {
+            each.name: self.attributes[each.ref_attr_name] if each.ref_attr_name else each
+            for each in node.attribute
+            if not each.ref_attr_name or each.ref_attr_name in self.attributes
+        }
+        if (function := self.model.functions.get((domain, node.op_type, node.overload))) is not None:
+            return self._call(function, node, inputs, attributes, self.caller)
+        if domain not in self.opsets:
+            raise Error(f"the model imports no opset of the domain '{domain}'")
+        opset = self.opsets[domain]
+        schema = _schema(node.op_type, opset, domain)
+        if not domain and (
+            opset > defs.onnx_opset_version() or (schema and schema.since_version > NEWEST_OPSET)
+        ):
+            raise Unsupported(
+                f"opsets after {min(NEWEST_OPSET, defs.onnx_opset_version())} are not supported"
+            )
+        if schema is not None and not self.caller:
+            _check(node, schema, self.opsets, inputs, attributes)
+        if op not in RULES:
+            if schema is None or (function := _body(schema, opset, node, inputs, attributes)) is None:
+                inner = f" (its definition uses {op})" if self.caller else ""
+                raise Unsupported(f"the op is not supported{inner}")
+            defaults = {name: each.default_value for name, each in schema.attributes.items()}
+            given = {name: each for name, each in defaults.items() if each.type} | attributes
+            return self._call(function, node, inputs, given, place)
+        # Exporters repeat whole chains. As one, their sizes are known to be equal.
+        key: Hashable = object()
+        if op not in rules.UNREPEATABLE and all(each.type not in _GRAPHS for each in attributes.values()):
+            written = [(name, each.SerializeToString()) for name, each in attributes.items()]
+            key = (op, opset, tuple(map(_identity, inputs)), *written, *map(bool, node.output))
+        if key not in facts():
+            values = {name: self._attribute(each, place) for name, each in attributes.items()}
+            results = folding.fold(op, inputs, values)
+            if results is None:
+                own = Node(opset, node.output, self.model.program, self.model.serial_numbers)
+                results = nodes.apply(RULES[op], own, inputs, values)
+            listed = results if isinstance(results, list) else [results]
+            facts()[key] = [as_tensor(each) if isinstance(each, Tensor) else each for each in listed]
+        return facts()[key]  # type: ignore[no-any-return]
+
+    def _call(
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, AttributeProto],
+        caller: Location | None,
+    ) -> list[Any]:
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+        attributes = {**{each.name: each for each in function.attribute_proto}, **attributes}
+        inner = _Scope(self.model, {**self.opsets, **_opsets(function)}, ChainMap(values), attributes, caller)
+        return inner._run(
+            function.node, [name if used else "" for name, used in zip(function.output, node.output)]
+        )
+
+    def _attribute(self, attribute: AttributeProto, place: Location) -> Any:
+        value = helper.get_attribute_value(attribute)
+        match attribute.type:
+            case AttributeProto.STRING:
+                return value.decode()
+            case AttributeProto.STRINGS:
+                return [each.decode() for each in value]
+            case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
+                return files.array_of(value, self.model.path)
+            case AttributeProto.GRAPH:
+                return _Subgraph(self, value, place)
+        return value
+
+
+def _op_name(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
+
+
+def _identity(value: Any) -> Hashable:
+    if isinstance(value, Known) and value.array.size <= 16:
+        return (
+            value.dtype,
+            value.shape,
+            value.array.tobytes() if value.is_constant else tuple(value.array.flat),
+        )
+    return value  # type: ignore[no-any-return]
+
+
+def _described(value: Any) -> str:
+    if not isinstance(value, Tensor | Known):
+        return "none" if value is None else "sequence"
+    return f"{value.dtype}[{', '.join('?' if n is None else str(n) for n in sizes.static(value.shape))}]"
+
+
+def _uses(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its graphs take from around it."""
+    yield from node.input
+    for graph in (each.g for each in node.attribute if each.type == AttributeProto.GRAPH):
+        own = {each.name for each in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [
+            *(name for inner in graph.node for name in _uses(inner)),
+            *(each.name for each in graph.output),
+        ]
+        yield from (name for name in used if name not in own)
+
+
+def _needed(body: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that the outputs depend on, in the file's order where that has each after its inputs."""
+    makers = {name: number for number, node in enumerate(body) for name in node.output if name}
+    sources: dict[int, list[int]] = {}
+    pending = [makers[name] for name in outputs if name in makers]
+    while pending:
+        if (number := pending.pop()) not in sources:
+            sources[number] = [makers[name] for name in _uses(body[number]) if name in makers]
+            pending += sources[number]
+    order: list[NodeProto] = []
+    steps = [(number, False) for number in sorted(sources, reverse=True)]
+    while steps:
+        number, is_ready = steps.pop()
+        if is_ready:
+            order.append(body[number])
+        elif number in sources:
+            steps += [(number, True), *((source, False) for source in sources.pop(number))]
+    return order
+
+
+@cache
+def _schema(op: str, opset: int, domain: str) -> defs.OpSchema | None:
+    return defs.get_schema(op, opset, domain) if defs.has(op, opset, domain) else None
+
+
+def _check(
+    node: NodeProto,
+    schema: defs.OpSchema,
+    opsets: Mapping[str, int],
+    inputs: Sequence[Any],
+    attributes: Mapping[str, AttributeProto],
+) -> None:
+    """Node by node, since `check_model` refuses files that run elsewhere: unsorted, or with linked data."""
+    if not schema.deprecated and all(
+        each.type < AttributeProto.TENSOR or each.ints for each in attributes.values()
+    ):
+        context = checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(opsets)
+        try:
+            checker.check_node(_resolved(node, attributes), context)
+        except checker.ValidationError as error:
+            raise Error(f"the node is not valid: {str(error).splitlines()[0]}") from None
+    bound: dict[str, np.dtype[Any]] = {}
+    for formal, value in zip(schema.inputs, inputs):
+        is_shared = isinstance(value, Tensor | Known) and formal.is_homogeneous
+        if is_shared and (first := bound.setdefault(formal.type_str, value.dtype)) != value.dtype:
+            raise Error(f"the input {formal.name} is {value.dtype}, but must be {first} like the one before")
+
+
+def _resolved(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
+    """With the attributes that its function's caller gave."""
+    copy = helper.make_node(node.op_type, node.input, node.output, domain=_domain(node.domain))
+    for name, each in attributes.items():
+        copy.attribute.append(each)
+        copy.attribute[-1].name = name
+    return copy
+
+
+def _body(
+    schema: defs.OpSchema,
+    opset: int,
+    node: NodeProto,
+    inputs: Sequence[Any],
+    attributes: Mapping[str, AttributeProto],
+) -> FunctionProto | None:
+    """The definition of an op in terms of others, if ONNX has one."""
+
+    def type_of(value: Any) -> bytes:
+        if not isinstance(value, Tensor | Known):
+            return b""
+        code = helper.np_dtype_to_tensor_dtype(value.dtype)
+        return bytes(helper.make_tensor_type_proto(code, sizes.static(value.shape)).SerializeToString())
+
+    def nearest(versions: Sequence[int]) -> int:
+        return max((each for each in versions if each <= opset), default=min(versions))
+
+    if versions := schema.context_dependent_function_opset_versions:
+        present = _resolved(node, attributes)
+        present.input[:] = ["" if value is None else name for name, value in zip(node.input, inputs)]
+        body = schema.get_context_dependent_function_with_opset_version(
+            nearest(versions), present.SerializeToString(), [*map(type_of, inputs)]
+        )
+    elif versions := schema.function_opset_versions:
+        body = schema.get_function_with_opset_version(nearest(versions))
+    else:
+        return None
+    return FunctionProto.FromString(body) if body else None

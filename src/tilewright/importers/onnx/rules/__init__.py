@@ -1,0 +1,24 @@
+"""Each op as calls of the tensor library; `nodes` explains the rules. Importing a file adds its rules."""
+
+from tilewright.importers.onnx.rules import (  # noqa: F401
+    attention,
+    control,
+    detection,
+    elementwise,
+    indexing,
+    microsoft,
+    normalization,
+    products,
+    quantized,
+    random,
+    recurrent,
+    reductions,
+    resizing,
+    sequences,
+    shapes,
+    signals,
+    windows,
+)
+
+UNREPEATABLE = frozenset({"Constant", *random.OPS})
+"""Two such nodes are never taken for one, however alike. Comparing constants would only waste time."""

@@ -1,0 +1,112 @@
+"""What a name in a graph stands for, and the forms in which a rule may ask for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewright.elements import Array
+from tilewright.errors import Error
+from tilewright.importers.tensors import shapes, sizes
+from tilewright.importers.tensors.core import Tensor, as_size, compute, constant, scalar
+from tilewright.importers.tensors.elementwise import where
+from tilewright.importers.tensors.scope import Unsupported, facts
+from tilewright.importers.tensors.sizes import Size
+from tilewright.importers.tensors.types import INT64, DType
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """A tensor that no op has to compute: a constant, or integers that are expressions of dynamic sizes."""
+
+    array: Array
+    """Of objects, each a `Size`, unless all are numbers."""
+    dtype: DType
+
+    @staticmethod
+    def of(elements: Any, dtype: DType | None = None) -> Known:
+        array = np.asarray(elements)
+        if array.dtype != object:
+            return Known(array.astype(dtype or array.dtype, copy=False), dtype or array.dtype)
+        array = np.array([*map(sizes.size, array.ravel().tolist())], object).reshape(array.shape)
+        is_static = all(isinstance(element, int) for element in array.flat)
+        return Known(array.astype(INT64).astype(dtype or INT64) if is_static else array, dtype or INT64)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def rank(self) -> int:
+        return self.array.ndim
+
+    @property
+    def is_constant(self) -> bool:
+        return self.array.dtype != object
+
+
+Value: TypeAlias = Tensor | Known
+Tensors: TypeAlias = tuple[Value, ...]
+"""What ONNX calls a sequence. Its length is static."""
+Sizes: TypeAlias = list[Size]
+
+
+def tensor_of(value: Value) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if not isinstance(value, Known):
+        raise Unsupported("a sequence or an empty optional is used where only a tensor is supported")
+    if value not in facts():
+        facts()[value] = constant(value.array) if value.is_constant else _tabulated(value)
+    tensor: Tensor = facts()[value]
+    return tensor
+
+
+def _tabulated(known: Known) -> Tensor:
+    def element(position: Size) -> Tensor:
+        *earlier, result = (scalar(each, known.dtype) for each in known.array.flat)
+        for place, each in enumerate(earlier):
+            result = where(scalar(position).equals(place), each, result)
+        return result
+
+    return shapes.reshape(compute([known.array.size], element), known.shape)
+
+
+def numbers_of(value: Value | None) -> list[Any] | None:
+    """The elements in row-major order, if they are constant."""
+    return value.array.ravel().tolist() if isinstance(value, Known) and value.is_constant else None
+
+
+def scalars_of(value: Value) -> list[Tensor]:
+    """The elements of a list, such as axes or scales, whose length must be static."""
+    if isinstance(value, Known):
+        return [scalar(element, value.dtype) for element in value.array.ravel().tolist()]
+    if None in (shape := sizes.static(value.shape)):
+        raise Unsupported("the length of a list of sizes or axes is not known until the model runs")
+    return [value[position] for position in np.ndindex(*shape)]  # type: ignore[arg-type]
+
+
+def scalar_of(value: Value) -> Tensor:
+    """The only element."""
+    return scalars_of(value)[0] if isinstance(value, Known) else value[[0] * value.rank]
+
+
+def sizes_of(value: Value) -> Sizes:
+    if isinstance(value, Known):
+        return value.array.ravel().tolist()
+    return [as_size(element) for element in scalars_of(value)]
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Error(f"there is no axis {axis} in a tensor of rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Sequence[Size], rank: int) -> list[int]:
+    if None in (numbers := sizes.static(axes)):
+        raise Unsupported("the axes are not known until the model runs")
+    return [axis_of(axis or 0, rank) for axis in numbers]
