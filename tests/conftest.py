@@ -4,6 +4,7 @@ import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--all-jax", action="store_true", help="Compare every JAX case with JAX.")
     parser.addoption("--all-docs", action="store_true", help="Run the examples of every page. Needs PyTorch.")
 
 

@@ -196,4 +196,4 @@ def _build(
         except Error as error:
             if not isinstance(source, str | Path) or sources.is_model(source):
                 raise
-            raise with_source_line(error, source) from None
+            raise with_source_line(error, source, name) from None

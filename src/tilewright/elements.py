@@ -36,8 +36,26 @@ INTEGERS: dict[str, np.dtype[Any]] = {
     "i4": np.dtype(ml_dtypes.int4),
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"si{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    "ui2": np.dtype(ml_dtypes.uint2),
+    "ui4": np.dtype(ml_dtypes.uint4),
     **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     "index": np.dtype(np.int64),
 }
 
-DTYPES = FLOATS | INTEGERS
+COMPLEXES: dict[str, np.dtype[Any]] = {
+    "complex<f32>": np.dtype(np.complex64),
+    "complex<f64>": np.dtype(np.complex128),
+}
+"""What callers of an imported model may pass. The program sees a last dimension with the two parts."""
+
+DTYPES = FLOATS | INTEGERS | COMPLEXES
+
+
+def as_parts(array: Array) -> Array:
+    """What a program sees of a contiguous argument."""
+    return array[..., np.newaxis].view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
+def as_declared(array: Array, element: str) -> Array:
+    """What a caller sees of a contiguous result."""
+    return array.view(DTYPES[element])[..., 0] if element in COMPLEXES else array.view(DTYPES[element])

@@ -57,7 +57,7 @@ FAULTS = [
     ("call @main() : () -> ()", 1, "has arguments of the types"),
     ("%r = complex.neg %x : f32", 6, "needs a complex number"),
     ("%r = vector.broadcast %x : f32 to vector<4xi32>", 6, "'vector.broadcast'"),
-    (f"%r = stablehlo.abs %t : {T}", 6, "iree-compile --iree-input-type=stablehlo --compile-to=input"),
+    (f"%r = stablehlo.abs %t : {T}", 6, "is from StableHLO, which only `tilewright compile"),
     (f'%r = "tosa.abs"(%t) : ({T}) -> {T}', 6, "iree-compile --iree-input-type=tosa --compile-to=input"),
     ("%r = torch.constant.int 1", 6, "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline"),
 ]  # fmt: skip

@@ -138,6 +138,16 @@ on_both = pytest.mark.parametrize("target", ["reference", "cpu"])
 
 
 @on_both
+def test_a_masked_row_is_neither_moved_nor_checked(target):
+    whole, slices = floats(7, 3), floats(4, 3)
+    rows, keep = np.int32([6, 99, 6, -5]), np.array([True, False, True, False])
+    expected = whole.copy()
+    np.add.at(expected, rows[keep], slices[keep])
+    gathered = np.where(keep[:, None], whole[6], slices)
+    assert_close(compiled("masked", target)(whole, rows, keep, slices), (gathered, expected))
+
+
+@on_both
 def test_arg_compare_and_topk_v2(target):
     x = np.random.default_rng(0).integers(0, 9, (2, 100)).astype("f")
     names = np.arange(200, dtype=np.int32).reshape(2, 100) * 3

@@ -192,7 +192,7 @@ class Source:
             return error
         from tilewright.frontend.parse import with_source_line
 
-        return with_source_line(error, self.content)
+        return with_source_line(error, self.content, self.name)
 
     @contextmanager
     def quoted_in_errors(self) -> Iterator[None]:

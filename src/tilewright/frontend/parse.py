@@ -3,6 +3,8 @@
 import mmap
 import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -31,9 +33,12 @@ def parse(
 
     Unless `compilable` is off, valid MLIR that no target can run is refused too.
     """
-    name = name or (str(source) if isinstance(source, Path) else "<source>")
-    text, strings = _read(source, name)
-    place = Source(text, name)
+    return parse_loaded(*load(source, name), allow_unregistered=allow_unregistered, compilable=compilable)
+
+
+def parse_loaded(
+    place: Source, strings: dict[int, Hex], *, allow_unregistered: bool = False, compilable: bool = True
+) -> ModuleOp:
     try:
         module = read_module(Reader(place, strings, allow_unregistered))
         verify(module)
@@ -41,7 +46,7 @@ def parse(
             module = _innermost(module)
             require_supported(module)
     except Error as error:
-        raise place.with_line(foreign.with_separators(error, text)) from None
+        raise place.with_line(foreign.with_separators(error, place.text)) from None
     return module
 
 
@@ -53,24 +58,41 @@ def _innermost(module: ModuleOp) -> ModuleOp:
     return module
 
 
-def with_source_line(error: Error, source: str | bytes | Path) -> Error:
-    """Adds the line that a located error points at."""
-    if error.location is None or error.source_line is not None:
+def with_source_line(error: Error, source: str | bytes | Path, name: str | None = None) -> Error:
+    """Adds the line that a located error points at, if that is in the source called `name`."""
+    name = name_of(source, name)
+    if error.location is None or error.location.file != name or error.source_line is not None:
         return error
     if isinstance(source, Path) and not source.is_file():  # a pipe cannot be read again
         return error
-    name = error.location.file
-    return Source(_read(source, name)[0], name).with_line(error)
+    return load(source, name)[0].with_line(error)
+
+
+def name_of(source: str | bytes | Path, name: str | None) -> str:
+    return name or (str(source) if isinstance(source, Path) else "<source>")
+
+
+def load(source: str | bytes | Path, name: str | None = None) -> tuple[Source, dict[int, Hex]]:
+    """The text, and the long hexadecimal strings that were cut from it."""
+    name = name_of(source, name)
+    text, strings = _read(source, name)
+    return Source(text, name), strings
 
 
 def read_module(reader: Reader) -> ModuleOp:
-    source = reader.source
-    try:
+    with located_errors(reader.source, lambda: reader.op_place):
         return reader.parse_file()
+
+
+@contextmanager
+def located_errors(source: Source, op_place: Callable[[], int]) -> Iterator[None]:
+    """Around reading a text. `op_place` gives the place of the op that is being read."""
+    try:
+        yield
     except ParseError as problem:
         raise source.error(problem.msg[:1].lower() + problem.msg[1:], problem.span.start) from None
     except MALFORMED as problem:
-        raise source.error(f"this is not well formed: {problem}".rstrip(": "), reader.op_place) from None
+        raise source.error(f"this is not well formed: {problem}".rstrip(": "), op_place()) from None
 
 
 def _read(source: str | bytes | Path, name: str) -> tuple[str, dict[int, Hex]]:

@@ -25,7 +25,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects import hal
-from tilewright.elements import DTYPES
+from tilewright.elements import DTYPES, FLOATS, INTEGERS
 from tilewright.ir.passes import Pass, error_at, ops_of
 from tilewright.ir.types import element_name, shape_of
 from tilewright.runtime.signature import Signature, ValueType
@@ -103,7 +103,9 @@ def declared(function: FuncOp) -> tuple[FunctionType, Sequence[str]]:
 def _signature(function: FuncOp) -> Signature:
     def value_type(type: Attribute) -> ValueType:
         shaped = isinstance(type, TensorType | MemRefType)
-        if (element_name(type) if shaped else str(type)) not in DTYPES:
+        # Only an importer gives a function the parts of complex numbers that it declares.
+        allowed = DTYPES if SIGNATURE in function.attributes else FLOATS | INTEGERS
+        if (element_name(type) if shaped else str(type)) not in allowed:
             raise error_at(function, f"the public function @{name} cannot take or return {type}")
         if not shaped:
             return ValueType(str(type), (), "scalar")

@@ -12,6 +12,7 @@ from tilewright.frontend.lower.attention import DecomposeAttention
 from tilewright.frontend.lower.branches import StructureBranches
 from tilewright.frontend.lower.complex import LowerComplex
 from tilewright.frontend.lower.elementwise import ElementwiseToGeneric
+from tilewright.frontend.lower.expectations import AssertExpectations
 from tilewright.frontend.lower.fft import LowerFfts
 from tilewright.frontend.lower.flow import LowerFlow
 from tilewright.frontend.lower.gather import LowerGathers
@@ -37,6 +38,7 @@ def passes() -> list[Pass]:
         # Functions: what callers see is fixed before any type changes.
         BindingsToArguments(),
         RecordSignatures(),
+        AssertExpectations(),
         StructureBranches(),
         Inline(),
         ResolveRanks(),

@@ -11,11 +11,13 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 
 from tilewright.dialects.flow import DispatchTensorType
-from tilewright.dialects.syntax.numbers import ALL_DTYPES, COMPLEX, INNER_DTYPES
-from tilewright.elements import DTYPES
+from tilewright.dialects.syntax.numbers import COMPLEX, INNER_DTYPES
+from tilewright.elements import FLOATS, INTEGERS
 from tilewright.frontend.verify import types_in
 from tilewright.ir.passes import error_at, walk
 from tilewright.ir.types import element_name
+
+_ELEMENTS = {*FLOATS, *INTEGERS, *INNER_DTYPES}
 
 
 def require_supported(module: ModuleOp) -> None:
@@ -44,6 +46,7 @@ def _problem(type: Attribute) -> str | None:
         return "it is scalable"
     if isinstance(type, VectorType) and element_name(type) in INNER_DTYPES:
         return "its elements can only be scalars, or in a tensor or a memref"
-    if element_name(type) not in ALL_DTYPES and type.name != "util.buffer":
-        return f"the element types are {', '.join(DTYPES)}, other signless integers up to i64, and {COMPLEX}"
+    if element_name(type) not in _ELEMENTS and type.name != "util.buffer":
+        listed = ", ".join([*FLOATS, *INTEGERS])
+        return f"the element types are {listed}, other signless integers up to i64, and {COMPLEX}"
     return None

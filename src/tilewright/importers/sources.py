@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -30,6 +31,7 @@ class _Importer:
 _IMPORTERS = (
     _Importer("pytorch", "torch", ".pt2", ("ExportedProgram",)),
     _Importer("onnx", "onnx", ".onnx", ("ModelProto",)),
+    _Importer("stablehlo", "jax", None, ("Lowered", "Exported")),
 )
 
 _MARKS_OF_OTHER_FILES = {".onnx": b"\x0a\x08location"}
@@ -61,13 +63,25 @@ def refers_to_files(path: Path) -> bool:
     return True
 
 
+def _is_stablehlo(text: str) -> bool:
+    """Whether it has an op of that dialect: not a comment, a string or an attribute that mentions it."""
+    name = r"(?:stablehlo|chlo)\.[\w-]++"
+    custom, generic = rf"(?<![\w#!@%.]){name}(?!\s*[=,}}])", rf'"{name}"\s*\('
+    return "hlo." in text and any(re.findall(rf'//.*|({custom}|{generic})|"[^"\n]*"', text))
+
+
 def read(source: object, name: str | None = None) -> ModuleOp:
     """Any source as a module. `name` is what errors call MLIR text."""
     if (importer := _importer_of(source)) is None:
-        from tilewright.frontend.parse import parse
+        from tilewright.frontend.parse import load, parse_loaded
 
         assert isinstance(source, str | Path)
-        return parse(source, name=name)
+        text, strings = load(source, name)
+        if not _is_stablehlo(text.text):
+            return parse_loaded(text, strings)
+        from tilewright.importers.stablehlo import read_text
+
+        return read_text(text, strings)
     if find_spec(importer.needs) is None:
         raise Error(f"reading {source} needs {importer.needs}: install tilewright[{importer.needs}]")
     module: ModuleOp = import_module(f"tilewright.importers.{importer.package}").read(source)

@@ -77,7 +77,8 @@ def as_stores(
     simplify(ordered)
     nest = Nest.of(ordered)
     is_unique = op.unique_indices is not None and bool(op.unique_indices.value.data)
-    apart = set(map(counted_loop, last_store(nest).indices))
+    # A mask that is constant and false leaves no store.
+    apart = set(map(counted_loop, last_store(nest).indices if is_scatter(nest) else ()))
     reductions = [not is_unique and loop not in apart for loop in range(nest.rank)]
     result = replace(nest, reductions=reductions).build(builder)
     erase(ordered)

@@ -6,7 +6,7 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, ModuleOp, NoneAttr
 from xdsl.ir import Attribute
 
-from tilewright.elements import DTYPES, Array
+from tilewright.elements import Array, as_declared, as_parts
 from tilewright.errors import Error
 from tilewright.reference.buffers import Buffer, elements, row_major
 from tilewright.reference.interpreter import Frame, Program
@@ -16,7 +16,7 @@ from tilewright.runtime.signature import Signature, ValueType
 
 def _passed(argument: Array, type: Attribute, declared: ValueType) -> Array | Buffer:
     """A memref is the caller's own memory, unless its type asks for another layout."""
-    array = np.asarray(argument).view(storage(type))
+    array = as_parts(np.asarray(argument)).view(storage(type))
     if not isinstance(type, MemRefType):
         return array
     is_written = declared.kind == "memref"
@@ -51,4 +51,4 @@ class Interpreted:
         for argument, value, declared in zip(arguments, values, signature.arguments):
             if declared.kind == "memref" and not np.may_share_memory(argument, elements(value)):
                 argument[...] = elements(value).view(argument.dtype)
-        return [array.view(DTYPES[type.element]) for array, type in zip(arrays, signature.results)]
+        return [as_declared(array, type.element) for array, type in zip(arrays, signature.results)]

@@ -72,7 +72,7 @@ def _label(signature: Signature, position: int) -> str:
 def _to_array(value: Any, type: ValueType) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise Error("is a masked array")
-    if value.__class__ in (bool, int, float) and not type.shape:
+    if value.__class__ in (bool, int, float, complex) and not type.shape:
         return _from_number(value, type)
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
@@ -95,12 +95,14 @@ def _to_array(value: Any, type: ValueType) -> Array:
     return array if array.dtype is dtype or not array.dtype.isnative else array.view(dtype)
 
 
-def _from_number(number: float, type: ValueType) -> Array:
+def _from_number(number: complex, type: ValueType) -> Array:
     dtype = DTYPES[type.element]
-    if type.element in FLOATS:
+    if isinstance(number, complex) and dtype.kind != "c":
+        raise Error(f"is the complex number {number}")
+    if type.element in FLOATS or dtype.kind == "c":
         try:
             with np.errstate(over="ignore"):
-                return np.array(float(number)).astype(dtype)
+                return np.array(number + 0.0 if isinstance(number, int) else number).astype(dtype)
         except OverflowError:
             raise Error("is too large for a float") from None
     if isinstance(number, float):

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright import reference
 from tilewright.elements import Array
 from tilewright.frontend.bindings import BindingsToArguments
+from tilewright.frontend.lower.expectations import AssertExpectations
 from tilewright.frontend.parse import parse
 from tilewright.frontend.signatures import signatures_of
 from tilewright.ir.printer import to_text
@@ -19,6 +20,7 @@ _TEXT = "program.mlir"
 class ReferenceExecutable:
     def __init__(self, module: ModuleOp, signatures: Mapping[str, Signature] | None = None):
         BindingsToArguments().run(module)  # callers see the same signature on every target
+        AssertExpectations().run(module)
         self.signatures = signatures or signatures_of(module)
         self._module = module
         self._interpreted = reference.executable(module, self.signatures)

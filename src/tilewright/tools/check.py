@@ -13,16 +13,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects.builtin import FunctionType, IntegerType, ModuleOp, SymbolRefAttr, f64, i1
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import FunctionType, ModuleOp, SymbolRefAttr
+from xdsl.ir import Operation
 
 from tilewright import pipeline
 from tilewright.elements import Array
 from tilewright.errors import Error, Location
-from tilewright.ir import nest, shaped
-from tilewright.ir.builder import Builder, erase
+from tilewright.frontend.signatures import SIGNATURE
+from tilewright.ir.builder import erase
 from tilewright.ir.passes import error_at, location_of, walk
-from tilewright.ir.types import SHAPED, bit_width, element_type, integer, is_float, shape_of, with_element
 from tilewright.options import Options
 from tilewright.reference.interpreter import Program, attribute
 from tilewright.reference.numbers import constant
@@ -69,7 +68,7 @@ def run_checks(module: ModuleOp, options: Options) -> list[Error]:
 
 
 def _prepare(module: ModuleOp) -> dict[str, list[_Check]]:
-    """Removes every check op. Returns the functions to run, each with the checks that are left to do."""
+    """Returns the functions to run, each with the checks that it has given up for us to do."""
     functions = {name: op for name, op in Program(module).symbols.items() if op.name == "func.func"}
     callees = {
         name: {
@@ -91,8 +90,6 @@ def _prepare(module: ModuleOp) -> dict[str, list[_Check]]:
                 raise error_at(function, f"@{name} holds checks but takes arguments, so it cannot be run")
             function.properties.pop("sym_visibility", None)
             tests[name] = _return_operands(function)
-    for op in _checks_in(module):
-        _assert_in_place(op)
     return tests
 
 
@@ -124,63 +121,5 @@ def _return_operands(function: Operation) -> list[_Check]:
     first.last_op.operands = returned
     function.properties["function_type"] = FunctionType.from_lists([], [value.type for value in returned])
     function.properties.pop("res_attrs", None)
+    function.attributes.pop(SIGNATURE, None)
     return checks
-
-
-def _assert_in_place(op: Operation) -> None:
-    builder = Builder.before(op)
-    operands = list(op.operands)
-    if (stated := _stated(op)) is not None:
-        operands.append(builder.array(stated, operands[0].type))
-    operands = [_signless(builder, value) for value in operands]
-    if isinstance(operands[0].type, SHAPED):
-        identity = nest.loop_indices(len(shape_of(operands[0].type)))
-        start = nest.fill(builder, builder.constant(1, i1), shaped.empty(builder, [], i1)).results[0]
-        everywhere = nest.generic(
-            builder,
-            [nest.Access(value, identity) for value in operands],
-            [nest.Access(start, ())],
-            [True] * len(identity),
-            lambda b, elements: [b.pure("arith.andi", elements[-1], _holds(b, op, *elements[:-1]))],
-        )
-        holds = builder.pure("tensor.extract", everywhere.results[0], type=i1)
-    else:
-        holds = _holds(builder, op, *operands)
-    builder.require(holds, f"{op.name} failed")
-    erase(op)
-
-
-def _signless(builder: Builder, value: SSAValue) -> SSAValue:
-    type = with_element(value.type, integer(bit_width(value.type)))
-    if not isinstance(element_type(value.type), IntegerType) or type == value.type:
-        return value
-    return builder.pure("builtin.unrealized_conversion_cast", value, type=type)
-
-
-def _holds(builder: Builder, op: Operation, actual: SSAValue, expected: SSAValue | None = None) -> SSAValue:
-    """Whether one element passes a check: `compare.difference`, as ops."""
-    if expected is None:
-        predicate = "une" if is_float(actual.type) else "eq" if op.name == "check.expect_false" else "ne"
-        return builder.compare(predicate, actual, builder.constant(0, actual.type))
-    if not is_float(actual.type):
-        return builder.compare("eq", actual, expected)
-    both_nan = builder.pure("arith.andi", *(builder.compare("uno", x, x) for x in (actual, expected)))
-    tolerance = _tolerance(op)
-    if tolerance is None:
-        bits = integer(bit_width(actual.type))
-        same = builder.compare(
-            "eq", *(builder.pure("arith.bitcast", x, type=bits) for x in (actual, expected))
-        )
-        return builder.pure("arith.ori", same, both_nan)
-    actual, expected = (
-        x if x.type == f64 else builder.pure("arith.extf", x, type=f64) for x in (actual, expected)
-    )
-    size = builder.pure("math.absf", expected)
-    allowed = builder.pure("arith.mulf", size, builder.constant(tolerance.relative, f64))
-    allowed = builder.pure("arith.addf", allowed, builder.constant(tolerance.absolute, f64))
-    distance = builder.pure("math.absf", builder.pure("arith.subf", actual, expected))
-    is_finite = builder.compare("olt", size, builder.constant(float("inf"), f64))
-    is_near = builder.pure("arith.andi", is_finite, builder.compare("ole", distance, allowed))
-    return builder.pure(
-        "arith.ori", builder.pure("arith.ori", is_near, both_nan), builder.compare("oeq", actual, expected)
-    )

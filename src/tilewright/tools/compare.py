@@ -21,7 +21,7 @@ class Tolerance:
 
 
 def is_float(array: Array) -> bool:
-    return array.dtype in FLOATS.values()
+    return array.dtype in FLOATS.values() or array.dtype.kind == "c"
 
 
 def _limits(dtype: np.dtype[Any]) -> Any:
@@ -30,10 +30,12 @@ def _limits(dtype: np.dtype[Any]) -> Any:
 
 def _wide(array: Array) -> Array:
     with np.errstate(all="ignore"):
-        return array.astype(np.float64)
+        return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def _agree(actual: Array, expected: Array, tolerance: Tolerance | None) -> Any:
+    if actual.dtype.kind == "c" and tolerance is None:
+        return _agree(actual.real, expected.real, None) & _agree(actual.imag, expected.imag, None)
     bits = f"u{actual.itemsize}"
     if not is_float(actual):
         return actual.view(bits) == expected.view(bits)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tilewright.elements import DTYPES, FLOATS, Array
+from tilewright.elements import DTYPES, FLOATS, Array, as_declared
 from tilewright.errors import Error
 from tilewright.runtime.signature import Signature, ValueType
 from tilewright.tools.values import parse_type
@@ -60,6 +60,10 @@ def _guessed_shapes(signature: Signature, forced: Callable[[], Shapes] | None) -
 
 def _random(generator: np.random.Generator, type: ValueType, shape: Sequence[int], limit: int) -> Array:
     dtype = DTYPES[type.element]
+    if dtype.kind == "c":
+        return as_declared(
+            generator.uniform(-1, 1, [*shape, 2]).astype(f"f{dtype.itemsize // 2}"), type.element
+        )
     if type.element in FLOATS:
         numbers: Array = np.asarray(
             generator.random(shape, np.float64 if dtype.itemsize == 8 else np.float32)

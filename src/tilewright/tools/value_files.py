@@ -12,7 +12,7 @@ from typing import BinaryIO
 import ml_dtypes
 import numpy as np
 
-from tilewright.elements import DTYPES, FLOATS, Array
+from tilewright.elements import DTYPES, INTEGERS, Array
 from tilewright.errors import Error
 
 
@@ -47,9 +47,12 @@ class Reader:
         """
         dtype = DTYPES[element]
         bits = (
-            1 if element == "i1" else (ml_dtypes.finfo if element in FLOATS else ml_dtypes.iinfo)(dtype).bits
+            1
+            if element == "i1"
+            else (ml_dtypes.iinfo if element in INTEGERS else ml_dtypes.finfo)(dtype).bits
         )
-        size, packed_size = count * dtype.itemsize, -(-count * bits // 8)
+        size = count * dtype.itemsize
+        packed_size = -(-count * bits // 8) if bits < 8 else size
         with self._opened(text) as file:
             if text.endswith(".npy"):
                 raise Error(f"a .npy file states its own type: write just {text}")

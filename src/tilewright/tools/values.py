@@ -6,12 +6,12 @@ from math import prod
 
 import numpy as np
 
-from tilewright.elements import DTYPES, FLOATS, Array
+from tilewright.elements import COMPLEXES, DTYPES, FLOATS, Array
 from tilewright.errors import Error
 from tilewright.runtime.signature import Signature, ValueType
 from tilewright.tools.value_files import Reader
 
-_TYPE = re.compile(r"((?:[0-9]{1,18}x){0,64})([a-z][A-Za-z0-9]*)")
+_TYPE = re.compile(r"((?:[0-9]{1,18}x){0,64})([a-z][A-Za-z0-9]*(?:<f\d\d>)?)")
 _INTEGER = re.compile(r"[+-]?(?:0[xX][0-9a-fA-F]{1,32}|[0-9]{1,40})")
 
 
@@ -99,9 +99,11 @@ def _parse(text: str, wanted: str | None, reader: Reader) -> Array:
 
 def _elements(words: Sequence[str], element: str) -> Array:
     dtype = DTYPES[element]
-    if element in FLOATS:
+    if element in FLOATS or element in COMPLEXES:
         with np.errstate(all="ignore"):
-            return np.array([_float(word) for word in words]).astype(dtype)
+            return np.array([(_float if element in FLOATS else _complex)(word) for word in words]).astype(
+                dtype
+            )
     bits = 64 if element == "index" else int(element.lstrip("sui"))
     # A signless integer may be written as signed or as unsigned.
     least = 0 if element.startswith("ui") else -(1 << bits - 1)
@@ -120,6 +122,13 @@ def _float(word: str) -> float:
         raise Error(f"'{_brief(word)}' is not a floating-point number") from None
 
 
+def _complex(word: str) -> complex:
+    try:
+        return complex(word)
+    except ValueError:
+        raise Error(f"'{_brief(word)}' is not a complex number, such as 1-2.5j") from None
+
+
 def _integer(word: str) -> int:
     if word in ("true", "false"):
         return int(word == "true")
@@ -130,6 +139,8 @@ def _integer(word: str) -> int:
 
 def spell_number(number: np.generic) -> str:
     """A text that reads back as the same number."""
+    if number.dtype.kind == "c":
+        return str(number).strip("()")
     if number.dtype not in FLOATS.values():
         return str(int(number.item()))
     return (str(number) if isinstance(number, np.floating) else f"{number.item():.4g}").removesuffix(".0")

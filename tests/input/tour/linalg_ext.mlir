@@ -77,6 +77,16 @@ func.func @complex_product(%x: tensor<2x2xf32>, %y: tensor<2x2xf32>) -> (tensor<
   return %r, %i : tensor<2x2xf32>, tensor<2x2xf32>
 }
 // -----
+func.func @masked(%x: tensor<7x?xf32>, %rows: tensor<4xi32>, %keep: tensor<4xi1>, %o: tensor<4x?xf32>) -> (tensor<4x?xf32>, tensor<7x?xf32>) {
+  %g = iree_linalg_ext.gather dimension_map = [0] ins(%x, %rows, %keep : tensor<7x?xf32>, tensor<4xi32>, tensor<4xi1>) outs(%o : tensor<4x?xf32>) -> tensor<4x?xf32>
+  %s = iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) ins(%o, %rows, %keep : tensor<4x?xf32>, tensor<4xi32>, tensor<4xi1>) outs(%x : tensor<7x?xf32>) {
+  ^bb0(%new: f32, %old: f32):
+    %sum = arith.addf %new, %old : f32
+    iree_linalg_ext.yield %sum : f32
+  } -> tensor<7x?xf32>
+  return %g, %s : tensor<4x?xf32>, tensor<7x?xf32>
+}
+// -----
 func.func @choices(%x: tensor<2x?xf32>, %names: tensor<2x?xi32>, %base: index) -> (tensor<2xf32>, tensor<2xi32>, tensor<2xi32>, tensor<2x2xf32>, tensor<2x2xi32>) {
   %low = arith.constant dense<0xFF800000> : tensor<2xf32>
   %none = arith.constant dense<-1> : tensor<2xi32>

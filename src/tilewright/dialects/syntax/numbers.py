@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilewright.elements import DTYPES, FLOATS, Array
+from tilewright.elements import COMPLEXES, DTYPES, FLOATS, Array
 
 _INTEGER = r"-?(?:0x[0-9a-fA-F]+|[0-9]+)"
 _INTEGER_LITERAL = re.compile(_INTEGER)
@@ -37,7 +37,7 @@ class LiteralError(ValueError):
 def width_of(element: str) -> int:
     if element in FLOATS:
         return int(ml_dtypes.finfo(FLOATS[element]).bits)
-    return 64 if element in ("index", COMPLEX) else int(element.lstrip("sui"))
+    return 8 * DTYPES[element].itemsize if element in ("index", *COMPLEXES) else int(element.lstrip("sui"))
 
 
 def _bits(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -73,11 +73,13 @@ def integer_value(word: str, element: str) -> int:
 def values_of(words: Sequence[str], element: str) -> Array:
     """The flat array that some literals spell. A float in hexadecimal gives its bits."""
     dtype, width = ALL_DTYPES[element], width_of(element)
-    if element == COMPLEX:
+    if element in COMPLEXES:
         pairs = [_PAIR.fullmatch(word) for word in words]
         if None in pairs:
             raise LiteralError("expected complex numbers, as in (1.0, 2.0)")
-        return values_of([part for pair in pairs if pair for part in pair.groups()], "f32").view(dtype)
+        return values_of([part for pair in pairs if pair for part in pair.groups()], f"f{width // 2}").view(
+            dtype
+        )
     if element not in FLOATS:
         mask = (1 << width) - 1
         stored = {word: integer_value(word, element) & mask for word in dict.fromkeys(words)}

@@ -6,11 +6,8 @@ import shlex
 from tilewright.errors import Error
 
 _TORCH = "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline"
-_STABLEHLO = "iree-compile --iree-input-type=stablehlo --compile-to=input"
 _CONVERTERS = {
-    "stablehlo": ("StableHLO", _STABLEHLO),
-    "chlo": ("StableHLO", _STABLEHLO),
-    "vhlo": ("StableHLO", _STABLEHLO),
+    "vhlo": ("serialized StableHLO", "iree-compile --iree-input-type=stablehlo --compile-to=input"),
     "tosa": ("TOSA", "iree-compile --iree-input-type=tosa --compile-to=input"),
     "torch": ("the torch dialect", _TORCH),
 }
@@ -26,6 +23,8 @@ def bytecode(file: str) -> str:
 
 def unknown(kind: str, name: str, file: str) -> str:
     """The message for an op or a type that no dialect of ours has."""
+    if name.startswith(("stablehlo.", "chlo.")):
+        return f"'{name}' is from StableHLO, which only `tilewright compile --compile-to=input` lowers"
     if (converter := _CONVERTERS.get(name.partition(".")[0])) is None:
         return f"unknown {kind} '{name}'"
     language, tool = converter

@@ -14,5 +14,6 @@ number takes on. Axes are never negative. Where frameworks differ, the importer 
 | `program`, `control` | The function and its state; branches and loops |
 | `elementwise`, `special` | Arithmetic, casts and math, on tensors or inside a formula |
 | `shapes`, `indexing` | Reshapes, slices and pads; gathers and scatters |
+| `complex`, `fourier`, `linear` | Complex tensors; Fourier transforms; factorisations and solves |
 | `reductions`, `sorting`, `products`, `windows`, `resizing`, `layers` | The rest |
 """

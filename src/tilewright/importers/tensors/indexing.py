@@ -93,14 +93,15 @@ def scatter(
     depth: int,
     place: Callable[[Position], Sequence[Size | Tensor]],
     combine: Combine = overwrite,
+    keeps: Callable[[Position], Tensor] | None = None,
 ) -> Tensor:
     """Combines slices of `updates` into `x`, in row-major order.
 
     A slice has the shape of `x` after its first `depth` dimensions. `place` gives its indices in those, from
-    its position in the leading dimensions of `updates`.
+    its position in the leading dimensions of `updates`, and `keeps` whether it is used at all.
     """
     if not x.rank:
-        return shapes.squeeze(scatter(shapes.unsqueeze(x, 0), updates, 1, lambda _: [0], combine), 0)
+        return shapes.squeeze(scatter(shapes.unsqueeze(x, 0), updates, 1, lambda _: [0], combine, keeps), 0)
     window = x.shape[depth:]
     batch = updates.shape[: updates.rank - len(window)]
     if 0 in updates.shape:
@@ -112,17 +113,17 @@ def scatter(
             result = where(scalar(position[-1]).equals(column), index, result)
         return result
 
-    rows, slices = compute([*batch, depth], coordinate), conform(updates, [*batch, *window])
-    if not batch:
-        rows, slices = shapes.unsqueeze(rows, 0), shapes.unsqueeze(slices, 0)
+    inputs = [conform(as_tensor(updates), [*batch, *window]), compute([*batch, depth], coordinate)]
+    if keeps is not None:
+        inputs.append(compute(batch, lambda *position: keeps(position)))
     op = builder().op(
         "iree_linalg_ext.scatter",
-        [slices.value, rows.value, x.value],
+        [*((each if batch else shapes.unsqueeze(each, 0)).value for each in inputs), x.value],
         [x.value.type],
         {
             "dimension_map": DenseArrayBase.from_list(i64, range(depth)),
             "unique_indices": IntegerAttr(0, i1),
-            **segments(2, 1),
+            **segments(len(inputs), 1),
         },
         [scalar_region([x.dtype] * 2, lambda new, old: combine(old, new))],
     )

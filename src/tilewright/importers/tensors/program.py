@@ -21,11 +21,11 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from tilewright.elements import Array
 from tilewright.frontend import rewriting
 from tilewright.frontend.signatures import declare
-from tilewright.importers.tensors import sizes, types
+from tilewright.importers.tensors import complex, sizes, types
+from tilewright.importers.tensors.complex import Complex, Numeric
 from tilewright.importers.tensors.core import Tensor, as_tensor, conform
 from tilewright.importers.tensors.scope import builder, building
 from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import DType
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import array_attribute
 from tilewright.ir.simplify import remove_unused
@@ -35,11 +35,13 @@ from tilewright.ir.types import dtype_of, memref_type, shape_of, tensor_type
 class Program:
     """While it is entered, the library's functions add to `main`."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: ModuleOp | None = None, name: str = "main") -> None:
+        """A source with several functions has a `Program` for each, and they share a module."""
+        self.name = name
         self.named_sizes: dict[str, Size] = {}
         self._inputs: list[tuple[str, Attribute]] = []
         self._stores: dict[Tensor, Callable[[SSAValue], object]] = {}
-        self._module, self._block, self._exit = ModuleOp([]), Block(), ExitStack()
+        self._module, self._block, self._exit = module or ModuleOp([]), Block(), ExitStack()
 
     def __enter__(self) -> Self:
         self._exit.enter_context(building(Builder(self._block)))
@@ -76,6 +78,11 @@ class Program:
             self._stores[x] = lambda new: rewriting.deliver(builder(), new, argument)
         return x
 
+    def complex_input(self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike) -> Complex:
+        x = complex.from_interleaved(self.input(name, [*shape, 2], complex.part_type(np.dtype(dtype))))
+        self._inputs[-1] = name, _declared(x.real.value.type, x.dtype)
+        return x
+
     def state(self, name: str, initial: Array) -> Tensor:
         """What a tensor that lasts from call to call holds when this call begins."""
         type = tensor_type(initial.shape, types.element_of(initial.dtype))
@@ -97,23 +104,24 @@ class Program:
         """Leaves `new` in the state, or the written argument, that gave `old`."""
         self._stores[old](conform(as_tensor(new), old.shape).value)
 
-    def finish(self, results: Sequence[Tensor]) -> ModuleOp:
-        results = [as_tensor(result) for result in results]
-        builder().op("func.return", [result.value for result in results])
-        type = FunctionType.from_lists(self._block.arg_types, [result.value.type for result in results])
-        properties: dict[str, Attribute] = {"sym_name": StringAttr("main"), "function_type": type}
+    def finish(self, results: Sequence[Numeric]) -> ModuleOp:
+        values = [(complex.interleaved(x) if isinstance(x, Complex) else as_tensor(x)).value for x in results]
+        builder().op("func.return", values)
+        type = FunctionType.from_lists(self._block.arg_types, [value.type for value in values])
+        properties: dict[str, Attribute] = {"sym_name": StringAttr(self.name), "function_type": type}
         if any(written := [isinstance(each, MemRefType) for each in self._block.arg_types]):
             apart = [DictionaryAttr({"llvm.noalias": UnitAttr()} if flag else {}) for flag in written]
             properties["arg_attrs"] = ArrayAttr(apart)
         function = Builder(self._module.body.block).op("func.func", [], [], properties, [Region(self._block)])
         declared = FunctionType.from_lists(
-            [type for _, type in self._inputs], [_declared(x.value.type, x.dtype) for x in results]
+            [type for _, type in self._inputs],
+            [_declared(complex.parts(x)[0].value.type, x.dtype) for x in results],
         )
         declare(function, declared, [name for name, _ in self._inputs])
         remove_unused(function)
         return self._module
 
 
-def _declared(type: Attribute, dtype: DType) -> Attribute:
-    shaped = memref_type if isinstance(type, MemRefType) else tensor_type
-    return shaped(shape_of(type), types.declared_element(dtype))
+def _declared(type: Attribute, dtype: types.DType) -> Attribute:
+    make = memref_type if isinstance(type, MemRefType) else tensor_type
+    return make(shape_of(type), types.declared_element(dtype))

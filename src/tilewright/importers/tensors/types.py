@@ -26,8 +26,6 @@ _FLOATS = {dtype: name for name, dtype in FLOATS.items()}
 _NAMES: dict[DType, str] = {
     **_FLOATS,
     **{dtype: name for name, dtype in INTEGERS.items() if name != "index" and not name.startswith("s")},
-    np.dtype(ml_dtypes.uint2): "ui2",
-    np.dtype(ml_dtypes.uint4): "ui4",
 }
 
 
@@ -49,7 +47,7 @@ def element_of(dtype: DType) -> Attribute:
 
 def declared_element(dtype: DType) -> Attribute:
     """The type that a function's callers see."""
-    return _parsed(_name(dtype)) if _name(dtype) in INTEGERS else element_of(dtype)
+    return _parsed(f"complex<f{4 * dtype.itemsize}>" if dtype.kind == "c" else _name(dtype))
 
 
 def is_float(dtype: DType) -> bool:

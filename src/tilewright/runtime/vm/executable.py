@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tilewright.elements import DTYPES, Array
+from tilewright.elements import DTYPES, Array, as_declared, as_parts
 from tilewright.errors import Error
 from tilewright.runtime.arguments import describe_arguments
 from tilewright.runtime.contents import Contents
@@ -77,12 +77,14 @@ def _register_type(type: ValueType) -> str:
 def _to_register(array: Array, type: ValueType) -> Value:
     if type.kind == "scalar":
         return array.view(storage(_register_type(type)))[()]
-    memref = Memref.of(array)
+    memref = Memref.of(as_parts(array))
     if type.kind == "tensor":
         memref.buffer.flags.writeable = False
     return memref
 
 
 def _to_array(value: Value, type: ValueType) -> Array:
-    dtype = DTYPES[type.element]
-    return np.array(value).view(dtype) if type.kind == "scalar" else np.asarray(value.array(dtype))
+    stored = DTYPES[type.element.removeprefix("complex<").removesuffix(">")]
+    return as_declared(
+        np.array(value) if type.kind == "scalar" else np.asarray(value.array(stored)), type.element
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tilewright.elements import DTYPES
+from tilewright.elements import COMPLEXES, DTYPES
 from tilewright.runtime.signature import Signature, ValueType
 
 
@@ -53,10 +53,10 @@ class Interface:
 
 
 def c_type(element: str) -> str:
-    """A type that C lacks is the unsigned integer that holds its bits."""
+    """A type that C lacks is the unsigned integer that holds its bits. A complex number is two floats."""
     dtype = DTYPES[element]
-    if element in ("f32", "f64"):
-        return "float" if element == "f32" else "double"
+    if element in ("f32", "f64", *COMPLEXES):
+        return "float" if "f32" in element else "double"
     return f"{'' if dtype.kind == 'i' else 'u'}int{8 * dtype.itemsize}_t"
 
 

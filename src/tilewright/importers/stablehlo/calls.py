@@ -1,0 +1,49 @@
+"""Rules for assertions: JAX's on dynamic shapes, and the checks of StableHLO's tests."""
+
+import re
+
+import ml_dtypes
+from xdsl.dialects.builtin import FloatAttr, f32
+
+from tilewright.importers.stablehlo.movement import literal
+from tilewright.importers.stablehlo.rules import Op, rule
+from tilewright.importers.tensors import complex, control
+from tilewright.importers.tensors.complex import Complex, Numeric
+from tilewright.importers.tensors.core import Tensor, as_tensor, conform, scalar
+from tilewright.importers.tensors.scope import builder
+from tilewright.importers.tensors.types import BOOL
+
+CLOSE_EPSILONS = 4
+ALMOST_EQUAL = 1e-3
+
+
+@rule("@shape_assertion")
+def _shape_assertion(op: Op, holds: Tensor, *numbers: Tensor) -> list[Tensor]:
+    """A message is fixed when the program is compiled, so it cannot hold the numbers."""
+    if holds.array is None or not holds.array:
+        message = re.sub(r" Obtained dimension variables:.*| Please see .*", "", op["error_message"])
+        control.require(holds, re.sub(r"\{\d+\}", "?", message))
+    return []
+
+
+@rule("@check.expect_eq @check.expect_close @check.expect_almost_eq @check.eq")
+@rule("check.expect_eq check.expect_close check.expect_almost_eq")
+@rule("check.expect_eq_const check.expect_almost_eq_const")
+def _check(op: Op, actual: Numeric, expected: Numeric | None = None) -> list[Tensor]:
+    """As our own `check` ops. docs/jax.md gives the tolerances."""
+    left, right = (
+        complex.interleaved(x) if isinstance(x, Complex) else as_tensor(x)
+        for x in (actual, literal(op) if expected is None else expected)
+    )
+    operands, kind = [left.value, conform(right, left.shape).value], op.node.target.partition("check.")[2]
+    if not left.is_float:
+        builder().op("check.expect_eq", operands)
+    else:
+        absolute = relative = 0.0
+        if not kind.startswith("expect_eq"):
+            limits = ml_dtypes.finfo(left.dtype)
+            relative = max(CLOSE_EPSILONS, op.get("max_ulp_difference", 0)) * float(limits.eps)
+            absolute = 0.0 if kind == "expect_close" else op.get("tolerance", ALMOST_EQUAL)
+        tolerances = {"atol": FloatAttr(absolute, f32), "rtol": FloatAttr(relative, f32)}
+        builder().op("check.expect_almost_eq", operands, [], tolerances)
+    return [scalar(True, BOOL) for _ in op.types]

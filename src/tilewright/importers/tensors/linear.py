@@ -1,0 +1,120 @@
+"""Factorisations and solves of the matrices in the last two axes, real or complex, a line at a time."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.importers.tensors import complex, control, reductions, shapes, sizes
+from tilewright.importers.tensors.complex import Complex, Numeric, conjugate, each, parts, regrouped
+from tilewright.importers.tensors.core import Tensor, accumulate, full, scalar
+from tilewright.importers.tensors.elementwise import absolute, sqrt, where
+from tilewright.importers.tensors.sizes import Shape, Size
+from tilewright.importers.tensors.types import INT64
+
+
+def swap_last(x: Numeric) -> Any:
+    return complex.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def _zeros(like: Numeric) -> Any:
+    return each(lambda part: full(part.shape, 0, part.dtype), like)
+
+
+def _repeat(times: Size, start: list[Any], step: Callable[..., Sequence[Numeric]]) -> list[Any]:
+    results = control.repeat(
+        times, parts(*start), lambda at, so_far: parts(*step(at, *regrouped(so_far, start)))
+    )
+    return regrouped(results, start)
+
+
+def _sum(shape: Shape, length: Size, like: Numeric, term: Callable[[Shape, Size], Numeric]) -> Any:
+    zero = scalar(0, complex.part_type(like.dtype))
+    sums = [
+        accumulate(shape, [length], zero, operator.add, lambda at, k, part=part: parts(term(at, k[0]))[part])  # type: ignore[misc]
+        for part in range(len(parts(like)))
+    ]
+    return regrouped(sums, [like])[0]
+
+
+def _with_line(x: Numeric, line: Numeric, axis: int, index: Size) -> Any:
+    starts = sizes.replaced([0] * x.rank, axis, index)
+    return each(lambda whole, part: shapes.insert(whole, shapes.unsqueeze(part, axis), starts), x, line)
+
+
+def cholesky(matrix: Any) -> Any:
+    """The lower factor, from the lower triangle. It has NaN on its diagonal unless the matrix is positive."""
+    shape, order = matrix.shape[:-1], matrix.shape[-1]
+
+    def add_column(column: Size, lower: Any) -> list[Numeric]:
+        known = _sum(
+            shape, column, matrix, lambda at, k: lower[[*at, k]] * conjugate(lower[[*at[:-1], column, k]])
+        )
+        rest = complex.compute(shape, lambda *at: matrix[[*at, column]] - known[at])
+
+        def element(*at: Size) -> Numeric:
+            scaled = rest[at] / sqrt(parts(rest[[*at[:-1], column]])[0])
+            kept: Numeric = each(lambda part: where(scalar(at[-1]) >= column, part, 0), scaled)
+            return kept
+
+        return [_with_line(lower, complex.compute(shape, element), matrix.rank - 1, column)]
+
+    return _repeat(order, [_zeros(matrix)], add_column)[0]
+
+
+def solve_triangular(matrix: Any, right: Any, lower: bool, unit_diagonal: bool = False) -> Any:
+    """The `x` of `matrix @ x = right`. The other triangle is never read."""
+    order, shape = matrix.shape[-1], sizes.replaced(right.shape, right.rank - 2)
+
+    def add_row(done: Size, x: Any) -> list[Numeric]:
+        row, first = (done, 0) if lower else (order - 1 - done, order - done)
+        known = _sum(
+            shape,
+            done,
+            right,
+            lambda at, k: matrix[[*at[:-1], row, first + k]] * x[[*at[:-1], first + k, at[-1]]],
+        )
+
+        def element(*at: Size) -> Any:
+            rest = right[[*at[:-1], row, at[-1]]] - known[at]
+            return rest if unit_diagonal else rest / matrix[[*at[:-1], row, row]]
+
+        return [_with_line(x, complex.compute(shape, element), right.rank - 2, row)]
+
+    return _repeat(order, [_zeros(right)], add_row)[0]
+
+
+def factor_lu(matrix: Any) -> tuple[Any, Tensor]:
+    """Both factors in one matrix, and the row that each was swapped with, as LAPACK chooses them."""
+    *batch, height, width = matrix.shape
+    steps = sizes.least(height, width)
+
+    def eliminate(step: Size, a: Any, pivots: Tensor) -> list[Numeric]:
+        def weight(*at: Size) -> Tensor:
+            first, *others = map(absolute, parts(a[[*at, step]]))
+            return where(scalar(at[-1]) >= step, sum(others, first), -1)
+
+        weights = complex.compute([*batch, height], weight)
+        pivot = reductions.place_of(weights, len(batch), reductions.largest(weights, [len(batch)]))
+
+        def exchanged(*at: Size) -> Any:
+            row, chosen = scalar(at[-2]), pivot[at[:-2]]
+            return a[
+                [*at[:-2], where(row.equals(step), chosen, where(row.equals(chosen), step, row)), at[-1]]
+            ]
+
+        b = complex.compute(a.shape, exchanged)
+
+        def reduced(*at: Size) -> Any:
+            *which, row, column = at
+            top, below = b[[*which, step, step]], b[[*which, row, step]]
+            is_zero = top.equals(top * 0 if isinstance(top, Complex) else 0)
+            ratio = complex.where(is_zero, below, below / top)
+            changed = complex.where(
+                scalar(column).equals(step), ratio, b[at] - ratio * b[[*which, step, column]]
+            )
+            return complex.where((scalar(row) > step) & (scalar(column) >= step), changed, b[at])
+
+        return [complex.compute(a.shape, reduced), _with_line(pivots, pivot, len(batch), step)]
+
+    factors, pivots = _repeat(steps, [matrix, full([*batch, steps], 0, INT64)], eliminate)
+    return factors, pivots
