@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -91,17 +91,22 @@ def compile_with(
         raise Error("only the cpu target calls micro-kernels that you supply")
     functions = {symbol: (_address(symbol, kernel), kernel) for symbol, kernel in kernels.items()}
     cache = cache and observer is None and not kernels and not target.is_interpreted
-    try:
-        with unchanging():
-            module = (
-                _through_cache(source, options, name) if cache else _build(source, options, name, observer)
-            )
-    except RecursionError:
-        raise Error("the program is nested too deeply to compile") from None
-    except MemoryError:
-        raise Error("there is not enough memory to compile the program") from None
+    with _compiling():
+        module = _through_cache(source, options, name) if cache else _build(source, options, name, observer)
     if functions:
         module._executable.bind(functions)  # type: ignore[attr-defined]
+    return module
+
+
+def compile_known(key: object, make: Callable[[], ModuleOp], options: Options, name: str) -> Module:
+    """For a program that is slow to make. The `repr` of `key` must stand for it and for its weights."""
+    if target_of(options).is_interpreted:
+        return compile_with(make(), options, name=name)
+    entry = _cache_entry(key, options)
+    if (module := entry.load()) is None:
+        with _compiling():
+            module = _build(make(), options, name, cache=True)
+        entry.store(module)
     return module
 
 
@@ -136,7 +141,18 @@ def _address(symbol: str, kernel: Any) -> int:
     return address
 
 
-def cache_entry(program: object, options: Options) -> Entry:
+@contextmanager
+def _compiling() -> Iterator[None]:
+    try:
+        with unchanging():
+            yield
+    except RecursionError:
+        raise Error("the program is nested too deeply to compile") from None
+    except MemoryError:
+        raise Error("there is not enough memory to compile the program") from None
+
+
+def _cache_entry(program: object, options: Options) -> Entry:
     """`program` is anything whose `repr` stands for a program and its weights."""
     from tilewright.runtime.cache import Entry
     from tilewright.targets.cpu.description import identity
@@ -150,16 +166,16 @@ def _through_cache(source: str | Path | ModuleOp, options: Options, name: str | 
 
     entry, before = None, None
     if isinstance(source, str):
-        entry = cache_entry((digest(source), name), options)
+        entry = _cache_entry((digest(source), name), options)
     elif isinstance(source, Path):
         with suppress(OSError):  # the reader will report it
             if source.is_file():  # a pipe can be read only once
                 before, framework = cache.stamp(source), cache.installed(*sources.frameworks(source))
-                entry = cache_entry((cache.file_digest(source), name, str(source), framework), options)
+                entry = _cache_entry((cache.file_digest(source), name, str(source), framework), options)
     else:
-        from tilewright.ir.snapshot import program_digest
+        from tilewright.ir.snapshot import Snapshot
 
-        entry = cache_entry(program_digest(source), options)
+        entry = _cache_entry(Snapshot.of_program(source).digest, options)
     if entry is not None and (module := entry.load()) is not None:
         return module
     if isinstance(source, Path) and sources.refers_to_files(source):

@@ -91,7 +91,7 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(folder, monkeyp
 def test_several_writers_of_one_entry(folder):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: tilewright.compile(source(5)).main(), range(8))) == [5] * 8
-    assert sorted(path.suffix for path in folder.iterdir()) == ["", ".twm", ".unit"]
+    assert sorted(path.suffix for path in folder.iterdir()) == ["", ".data", ".twm"]
 
 
 def test_a_long_compile_shows_progress_on_a_terminal(monkeypatch):

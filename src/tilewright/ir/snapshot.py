@@ -1,19 +1,19 @@
 """IR as plain data, to be hashed, or sent to another process and built again there.
 
-It holds all that decides what the ops compute. It leaves out where they came from: in a module that is built
-from it, an op's line is its position among all the ops.
+It holds all that decides what the ops compute. Unless it is of a whole program, it leaves out where they came
+from: in a module that is built from it, an op's line is its position among all the ops.
 """
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cache, cached_property
 from typing import Any
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Data, Operation, ParametrizedAttribute, Region, SSAValue
 
 from tilewright.dialects import op_class
@@ -42,6 +42,7 @@ class Snapshot:
     attributes: list[Attribute]
     size: int
     """The number of ops, nested ones included."""
+    locations: list[LocationAttr] | None = None
 
     @staticmethod
     def of(
@@ -52,26 +53,27 @@ class Snapshot:
         recorded = [recorder.op(op, edit, is_outermost=True) for op in ops]
         return Snapshot(recorded, recorder.named(attributes), recorder.attributes, recorder.size)
 
+    @staticmethod
+    def of_program(module: ModuleOp) -> Snapshot:
+        """With the locations, which are part of the errors that the program raises."""
+        locations = [op.location for op in walk(module)[1:]]
+        return replace(Snapshot.of(module.ops, module.attributes), locations=locations)
+
     @cached_property
     def digest(self) -> str:
         """Equal digests mean equal programs, down to the elements of their constants."""
         spelled = [_spelling(attribute) for attribute in self.attributes]
         Elements.name_all(elements for _, held in spelled for elements in held)
         texts = [(text, *(elements.digest for elements in held)) for text, held in spelled]
-        return digest(self.ops, self.module_attributes, texts)
+        places = [_spelling(each)[0] for each in self.locations or ()]
+        return digest(self.ops, self.module_attributes, texts, places)
 
     def module(self) -> ModuleOp:
-        builder = _Rebuilder(self.attributes)
+        builder = _Rebuilder(self.attributes, self.locations or map(_line, range(self.size)))
         module = ModuleOp([builder.op(op, []) for op in self.ops], builder.named(self.module_attributes))
         for op, operands in builder.unfinished:
             op.operands = [builder.values[number] for number in operands]
         return module
-
-
-def program_digest(module: ModuleOp) -> str:
-    """Of a whole program, with the locations that its errors will give."""
-    locations = [_spelling(op.location)[0] for op in walk(module)]
-    return digest(Snapshot.of(module.ops, module.attributes).digest, locations)
 
 
 class _Recorder:
@@ -123,19 +125,19 @@ class _Recorder:
 
 
 class _Rebuilder:
-    def __init__(self, attributes: list[Attribute]):
+    def __init__(self, attributes: list[Attribute], locations: Iterable[LocationAttr]):
         self.attributes = attributes
         self.values: dict[int, SSAValue] = {}
         self.unfinished: list[tuple[Operation, _Numbers]] = []
         """The ops that use a value before it is defined."""
-        self._count = 0
+        self._locations = iter(locations)
 
     def named(self, numbers: _Named) -> dict[str, Attribute]:
         return {name: self.attributes[number] for name, number in numbers}
 
     def op(self, recorded: _Op, blocks: list[Block]) -> Operation:
         name, operands, results, types, properties, attributes, successors, regions = recorded
-        location, self._count = _line(self._count), self._count + 1
+        location = next(self._locations)
         is_ready = all(number in self.values for number in operands)
         op = op_class(name).create(
             operands=[self.values[number] for number in operands] if is_ready else (),

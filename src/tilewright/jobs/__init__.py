@@ -22,13 +22,13 @@ def compile_units(
     first: dict[str, Unit] = {}
     for unit, job in jobs.items():
         first.setdefault(job.key, unit)
-    code = {key: pickle.loads(data) for key in first if is_cached and (data := cache.load_unit(key))}
+    code = {key: pickle.loads(data) for key in first if is_cached and (data := cache.load(key))}
     missing = [jobs[unit] for key, unit in first.items() if key not in code]
 
     def keep(job: Job, result: object) -> None:
         code[job.key] = result
         if is_cached:
-            cache.store_unit(job.key, pickle.dumps(result))
+            cache.store(job.key, pickle.dumps(result))
         finished(f"unit {len(code)} of {len(first)}")
 
     run_all(missing, keep)

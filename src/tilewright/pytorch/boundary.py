@@ -1,6 +1,6 @@
 """Some nodes of a graph as a function of their own, which takes and gives each tensor in its memory order."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +8,19 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._pytree import tree_leaves, tree_map
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import FunctionType, ModuleOp
 
+from tilewright.elements import Array
 from tilewright.errors import Error
+from tilewright.frontend.signatures import declare, declared, public_functions
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import dtype_of
 from tilewright.importers.pytorch.nodes import Importer, example_of, is_arithmetic
 from tilewright.importers.pytorch.symbols import SYMBOLIC
 from tilewright.importers.tensors import shapes
 from tilewright.importers.tensors.program import Program
+from tilewright.ir import types
+from tilewright.ir.builder import Builder
 
 Refusals = dict[Node, str]
 """Why each of some nodes cannot be compiled."""
@@ -73,6 +77,22 @@ def import_part(graph: Graph, members: Collection[Node], results: Sequence[Node]
                 )
         tensors = [shapes.transpose(importer.tensor(each.node), each.order or ()) for each in outputs]
         return Part(program.finish(tensors), inputs, outputs)
+
+
+def bind(program: ModuleOp, weights: Mapping[int, Array]) -> None:
+    """Turns some arguments into constants that hold the weights' own memory."""
+    [function] = public_functions(program)
+    block, (type, names) = function.body.block, declared(function)
+    builder = Builder(block, block.first_op, function.location)
+    for position, argument in enumerate(block.args):
+        if position in weights:
+            array = weights[position].view(types.dtype_of(argument.type))
+            argument.replace_all_uses_with(builder.array(array, argument.type))
+            block.erase_arg(argument)
+    function.function_type = FunctionType.from_lists(block.arg_types, function.function_type.outputs.data)
+    kept = [position for position in range(len(names)) if position not in weights]
+    type = FunctionType.from_lists([type.inputs.data[position] for position in kept], type.outputs.data)
+    declare(function, type, [names[position] for position in kept])
 
 
 def _is_data(node: Node) -> bool:

@@ -1,21 +1,24 @@
-"""Takes a graph from TorchDynamo, and has AOTAutograd trace it, and its gradient, into pure ATen ops."""
+"""Takes a graph from TorchDynamo, and has AOTAutograd trace it, and its gradient, into pure ATen ops.
+
+The tracer, the importer and the compiler are imported only when the cache lacks the graph.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch.fx import GraphModule
 
 from tilewright.api import check_options
 from tilewright.errors import Error
-from tilewright.importers.pytorch.decompositions import decompositions
 from tilewright.options import Options
-from tilewright.pytorch.partition import compile_graph
+from tilewright.pytorch.part import Settings
+from tilewright.pytorch.traces import Traces
 from tilewright.runtime.cpu import host
 
+_SWITCHES = ("fallback", "cache")
 _OPTIONS = [field.name for field in fields(Options) if field.name not in ("triple", "external_kernels")]
 
 
@@ -27,21 +30,49 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """`options` are `fallback` and those of `tilewright.compile`. Every `mode` gives the same code."""
-    given = dict(options or {})
-    if not isinstance(fallback := given.pop("fallback", True), bool):
-        raise Error(f"fallback must be True or False, not {fallback!r}")
-    if unknown := sorted(set(given) - set(_OPTIONS)):
-        raise Error(f"unknown option {unknown[0]!r}; the options are fallback, {', '.join(_OPTIONS)}")
-    settings = replace(Options(threads=min(torch.get_num_threads(), host.thread_count())), **given)
-    check_options(settings)
+    settings = _settings(dict(options or {}))
+    traces = Traces(graph, example_inputs, settings.options) if settings.cache else None
+    if traces is not None and (function := traces.load()) is not None:
+        return function
+    try:
+        return _trace(graph, example_inputs, settings, traces)
+    except TensorifyScalarRestartAnalysis:
+        if traces is not None:
+            traces.store_restart()
+        raise
 
-    def compiler(weights: Callable[[], list[int]]) -> Callable[..., Any]:
-        return lambda aten_graph, _: compile_graph(aten_graph, weights(), settings, fallback)
+
+def _settings(given: dict[str, Any]) -> Settings:
+    switches = {name: given.pop(name, True) for name in _SWITCHES}
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise Error(f"{name} must be True or False, not {value!r}")
+    if unknown := sorted(set(given) - set(_OPTIONS)):
+        raise Error(f"unknown option {unknown[0]!r}; the options are {', '.join([*_SWITCHES, *_OPTIONS])}")
+    options = replace(Options(threads=min(torch.get_num_threads(), host.thread_count())), **given)
+    check_options(options)
+    return Settings(options, **switches)
+
+
+def _trace(
+    graph: GraphModule, example_inputs: Sequence[Any], settings: Settings, traces: Traces | None
+) -> Callable[..., Any]:
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    from tilewright.importers.pytorch.decompositions import decompositions
+    from tilewright.pytorch.partition import compile_graph
+
+    def for_inference(aten_graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        compiled = compile_graph(aten_graph, _weights(training=False), settings)
+        if traces is not None and compiled.is_whole and len(inputs) == len(example_inputs):
+            traces.store(compiled.module, torch._guards.TracingContext.get().fw_metadata)
+        return compiled
 
     function: Callable[..., Any] = aot_autograd(
-        inference_compiler=compiler(lambda: _weights(training=False)),
-        fw_compiler=compiler(lambda: _weights(training=True)),
-        bw_compiler=compiler(list),
+        inference_compiler=for_inference,
+        fw_compiler=lambda aten_graph, _: compile_graph(aten_graph, _weights(training=True), settings),
+        bw_compiler=lambda aten_graph, _: compile_graph(aten_graph, [], settings),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )(graph, example_inputs)

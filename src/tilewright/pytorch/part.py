@@ -1,30 +1,42 @@
 """One part of a graph, compiled with as many of its weights as constants as is safe."""
 
+from __future__ import annotations
+
 import logging
+import pickle
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch.fx import Node
-from xdsl.dialects.builtin import FunctionType
-from xdsl.dialects.func import FuncOp
 
 from tilewright import api
 from tilewright.elements import DTYPES, Array
-from tilewright.frontend.signatures import declare, declared, public_functions
-from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import to_array, to_tensor
-from tilewright.importers.pytorch.nodes import example_of
-from tilewright.ir.builder import Builder
-from tilewright.ir.types import dtype_of
 from tilewright.options import Options
-from tilewright.pytorch.boundary import Part
 from tilewright.pytorch.weights import snapshots
+from tilewright.runtime.digests import array_digests, unchanging
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from tilewright.ir.snapshot import Snapshot
+    from tilewright.pytorch.boundary import Part
+
+_Order = Sequence[int] | None
+"""How to permute a tensor's dimensions, if at all."""
 
 _log = logging.getLogger("tilewright")
+
+
+@dataclass(frozen=True)
+class Settings:
+    options: Options
+    fallback: bool
+    cache: bool
 
 
 @dataclass(frozen=True)
@@ -39,21 +51,42 @@ class _Version:
     addresses: Sequence[int]
 
 
+@dataclass(eq=False)
 class CompiledPart:
+    """It can be pickled, and then needs the compiler only if the cache lacks its code for some weights."""
+
+    program: Snapshot | bytes
+    """The weights are still arguments."""
+    digest: str
+    orders: Sequence[_Order]
+    outputs: Sequence[tuple[torch.dtype | None, _Order]]
+    weights: Sequence[int]
+    settings: Settings
+    version: _Version | None = None
+    has_recompiled: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
     __name__ = "compiled_part"
     """What `torch.fx` calls it."""
 
-    def __init__(self, part: Part, weights: Collection[Node], options: Options):
-        self.program, self.inputs, self.options = part.program, part.inputs, options
-        self.orders = [_unless_plain(each.order) for each in part.inputs]
-        self.outputs = [
-            (getattr(example_of(each.node), "dtype", None), _unless_plain(layouts.inverse(each.order or ())))
+    @staticmethod
+    def of(part: Part, weights: Collection[Node], settings: Settings) -> CompiledPart:
+        from tilewright.importers.pytorch.layouts import inverse
+        from tilewright.importers.pytorch.nodes import example_of
+        from tilewright.ir.snapshot import Snapshot
+
+        program = Snapshot.of_program(part.program)
+        outputs = [
+            (getattr(example_of(each.node), "dtype", None), _unless_plain(inverse(each.order or ())))
             for each in part.outputs
         ]
-        self.weights = [position for position, each in enumerate(part.inputs) if each.node in weights]
-        self.version: _Version | None = None
-        self.has_recompiled = False
-        self.lock = threading.Lock()
+        orders = [_unless_plain(each.order) for each in part.inputs]
+        positions = [position for position, each in enumerate(part.inputs) if each.node in weights]
+        return CompiledPart(program, program.digest, orders, outputs, positions, settings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        program = self.program if isinstance(self.program, bytes) else pickle.dumps(self.program)
+        return CompiledPart, (program, self.digest, self.orders, self.outputs, self.weights, self.settings)
 
     def __call__(self, *values: Any) -> list[Any]:
         version = self.version
@@ -96,29 +129,27 @@ class CompiledPart:
         _log.info(
             "compiling a graph with %d of its %d weights as constants", len(constants), len(self.weights)
         )
-        program = self.program.clone()
-        self._bind(*public_functions(program), constants)
-        module = api.compile_with(program, self.options, name="the model")
-        passed = [position for position in range(len(self.inputs)) if position not in constants]
+        arrays = {i: _argument(weight, self.orders[i], None) for i, weight in constants.items()}
+        options, name = self.settings.options, "the model"
+        if self.settings.cache:
+            with unchanging():
+                key = self.digest, list(arrays), array_digests(arrays.values())
+                module = api.compile_known(key, lambda: self._with_constants(arrays), options, name)
+        else:
+            module = api.compile_with(self._with_constants(arrays), options, cache=False, name=name)
+        passed = [position for position in range(len(self.orders)) if position not in constants]
         dtypes = [DTYPES[type.element] for type in module.signatures["main"].arguments]
         return _Version(module.main, list(zip(passed, dtypes)), constants, _addresses(constants))
 
-    def _bind(self, function: FuncOp, constants: Mapping[int, torch.Tensor]) -> None:
-        """Turns arguments into constants that hold the weights' own memory."""
-        block, (type, names) = function.body.block, declared(function)
-        builder = Builder(block, block.first_op, function.location)
-        for position, argument in enumerate(block.args):
-            if position in constants:
-                array = _argument(constants[position], self.orders[position], dtype_of(argument.type))
-                argument.replace_all_uses_with(builder.array(array, argument.type))
-                block.erase_arg(argument)
-        function.function_type = FunctionType.from_lists(block.arg_types, function.function_type.outputs.data)
-        kept = [position for position in range(len(names)) if position not in constants]
-        type = FunctionType.from_lists([type.inputs.data[position] for position in kept], type.outputs.data)
-        declare(function, type, [names[position] for position in kept])
+    def _with_constants(self, arrays: Mapping[int, Array]) -> ModuleOp:
+        from tilewright.pytorch.boundary import bind
+
+        program = (pickle.loads(self.program) if isinstance(self.program, bytes) else self.program).module()
+        bind(program, arrays)
+        return program
 
 
-def _unless_plain(order: layouts.Order | None) -> layouts.Order | None:
+def _unless_plain(order: _Order) -> _Order:
     return order if order and list(order) != sorted(order) else None
 
 
@@ -126,7 +157,7 @@ def _addresses(snapshots: Mapping[int, torch.Tensor]) -> list[int]:
     return [snapshot.const_data_ptr() for snapshot in snapshots.values()]
 
 
-def _argument(value: Any, order: layouts.Order | None, dtype: np.dtype[Any]) -> Array:
+def _argument(value: Any, order: _Order, dtype: np.dtype[Any] | None) -> Array:
     if not isinstance(value, torch.Tensor):
         return np.array(value, dtype)
     return to_array(value.permute(order) if order else value, dtype)

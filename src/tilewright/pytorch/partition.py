@@ -10,7 +10,7 @@ have none. They are repeated on whichever side needs them, so a result that is a
 
 import operator
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,23 +19,33 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.nodes import example_of, is_arithmetic, name_of, obstacle, refusal
-from tilewright.options import Options
-from tilewright.pytorch.boundary import Refusals, import_part
-from tilewright.pytorch.part import CompiledPart
+from tilewright.pytorch.boundary import Part, Refusals, import_part
+from tilewright.pytorch.part import CompiledPart, Settings
 
 aten = torch.ops.aten
 _ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
 
 
-def compile_graph(
-    module: GraphModule, weights: Collection[int], options: Options, fallback: bool
-) -> Callable[[list[Any]], Any]:
+class CompiledGraph:
+    _boxed_call = True
+    """Tells AOTAutograd to pass the arguments as one list."""
+
+    def __init__(self, module: GraphModule, is_whole: bool):
+        self.module = module
+        self.is_whole = is_whole
+        """Whether it leaves PyTorch nothing but views and sizes."""
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        return self.module.forward(*arguments)
+
+
+def compile_graph(module: GraphModule, weights: Collection[int], settings: Settings) -> CompiledGraph:
     """`weights` are the positions of the arguments that may become constants."""
     graph = module.graph
     placeholders = graph.find_nodes(op="placeholder")
     refused = {node: reason for node in graph.nodes if (reason := obstacle(node)) is not None}
     while True:
-        if refused and not fallback:
+        if refused and not settings.fallback:
             raise refusal(*next(iter(refused.items())))
         plan, more = _Plan(graph, refused), Refusals()
         parts = plan.import_parts(more)
@@ -46,14 +56,8 @@ def compile_graph(
         names = ", ".join(sorted(set(map(name_of, refused))))
         warnings.warn(f"tilewright leaves these ops to PyTorch's eager mode: {names}", stacklevel=1)
     constant = {placeholders[position] for position in weights}
-    compiled = {stage: CompiledPart(part, constant, options) for stage, part in parts.items()}
-    forward = GraphModule(module, plan.outer_graph(compiled)).forward
-
-    def call(arguments: list[Any]) -> Any:
-        return forward(*arguments)
-
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call
+    compiled = {stage: CompiledPart.of(part, constant, settings) for stage, part in parts.items()}
+    return CompiledGraph(GraphModule(module, plan.outer_graph(parts, compiled)), is_whole=not refused)
 
 
 class _Plan:
@@ -114,13 +118,13 @@ class _Plan:
                     pending += node.all_input_nodes
         return members
 
-    def outer_graph(self, parts: Mapping[int, CompiledPart]) -> Graph:
+    def outer_graph(self, parts: Mapping[int, Part], compiled: Mapping[int, CompiledPart]) -> Graph:
         outer, copies = Graph(), {}
         for node in self.graph.find_nodes(op="placeholder"):
             copies[node] = outer.placeholder(node.name)
         for stage in range(max(self.stages.values()) + 1):
             if (part := parts.get(stage)) is not None:
-                call = outer.call_function(part, tuple(copies[each.node] for each in part.inputs))
+                call = outer.call_function(compiled[stage], tuple(copies[each.node] for each in part.inputs))
                 for number, node in enumerate(self.results.get(stage, [])):
                     copies[node] = outer.call_function(operator.getitem, (call, number))
             for node in self.graph.nodes:

@@ -2,7 +2,7 @@
 
     KEY.twm       a whole program: an artifact without its large constants
     KEY.weights   one such constant, which any number of programs may use
-    KEY.unit      the code of one unit
+    KEY.data      the code of one unit, or a trace of PyTorch's
     KEY.digest    the hash of a large source file
 
 Files appear by renaming and are checked when read, so processes share the directory without locks.
@@ -37,7 +37,7 @@ _LARGE_FILE = 8 << 20
 _SETTLED_SECONDS = 2
 """A file changed more recently could change again without its timestamps showing it."""
 _ABANDONED_SECONDS = 3600
-_OWN_FILE = re.compile(r"[0-9a-f]{64}\.(twm|weights|unit|digest)|\.[0-9a-f]{16}\.partial")
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.(twm|weights|data|digest)|\.[0-9a-f]{16}\.partial")
 _USAGE = ".tilewright-usage"
 """Holds about how many bytes the cache has, so that not every write must list the directory."""
 
@@ -108,8 +108,8 @@ def _with_weights(contents: Contents) -> Contents:
     return replace(contents, metadata=contents.metadata["own"], members=members)
 
 
-def load_unit(key: str) -> bytes | None:
-    path = _path(key, "unit")
+def load(key: str) -> bytes | None:
+    path = _path(key, "data")
     with suppress(OSError, ValueError):
         data = bytearray(path.stat().st_size - 4)
         _read_into(path, memoryview(data))
@@ -118,11 +118,11 @@ def load_unit(key: str) -> bytes | None:
     return None
 
 
-def store_unit(key: str, data: bytes) -> None:
+def store(key: str, data: bytes) -> None:
     limit = _limit()
     with suppress(OSError, Error):
         directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-        _account(_write(_path(key, "unit"), memoryview(data)), limit)
+        _account(_write(_path(key, "data"), memoryview(data)), limit)
 
 
 def _write(path: Path, data: memoryview) -> int:

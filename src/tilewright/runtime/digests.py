@@ -25,7 +25,7 @@ _hashed: ContextVar[_Hashed | None] = ContextVar("hashed", default=None)
 @contextmanager
 def unchanging() -> Iterator[None]:
     """Promises that no array is written once it has been hashed, so that its views need no second reading."""
-    token = _hashed.set({})
+    token = _hashed.set({} if (known := _hashed.get()) is None else known)
     try:
         yield
     finally:

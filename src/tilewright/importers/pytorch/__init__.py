@@ -4,6 +4,13 @@
 `nodes` walks a graph. `exported` reads what `torch.export` makes; `tilewright.pytorch` serves `torch.compile`.
 """
 
-from tilewright.importers.pytorch.exported import read
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["read"]
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+
+def read(source: Any) -> "ModuleOp":
+    from tilewright.importers.pytorch import exported  # A graph from the cache needs only `arrays`.
+
+    return exported.read(source)

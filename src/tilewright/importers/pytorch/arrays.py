@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from tilewright.elements import DTYPES, Array
-from tilewright.importers.tensors.scope import Unsupported
 
 # PyTorch's types of less than a byte are only names, with no ops.
 _DTYPES = {
@@ -19,6 +18,8 @@ _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
     if dtype not in _DTYPES:
+        from tilewright.importers.tensors.scope import Unsupported  # Calling needs no xDSL.
+
         raise Unsupported(f"tensors of {dtype} are not supported")
     return _DTYPES[dtype]
 
