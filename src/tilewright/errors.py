@@ -1,17 +1,23 @@
 """The one exception that users see."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 
 
 @dataclass(frozen=True)
 class Location:
     file: str
     line: int = 0
-    """0 in a model that is no text. `file` then names the place, too."""
+    """0 in a model that is no text. `file` then goes on to name the place, after a colon."""
     column: int = 0
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+    @property
+    def brief(self) -> str:
+        """For a table: no folder and no column, or in a model just the node."""
+        return f"{PurePath(self.file).name}:{self.line}" if self.line else self.file.split(": ", 1)[-1]
 
 
 class Error(Exception):

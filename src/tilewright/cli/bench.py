@@ -107,7 +107,7 @@ def _print(report: Report, limits: dict[str, Any] | None) -> None:
     click.echo(", ".join(filter(None, figures)))
     if report.dispatches:
         # A narrow terminal must not cut a figure short.
-        Console(width=200).print(_table(report))
+        Console(width=300).print(_table(report))
     for launch in {launch.name: launch for launch in report.estimates}.values():
         uses = [core.use for core in launch.cores]
         click.echo(
@@ -129,7 +129,11 @@ def _print(report: Report, limits: dict[str, Any] | None) -> None:
 def _table(report: Report) -> Table:
     headings = ("calls", "estimated time" if report.estimates else "time", "share", "GFLOP/s", "GB/s")
     table = Table(
-        "dispatch", "computes", *(Column(heading, justify="right") for heading in headings), box=None
+        "dispatch",
+        "computes",
+        *(Column(heading, justify="right") for heading in headings),
+        "source",
+        box=None,
     )
     total = sum(dispatch.seconds or 0 for dispatch in report.dispatches)
     for each in sorted(report.dispatches, key=lambda dispatch: -(dispatch.seconds or 0)):
@@ -141,8 +145,13 @@ def _table(report: Report) -> Table:
             f"{each.seconds / total:.1%}" if each.seconds else "-",
             _number(giga_rate(each.operations, each.seconds)),
             _number(giga_rate(each.bytes, each.seconds)),
+            Text(_first_of(each.sources)),
         )
     return table
+
+
+def _first_of(sources: Sequence[str]) -> str:
+    return f"{sources[0]} and {len(sources) - 1} more" if sources[1:] else "".join(sources) or "-"
 
 
 def _number(value: float | None) -> str:

@@ -35,6 +35,8 @@ class Dispatch:
     operations: int | None
     bytes: int | None
     element: str | None
+    sources: Sequence[str] = ()
+    """The lines, or a model's nodes, that it was made from. The first does the most work."""
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,10 @@ def _dispatches(
                 None if count is None or not is_counted else count * calls // len(own)
                 for count in (total(each.operations for each in own), total(each.bytes for each in own))
             )
-            dispatches.append(Dispatch(name, own[0].summary, calls, spent, operations, moved, own[0].element))
+            sources = list(dict.fromkeys(place.brief for launch in own for place in launch.places))
+            dispatches.append(
+                Dispatch(name, own[0].summary, calls, spent, operations, moved, own[0].element, sources)
+            )
     return dispatches
 
 

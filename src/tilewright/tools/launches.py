@@ -14,11 +14,12 @@ from tilewright import reference
 from tilewright.dialects import flow, hal, tw
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
+from tilewright.errors import Location
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Nest
-from tilewright.ir.passes import ops_of, walk
+from tilewright.ir.passes import location_of, ops_of, walk
 from tilewright.ir.shaped import Slice, fill_shape, sizes_of
 from tilewright.ir.types import element_bytes, element_name, shape_of
 from tilewright.machine import Dot
@@ -62,6 +63,8 @@ class Launch:
     """Counting each element that it loads or stores once."""
     element: str | None
     """The type that most of the operations work on."""
+    places: Sequence[Location] = ()
+    """Where in the source its ops come from, the one that does the most work first."""
 
     @property
     def is_dispatch(self) -> bool:
@@ -131,7 +134,17 @@ def _launch(op: hal.DispatchOp, function: func.FuncOp, host: _Numbers) -> Launch
     _, element = max(counts, key=lambda count: count[0] or 0, default=(0, None))
     operations = total(count for count, _ in counts)
     name, summary = function.sym_name.data, _summary(generics)
-    return Launch(op, name, summary, reads, writes, updates, operations, total(moved), element)
+    # A merged dispatch has the ops of its first launch, and of the others only their place.
+    ranked = sorted(zip(counts, generics), key=lambda pair: (-any(pair[1].reductions), -(pair[0][0] or 0)))
+    ops = [*(generic for _, generic in ranked), *filter(_computes, walk(function)), op]
+    places = list(dict.fromkeys(filter(None, map(location_of, ops))))
+    return Launch(op, name, summary, reads, writes, updates, operations, total(moved), element, places)
+
+
+def _computes(op: Operation) -> bool:
+    return (
+        op.name.startswith(("linalg.", "arith.", "math.", "tensor.extract")) and op.name != "arith.constant"
+    )
 
 
 def _summary(generics: Sequence[GenericOp]) -> str:

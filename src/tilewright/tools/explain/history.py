@@ -84,7 +84,8 @@ class History:
             function = function.parent_op()
         if function is not None:
             place, remarks = location_of(op), self.declined.setdefault(function.sym_name.data, [])
-            if (remark := reason if place is None else f"line {place.line}: {reason}") not in remarks:
+            where = "" if place is None else f"line {place.line}: " if place.line else f"{place.brief}: "
+            if (remark := where + reason) not in remarks:
                 remarks.append(remark)
 
     def _print(self, ops: list[Operation]) -> Part:
@@ -120,7 +121,7 @@ def _choices(op: Operation) -> Choices:
             entries = value.data if isinstance(value, DictionaryAttr) else {name.removeprefix("tw."): value}
             choices |= {key: _spell(entry) for key, entry in entries.items()}
     place = location_of(op) if choices else None
-    return choices if place is None else {"line": str(place.line), **choices}
+    return choices if place is None else {"line": str(place.line or place.brief), **choices}
 
 
 def _kinds(choices: list[Choices]) -> int:

@@ -16,11 +16,11 @@ from string import Template
 from typing import IO, Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
 from tilewright import pipeline
 from tilewright.elements import Array
-from tilewright.ir.passes import listening, location_of, run_passes, walk
+from tilewright.errors import Location
+from tilewright.ir.passes import listening, run_passes
 from tilewright.options import Options
 from tilewright.runtime.aie.estimate import Estimate
 from tilewright.runtime.aie.program import Program
@@ -65,7 +65,7 @@ def explain(
         "limits": roofline.limits(options, elements) if target_of(options).is_native else None,
         "nodes": [asdict(node) for node in nodes],
         "lifetimes": [asdict(lifetime) for lifetime in lifetimes],
-        "details": _details(source, functions, launches, history),
+        "details": _details(source, launches, history),
         "npu": [_npu_launch(programs[each.name], each) for each in estimates.values()],
         "pass_seconds": sum(listing.seconds or 0 for listing in history.listings),
     }
@@ -89,23 +89,24 @@ def _compile(program: ModuleOp, options: Options, history: History) -> tuple[Mod
     return Module(executable), dispatched
 
 
-def _details(
-    source: IO[str], functions: Mapping[str, Operation], launches: Sequence[Launch], history: History
-) -> list[dict[str, Any]]:
-    lines: dict[str, set[int]] = defaultdict(set)
+def _details(source: IO[str], launches: Sequence[Launch], history: History) -> list[dict[str, Any]]:
+    places: dict[str, list[Location]] = defaultdict(list)
     for launch in (launch for launch in launches if launch.is_dispatch):
-        # A merged dispatch has the ops of its first launch, and of the others only their place.
-        ops = [op for op in walk(functions[launch.name]) if _computes(op.name)] + [launch.op]
-        lines[launch.name].update(place.line for op in ops if (place := location_of(op)))
-    text = _source_lines(source, set().union(*lines.values()))
+        places[launch.name] += launch.places
+    text = _source_lines(source, {place.line for each in places.values() for place in each})
+
+    def listed(place: Location) -> tuple[int | str, str]:
+        """A model has no text to quote."""
+        return (place.line, text[place.line]) if place.line in text else ("", place.brief)
+
     return [
         {
             "name": name,
-            "lines": [(number, text.get(number, "")) for number in sorted(numbers)],
+            "lines": list(dict.fromkeys(map(listed, sorted(own, key=lambda place: place.line)))),
             "strategy": history.strategies.get(name, []),
             "declined": history.declined.get(name, []),
         }
-        for name, numbers in lines.items()
+        for name, own in places.items()
     ]
 
 
@@ -129,10 +130,6 @@ def _heading(name: str, options: Options) -> str:
         return text
     threads = description.machine(options).threads
     return f"{text} ({description.cpu_of(options).name}, {threads} thread{'s' * (threads > 1)})"
-
-
-def _computes(name: str) -> bool:
-    return name.startswith(("linalg.", "arith.", "math.", "tensor.extract")) and name != "arith.constant"
 
 
 def _source_lines(source: IO[str], wanted: set[int]) -> dict[int, str]:
