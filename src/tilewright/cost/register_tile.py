@@ -117,6 +117,10 @@ class _Problem:
     widths: tuple[int, ...]
     """The numbers of vectors to choose from."""
     registers: int
+    decoding: int
+    """The ops between loading a vector of the right operand and multiplying by it."""
+    keeps_words: bool
+    """Whether a loaded word holds several steps' codes, and so stays in a register beside them."""
     most_rows: int
 
 
@@ -162,6 +166,8 @@ def _problem(product: Contraction, lanes: int, machine: Machine) -> _Problem:
         if packed
         else tuple(range(1, min(_MOST_VECTORS, math.ceil(columns / lanes)) + 1)),
         registers=machine.vector_registers - _spare_registers(product, machine),
+        decoding=_decoding_ops(product),
+        keeps_words=bool(part_loops(product)),
         most_rows=_MOST_ROW_POINTERS if None in shape_of(left.value.type)[1:] else machine.vector_registers,
     )
 
@@ -171,8 +177,21 @@ def _cheapest(problem: _Problem, machine: Machine) -> tuple[float, int, tuple[in
     return min(
         (_cycles(problem, machine, vectors, rows), vectors, rows)
         for vectors in problem.widths
-        for rows in _row_shapes(problem, max(1, min(problem.most_rows, problem.registers // vectors - 1)))
+        for rows in _row_shapes(problem, max(1, min(problem.most_rows, _fitting_rows(problem, vectors))))
     )
+
+
+def _fitting_rows(problem: _Problem, vectors: int) -> int:
+    held = 2 * vectors + 1 if problem.keeps_words else vectors  # The one more is a mask.
+    return (problem.registers - held) // vectors
+
+
+def _decoding_ops(product: Contraction) -> int:
+    values = {product.rhs.element}
+    for step in product.rhs.steps:
+        if values.intersection(step.operands):
+            values.update(step.results)
+    return len(values) - 1 + (product.dot == Dot.I16_I8)
 
 
 def _spare_registers(product: Contraction, machine: Machine) -> int:
@@ -198,6 +217,7 @@ def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, 
         stream = width * vector_bytes / _L2_BYTES_PER_CYCLE if from_l2 else 0
         bound = max(multiplies / 2, loads / 2, (multiplies + loads + 2) / 4, _LATENCY, stream)
         # Among equals, prefer less traffic, and fewer tiles to start and finish.
+        bound += width * problem.decoding / 4
         return bound + 0.15 * loads + 0.05 * stream + (20 + multiplies) / max(problem.depth, 1)
 
     total = 0.0

@@ -20,7 +20,7 @@ from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import split_loops
 from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.contraction import is_matrix_product
+from tilewright.ir.contraction import Contraction
 from tilewright.ir.effects import is_unused, users
 from tilewright.ir.fold_tensors import fold_tensor
 from tilewright.ir.generics import (
@@ -72,7 +72,7 @@ def _remove_reshape(consumer: GenericOp, position: int) -> list[GenericOp]:
         is_alone = users(edge.source) == [edge] and source.parent is consumer.parent
         if (
             not is_alone
-            or is_matrix_product(consumer)
+            or _keeps_its_loops(consumer)
             or not (is_elementwise(before) or is_elementwise(after))
         ):
             return []
@@ -98,6 +98,12 @@ def _remove_reshape(consumer: GenericOp, position: int) -> list[GenericOp]:
         consumer.operands[position] = edge.source if is_input else edge.result
         return [consumer] if is_input else []
     return _split(source, first)
+
+
+def _keeps_its_loops(op: GenericOp) -> bool:
+    """Nothing fuses into a matrix product, nor into one whose loops follow its codes."""
+    contraction = Contraction.of(op)
+    return contraction is not None and (contraction.reuses_both or not contraction.is_plain)
 
 
 def _parts(op: GenericOp, access: Access, dimensions: list[list[Index]]) -> list[list[Index]] | None:

@@ -7,12 +7,15 @@ is costed in cycles on the slowest thread, and the cheapest wins.
 
 import itertools
 import math
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.codegen.strategy.cuts import Cut, cuts
 from tilewright.cost.estimates import footprint
 from tilewright.cost.register_tile import RegisterTile, step_bytes, summation_order
 from tilewright.cost.sizes import assumed_range, volume
+from tilewright.ir.contraction import Contraction
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 
@@ -64,6 +67,11 @@ class Blocks:
 Measure = tuple[int, int, int]
 
 
+def has_dynamic_rows(product: Contraction) -> bool:
+    extents = product.nest.static_extents()
+    return any(extents[loop] is None for loop in product.m)
+
+
 def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) -> Blocks:
     product, extents = tile.product, tile.product.nest.static_extents()
     groups = (product.batch, product.m, product.n, product.k)
@@ -74,15 +82,27 @@ def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) ->
     options.append(depth_cuts(tile, around, machine))
     ranges = [assumed_range(extent, loop in product.batch) for loop, extent in enumerate(extents)]
     guesses = list(dict.fromkeys(zip(*ranges)))
+    weights = [1.0] * len(guesses)
+    if around.streams and has_dynamic_rows(product):
+        # One row, as when a model makes a token, takes as long as reading the weights.
+        guesses.append(
+            tuple(
+                1 if extent is None and n in product.m else guesses[0][n] for n, extent in enumerate(extents)
+            )
+        )
+        weights.append(min(1.0, tile.cycles / (step_bytes(product) * _STREAM_CYCLES_PER_BYTE)))
 
     def measured(cut: Cut, loops: tuple[int, ...]) -> tuple[Cut, list[Measure]]:
         return cut, [cut.measure(loops, sizes.__getitem__) for sizes in guesses]
+
+    def cost(choice: Sequence[tuple[Cut, list[Measure]]]) -> float:
+        return sum(map(operator.mul, weights, map(model.slowdown, *(measures for _, measures in choice))))
 
     model = _Model(tile, around, machine)
     choices = itertools.product(
         *([measured(cut, loops) for cut in own] for own, loops in zip(options, groups))
     )
-    best = min(choices, key=lambda choice: sum(map(model.slowdown, *(measures for _, measures in choice))))
+    best = min(choices, key=cost)
     return Blocks({loop: size for cut, _ in best[:3] for loop, size in cut.tiles.items()}, best[3][0].tiles)
 
 

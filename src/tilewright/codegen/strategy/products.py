@@ -3,7 +3,13 @@
 import math
 
 from tilewright.codegen.schedule import Level, Schedule
-from tilewright.codegen.strategy.blocking import Blocks, Surroundings, choose_blocks, depth_cuts
+from tilewright.codegen.strategy.blocking import (
+    Blocks,
+    Surroundings,
+    choose_blocks,
+    depth_cuts,
+    has_dynamic_rows,
+)
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import stated_extents
 from tilewright.cost.estimates import footprint, panel_width
@@ -71,6 +77,8 @@ def _panel(plan: Plan, op: GenericOp, position: int) -> GenericOp | None:
 
 def _streams_weights(plan: Plan, product: Contraction) -> bool:
     """Whether packed weights pass by once, panel after panel, rather than stay in L2 as the rows pass."""
+    if has_dynamic_rows(product):
+        return True
     return footprint(product.rhs.access) > min(plan.machine.l2_bytes // 4, footprint(product.lhs.access))
 
 
@@ -82,7 +90,7 @@ def _sum_unrolling(tile: RegisterTile, loop: int) -> int:
     windows = [index.loops() for index in product.lhs.access.indices if loop in index.loops()]
     if any(tile.rows.get(other, 1) > 1 for loops in windows for other in loops):
         return 1  # Overlapping windows would share broadcasts, which LLVM keeps by spilling accumulators.
-    if not is_float(product.output.value.type):
+    if not is_float(product.subtotal.value.type if product.subtotal else product.output.value.type):
         return 1  # LLVM would regroup the unrolled integer adds, which takes more registers than there are.
     if (extent := extents[loop]) is not None and extent <= _SHORT_SUM:
         return extent

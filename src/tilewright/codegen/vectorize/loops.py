@@ -34,6 +34,7 @@ from tilewright.ir.types import element_type, vector_type
 Values = Sequence[SSAValue]
 Steps = Sequence[tuple[int, int]]
 """Loops, outermost first, each with the iterations that one tile covers."""
+_STEPS_OF_ONE_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,13 @@ class Point:
     mask: Mask | None = None
     slot: int = 0
     """Which of the tile's vectors along the vector loop it is."""
+    in_unknown_edge: bool = False
 
     def along(self, loop: int, step: "Point") -> "Point":
         loops = (*self.loops[:loop], step.loops[0], *self.loops[loop + 1 :])
-        return Point(loops, self.mask or step.mask, self.slot + step.slot)
+        return Point(
+            loops, self.mask or step.mask, self.slot + step.slot, self.in_unknown_edge or step.in_unknown_edge
+        )
 
 
 Visit = Callable[[Builder, list[Point], Values], Values]
@@ -142,23 +146,25 @@ class Kernel:
     ) -> Values:
         """Single steps; but a product's rows go several at a time first, to share each load of a panel."""
         width = self.lanes.count if loop == self.schedule.vector else 1
+        builder.arithmetic(start)  # Its divisions are made here, once, and not in every loop that needs them.
         if (
             loop in self.parallel
             and width == 1
             and 1 < (rows := self.schedule.edge_rows) < self.schedule.step(loop)
         ):
-            carried = _repeat(
-                builder,
-                size // rows,
-                carried,
-                lambda b, i, c: visit(b, self._steps(b, loop, start + i * rows, rows), c),
-            )
+
+            def several(inner: Builder, counter: Index, values: Values) -> Values:
+                points = self._steps(inner, loop, start + counter * rows, rows)
+                return visit(inner, [replace(point, in_unknown_edge=True) for point in points], values)
+
+            carried = _repeat(builder, size // rows, carried, several)
             start, size = start + size // rows * rows, size % rows
+            builder.arithmetic(start)
 
         def single(inner: Builder, counter: Index, values: Values) -> Values:
             [point] = self._steps(inner, loop, start + counter * width, width)
             mask = self.lanes.first(inner, size - counter * width) if width > 1 else None
-            return visit(inner, [Point(point.loops, mask)], values)
+            return visit(inner, [Point(point.loops, mask, in_unknown_edge=True)], values)
 
         return _repeat(builder, size.ceil_div(width), carried, single)
 
@@ -212,6 +218,10 @@ class Kernel:
             )
         else:
             within = [(loop, step) for loop, step in steps if loop in subtotal.loops]
+            if within and len(points) <= self.schedule.unroll[self.schedule.vector] and self.lanes.count > 1:
+                # With one row, a step is too short to hide its loop.
+                loop, step = within[0]
+                within[0] = loop, max(step, math.gcd(self.schedule.extents[loop], _STEPS_OF_ONE_ROW))
             blocks = [(loop, 1) for loop in self.reducing if loop not in subtotal.loops]
             final = self._walk(
                 builder, blocks, points, running, functools.partial(self._block, subtotal, within)
@@ -303,6 +313,9 @@ class Kernel:
 
     def _look_ahead(self, builder: Builder, points: list[Point]) -> None:
         self._preload(builder, self.nest, points)
+        # The few rows of an unknown edge may be all there are, and one pass needs no help from software.
+        if points[0].in_unknown_edge:
+            return
         for access in (self.nest.inputs[position] for position in self.schedule.prefetch):
             prefetch_next_block(
                 builder,

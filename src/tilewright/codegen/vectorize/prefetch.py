@@ -55,7 +55,10 @@ def prefetch_next_block(
         longest = max(schedule.possible_extents(loop) or [schedule.tile(0)[loop] or 1])
         count = math.ceil(longest / schedule.step(loop))
         passes, this_pass = passes * count, this_pass * count + at[loop] // schedule.step(loop)
-    share, rows = math.ceil(width / passes), product(extents[loop] for loop in summed)
+    share, rows = (
+        math.ceil(width / passes),
+        product(extents[loop] for loop in summed if loop in access.loops()),
+    )
     following = start + rows * width
     if any(level[loop] for level in schedule.tiles for loop in summed):
         # The sum is cut into blocks: the same block of the next panel comes next, until the panels run out.
@@ -67,7 +70,7 @@ def prefetch_next_block(
         )
         following = Index.atom(builder.select(is_last, *choices))
     target = following + (this_pass * rows + row) * share
-    steps = math.prod(schedule.unroll[loop] for loop in summed)
+    steps = math.prod(schedule.unroll[loop] for loop in summed if loop in access.loops())
     for offset in range(0, share * steps, _LINE_BYTES // element_bytes(buffer.element)):
         prefetch_address(builder, buffer, target + offset)
 

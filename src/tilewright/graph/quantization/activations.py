@@ -20,11 +20,12 @@ from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
 from tilewright.graph.quantization.storage import Packing
+from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder
 from tilewright.ir.contraction import Factor
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, elementwise, fill, generic, loop_indices
-from tilewright.ir.shaped import empty, reshape, sizes_of
+from tilewright.ir.shaped import empty, sizes_of
 
 _ROUNDER = 1.5 * 2**23
 """Added to a small float, it leaves the nearest integer in the low bits."""
@@ -51,12 +52,11 @@ def quantize(
     """`value` is the factor's operand, padded to whole blocks along `axis`."""
     sizes, group, bits = sizes_of(builder, value), packing.group, 32 // packing.group
     count, length = sizes[axis] // packing.block, Index(packing.block // group)
-    split = reshape(builder, value, [*sizes[:axis], count, Index(group), length, *sizes[axis + 1 :]])
     blocks = [*sizes[:axis], *sizes[axis + 1 :], count]
     *others, block, word = loops = loop_indices(len(blocks) + 1)
-    members = [
-        Access(split, (*others[:axis], block, Index(member), word, *others[axis:])) for member in range(group)
-    ]
+    # With no reshape, which would spread to the product that made the operand and narrow its panels.
+    places = (block * packing.block + length * member + word for member in range(group))
+    members = [Access(value, (*others[:axis], place, *others[axis:])) for place in places]
     reductions, limit = [False] * len(blocks) + [True], (1 << bits - 1) - 1
 
     def start(number: int) -> Access:
@@ -66,7 +66,7 @@ def quantize(
 
     def largest(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
         # As integers, magnitudes keep their order, and NaN is the largest.
-        patterns = (inner.pure("arith.bitcast", factor.compute(inner, x), type=i32) for x in elements[:-1])
+        patterns = (inner.pure("arith.bitcast", factor.compute(inner, x), type=i32) for x in elements[:group])
         magnitudes = [inner.pure("arith.andi", x, inner.constant(0x7FFFFFFF, i32)) for x in patterns]
         term = functools.reduce(functools.partial(inner.pure, "arith.maxsi"), magnitudes)
         return [inner.pure("arith.maxsi", elements[-1], term)]
@@ -102,7 +102,9 @@ def quantize(
         total = inner.pure("arith.muli", elements[0], inner.constant(-zero, i32))
         return inner.pure("arith.mulf", inner.pure("arith.sitofp", total, type=f32), elements[1])
 
-    [magnitudes] = generic(builder, members, [start(_bits_of(_LEAST_MAGNITUDE))], reductions, largest).res
+    outputs = [start(_bits_of(_LEAST_MAGNITUDE))]
+    donors = shape_donors(builder, members + outputs, [*blocks, length])
+    [magnitudes] = generic(builder, members + donors, outputs, reductions, largest).res
     outputs = [Access(empty(builder, blocks, f32), loops[:-1]) for _ in range(2)]
     scale, inverse = generic(builder, [Access(magnitudes, loops[:-1])], outputs, reductions[:-1], scales).res
     outputs = [Access(empty(builder, [*blocks, length], i32), loops)]
