@@ -49,7 +49,7 @@ def command(
     options: Options,
     cache: bool,
 ) -> None:
-    """Time a function of FILE, whole and per dispatch. FILE is MLIR, a .twm artifact, or -."""
+    """Time a function of FILE, whole and per dispatch. FILE is MLIR, a model, a .twm artifact, or -."""
     source = common.Source.of(file)
     if roofline and (not target_of(options).is_native or source.is_artifact):
         raise Error("--roofline needs MLIR and --target=cpu")

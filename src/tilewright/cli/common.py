@@ -224,7 +224,11 @@ def arguments_for(signature: Signature, inputs: Sequence[str], seed: int, source
         return forced_shapes(source.parse(), signature.name)
 
     arguments = random_inputs.random_arguments(
-        signature, seed, source.first_line(), None if source.is_artifact else forced
+        signature,
+        seed,
+        source.first_line(),
+        None if source.is_artifact else forced,
+        sources.is_model(source.content),
     )
     shapes = " ".join(
         values.spell_type(a.shape, type.element) for a, type in zip(arguments, signature.arguments)

@@ -82,7 +82,7 @@ def command(
 ) -> None:
     """Run a function of FILE.
 
-    FILE is MLIR, a .twm artifact, or - for standard input.
+    FILE is MLIR, an .onnx or .pt2 model, a .twm artifact, or - for standard input.
     """
     source = common.Source.of(file)
     if verify and source.is_artifact:

@@ -16,7 +16,11 @@ Shapes = Sequence[Sequence[int | None]]
 
 
 def random_arguments(
-    signature: Signature, seed: int = 0, first_line: str = "", forced: Callable[[], Shapes] | None = None
+    signature: Signature,
+    seed: int = 0,
+    first_line: str = "",
+    forced: Callable[[], Shapes] | None = None,
+    is_model: bool = False,
 ) -> list[Array]:
     """`first_line` is that of the source: `// inputs: 10x20xf32 20xf32` there gives the dynamic sizes.
 
@@ -25,6 +29,8 @@ def random_arguments(
     shapes = _stated_shapes(signature, first_line) or _guessed_shapes(signature, forced)
     # A wide integer may well be an index into another argument.
     limit = min([_INDEX_LIMIT, *(size for shape in _tables(signature, shapes) for size in shape if size > 1)])
+    # A model's may be a mask, or index a weight of two rows.
+    limit = 2 if is_model else limit
     generator = np.random.default_rng(seed)
     return [_random(generator, type, shape, limit) for type, shape in zip(signature.arguments, shapes)]
 

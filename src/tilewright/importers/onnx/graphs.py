@@ -192,6 +192,9 @@ class _Scope:
             )
         if schema is not None and not self.caller:
             _check(node, schema, self.opsets, inputs, attributes)
+        # ONNX Runtime's optimizer writes its layer norms into any opset.
+        if not domain and schema is None and defs.has(op) and op != "LayerNormalization":
+            raise Error(f"{op} is not an op of this opset")
         if op not in RULES:
             if schema is None or (function := _body(schema, opset, node, inputs, attributes)) is None:
                 inner = f" (its definition uses {op})" if self.caller else ""

@@ -7,8 +7,9 @@ from collections.abc import Hashable, Sequence
 from tilewright.errors import Error
 from tilewright.importers.onnx.broadcasting import common_shape, stretched
 from tilewright.importers.onnx.nodes import rule
-from tilewright.importers.tensors import products, reductions, types
+from tilewright.importers.tensors import linear, products, reductions, types
 from tilewright.importers.tensors.core import Tensor, cast, compute
+from tilewright.importers.tensors.elementwise import where
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import DType
 
@@ -88,3 +89,14 @@ def _rearranged(x: Tensor, labels: Sequence[Hashable], wanted: Sequence[Hashable
     shape = [x.shape[labels.index(label)] for label in order]
     moved = compute(shape, lambda *at: x[[at[order.index(label)] for label in labels]])
     return reductions.total(moved, range(len(wanted), len(order)))
+
+
+@rule("Det")
+def determinant(x: Tensor) -> Tensor:
+    factors, swaps = linear.factor_lu(cast(x, types.working(x.dtype)))
+
+    def pivot(*at: Size) -> Tensor:
+        element: Tensor = factors[[*at, at[-1]]]
+        return where(cast(swaps[at], types.INT64).equals(at[-1]), element, -element)
+
+    return cast(reductions.product(compute(x.shape[:-1], pivot), [x.rank - 2]), x.dtype)

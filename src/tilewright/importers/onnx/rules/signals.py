@@ -8,11 +8,15 @@ from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.nodes import Node, Scalar, rule
 from tilewright.importers.onnx.rules.reductions import along_any
 from tilewright.importers.onnx.values import Sizes
-from tilewright.importers.tensors import products, shapes, sizes, types
+from tilewright.importers.tensors import fourier, products, shapes, sizes, types
+from tilewright.importers.tensors.complex import Complex
 from tilewright.importers.tensors.core import Tensor, cast, compute, scalar
 from tilewright.importers.tensors.elementwise import cos, exp, floor, log, where
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import FLOAT64
+
+_LONGEST_PRODUCT = 512
+"""Up to this length one matrix product is faster than the passes of an FFT."""
 
 
 def _transformed(x: Tensor, axis: int, length: Size, inverse: bool, onesided: bool) -> Tensor:
@@ -21,6 +25,15 @@ def _transformed(x: Tensor, axis: int, length: Size, inverse: bool, onesided: bo
     given, wanted = (half if onesided and is_half else length for is_half in (inverse, not inverse))
     signal = shapes.narrow(cast(x, wide), axis, 0, sizes.least(given, x.shape[axis]))
     parts = 1 if inverse and onesided else 2
+    if isinstance(length, int) and length > _LONGEST_PRODUCT:
+        padding = [(0, given - signal.shape[axis]), *[(0, 0)] * (last - axis - 1), (0, 2 - x.shape[-1])]
+        whole = Complex(*(shapes.select(shapes.pad(signal, padding), last, part) for part in range(2)))
+        if parts == 1:
+            return cast(shapes.unsqueeze(fourier.to_real(whole, axis, length), last), x.dtype)
+        spectrum = fourier.transform(whole, axis, inverse)
+        return cast(
+            shapes.narrow(shapes.stack([spectrum.real, spectrum.imaginary], last), axis, 0, wanted), x.dtype
+        )
 
     def factor(j: Size, source: Size, k: Size, part: Size) -> Tensor:
         # An imaginary source leads by a quarter turn, and an imaginary result lags by one.
