@@ -207,7 +207,9 @@ def test_a_c_program_calls_the_library(awkward, tmp_path):
             b[0] = 2;
             printf("%f %s", y[0], m1_error(m1_main(a, 1, b, 1, c, &y, &rows)));
         }""")
-    subprocess.run(["cc", "-Werror", "main.c", "./libm1.so", "-o", "main"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["cc", "-Werror", "main.c", "libm1.so", "-Wl,-rpath,.", "-o", "main"], cwd=tmp_path, check=True
+    )
     printed = subprocess.run(["./main"], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     number, message = printed.split(" ", 1)
     kinds = numpy_helper.to_array(onnx.load(awkward).graph.initializer[1])
