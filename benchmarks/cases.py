@@ -37,6 +37,8 @@ class Case:
     element: str = "f32"
     result_element: str = "f32"
     stride: int = 1
+    horizon: int | None = None
+    """Of attention: query i sees the keys up to i + horizon."""
 
     @property
     def operations(self) -> int | None:
@@ -118,9 +120,21 @@ def _expected(case: Case, x: np.ndarray, *rest: np.ndarray) -> np.ndarray:
             return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + LAYERNORM_EPSILON)
         case "transpose":
             return x.T
+        case "attention":
+            return _attention(x, *rest, case.horizon)
         case "add":
             return x + rest[0]
     raise ValueError(f"unknown operation {case.operation}")
+
+
+def _attention(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, horizon: int | None) -> np.ndarray:
+    result, positions = np.empty_like(queries), np.arange(keys.shape[1])
+    for first in range(0, queries.shape[2], 256):
+        rows = np.arange(first, min(first + 256, queries.shape[2]))
+        scores = queries[:, :, rows] @ keys[:, None].swapaxes(2, 3) / math.sqrt(keys.shape[2])
+        weights = np.exp(scores) * (True if horizon is None else positions <= rows[:, None] + horizon)
+        result[:, :, rows] = weights / weights.sum(-1, keepdims=True) @ values[:, None]
+    return result
 
 
 def kernels() -> list[Case]:

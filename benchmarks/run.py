@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import attention
 import graph_families
 import machine
 import report
@@ -47,6 +48,7 @@ def _kernels(*names: str) -> Callable[[int], list[Case]]:
 SUITES = {
     "kernels": Suite("Kernels", _kernels(), [OURS, *IREE, NUMPY, *FRAMEWORKS]),
     "sweep": Suite("Other shapes", sweep, [OURS, *IREE, NUMPY, *FRAMEWORKS], seconds=0.03),
+    "attention": Suite("Attention", lambda _: attention.cases(), [OURS, FRAMEWORKS[0]], rounds=7),
     "models": Suite("Models", lambda _: models(), [OURS, *IREE, *FRAMEWORKS], seconds=0.25),
     "torch-compile": Suite(
         "Models through torch.compile",

@@ -9,11 +9,13 @@ from cases import HERE, Case, digest
 ACCUMULATORS = {"bf16": "f32", "i8": "i32"}
 
 
-def _tensor(shape: Sequence[object], element: str = "f32") -> str:
+def tensor(shape: Sequence[object], element: str = "f32") -> str:
     return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
 
 
-def _case(name: str, operation: str, text: str, shapes: Sequence[Sequence[int]], **fields: object) -> Case:
+def text_case(
+    name: str, operation: str, text: str, shapes: Sequence[Sequence[int]], **fields: object
+) -> Case:
     path = CACHE / "programs" / f"{name}_{digest(text)[:8]}.mlir"
     if not path.exists():
         with writing(path) as partial:
@@ -39,9 +41,11 @@ def matmul(family: str, *sizes: int, element: str = "f32") -> Case:
     columns = [n] if n > 1 else []
     shapes = [*batch, m, k], [*batch, k, *columns]
     op = "linalg.batch_matmul" if batch else "linalg.matmul" if columns else "linalg.matvec"
-    types = *(_tensor(shape, element) for shape in shapes), _tensor([*batch, m, *columns], wide)
+    types = *(tensor(shape, element) for shape in shapes), tensor([*batch, m, *columns], wide)
     name = f"{family}_{element}_{'x'.join(map(str, sizes))}"
-    return _case(name, "matmul", _contraction(op, *types, wide), shapes, element=element, result_element=wide)
+    return text_case(
+        name, "matmul", _contraction(op, *types, wide), shapes, element=element, result_element=wide
+    )
 
 
 def dynamic_matmul(m: int, n: int, k: int) -> Case:
@@ -58,9 +62,9 @@ def conv(batch: int, channels: int, filters: int, size: int, window: int, stride
         "linalg.conv_2d_nchw_fchw "
         f"{{dilations = dense<1> : vector<2xi64>, strides = dense<{stride}> : vector<2xi64>}}"
     )
-    text = _contraction(op, *map(_tensor, shapes), _tensor([batch, filters, size, size]), "f32")
+    text = _contraction(op, *map(tensor, shapes), tensor([batch, filters, size, size]), "f32")
     name = f"conv{window}x{window}_stride{stride}_{batch}x{channels}x{size}x{size}_to_{filters}"
-    return _case(name, "conv", text, shapes, stride=stride)
+    return text_case(name, "conv", text, shapes, stride=stride)
 
 
 def _resized(operation: str, sizes: dict[str, object], shapes: Sequence[Sequence[int]], file: str) -> Case:
@@ -71,7 +75,7 @@ def _resized(operation: str, sizes: dict[str, object], shapes: Sequence[Sequence
     for position, new in enumerate(sizes.values()):
         text = text.replace(f"${position}$", str(new))
     name = f"{operation}_f32_{'_by_'.join('x'.join(map(str, shape)) for shape in shapes[:2])}"
-    return _case(name, operation, text, shapes)
+    return text_case(name, operation, text, shapes)
 
 
 def dense(m: int, n: int, k: int) -> Case:
@@ -87,24 +91,24 @@ def layernorm(rows: int, length: int) -> Case:
 
 
 def transpose(rows: int, columns: int) -> Case:
-    source, result = _tensor([rows, columns]), _tensor([columns, rows])
+    source, result = tensor([rows, columns]), tensor([columns, rows])
     text = f"""func.func @main(%x: {source}) -> {result} {{
   %empty = tensor.empty() : {result}
   %result = linalg.transpose ins(%x : {source}) outs(%empty : {result}) permutation = [1, 0]
   return %result : {result}
 }}
 """
-    return _case(f"transpose_f32_{rows}x{columns}", "transpose", text, [[rows, columns]])
+    return text_case(f"transpose_f32_{rows}x{columns}", "transpose", text, [[rows, columns]])
 
 
 def add(*shape: int) -> Case:
-    type = _tensor(shape)
+    type = tensor(shape)
     text = f"""func.func @main(%a: {type}, %b: {type}) -> {type} {{
   %sum = arith.addf %a, %b : {type}
   return %sum : {type}
 }}
 """
-    return _case(f"add_f32_{'x'.join(map(str, shape))}", "add", text, [shape, shape])
+    return text_case(f"add_f32_{'x'.join(map(str, shape))}", "add", text, [shape, shape])
 
 
 def sweep(seed: int) -> list[Case]:

@@ -1,6 +1,7 @@
 """PyTorch in eager mode, which brings MKL and oneDNN."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import models
 import numpy as np
@@ -36,11 +37,23 @@ def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.numpy()
 
 
+def _attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, horizon: int | None) -> torch.Tensor:
+    """A step is given just the keys in use, with no mask, and its grouped heads as rows."""
+    if horizon:
+        in_use = (each[None, :, : horizon + 1] for each in (k, v))
+        return functional.scaled_dot_product_attention(q.flatten(1, 2)[None], *in_use).view(q.shape)
+    return functional.scaled_dot_product_attention(
+        q.flatten(0, 1)[None], k[None], v[None], is_causal=horizon == 0, enable_gqa=q.shape[1] > 1
+    ).reshape(q.shape)
+
+
 def _functions(case: Case) -> dict[str, Callable[..., torch.Tensor]]:
     if case.operation == "model":
         return {"eager": models.load(case.name)[0]}
     if case.operation == "conv":
         return {"conv2d": lambda x, weights: functional.conv2d(x, weights, stride=case.stride)}
+    if case.operation == "attention":
+        return {"scaled_dot_product_attention": partial(_attention, horizon=case.horizon)}
     if case.element == "i8":
         # An f32 sum of up to 1024 products of i8 values is exact.
         working = torch.float32 if case.shapes[0][-1] <= 1024 else torch.float64

@@ -29,6 +29,7 @@ from tilewright.graph.canonicalize import CanonicalizeGenerics
 from tilewright.graph.channels_last import ChannelsLast
 from tilewright.graph.drop_unit_dims import DropUnitDims
 from tilewright.graph.fill_borders import FillBorders
+from tilewright.graph.find_attention import FindAttention
 from tilewright.graph.fold_constants import FoldConstants
 from tilewright.graph.fold_scales import FoldScales
 from tilewright.graph.fuse_elementwise import FuseElementwise
@@ -91,6 +92,8 @@ def graph_passes(options: Options) -> list[Pass]:
         # While sums are whole, and so that quantizing the activations fuses with what makes them.
         *narrow(rows_only=machine is not None),
         *fuse,
+        # Before a mask that is a formula of positions becomes a constant.
+        *([FindAttention()] if machine else []),
         FoldConstants(grow=True),
         FoldScales(),
         AvoidDivisions(),

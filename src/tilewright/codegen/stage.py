@@ -4,6 +4,7 @@ from tilewright.codegen import legalize
 from tilewright.codegen.addressing.flatten_memrefs import FlattenMemrefs
 from tilewright.codegen.addressing.normalize_memrefs import NormalizeMemrefs
 from tilewright.codegen.addressing.resolve_descriptors import ResolveBufferDescriptors
+from tilewright.codegen.attention import TileAttention
 from tilewright.codegen.buffers.bufferize import Bufferize
 from tilewright.codegen.buffers.expand_copies import ExpandStridedCopies
 from tilewright.codegen.buffers.merge_loops import MergeLoops
@@ -41,6 +42,7 @@ def unit_passes(options: Options, machine: Machine) -> list[Pass]:
         PrefetchRows(machine),
         PrefetchPanels(machine),
         Tile(),
+        TileAttention(machine),
         # After tiling: a buffer with a packed layout has no subviews, but can be made smaller.
         NormalizeMemrefs(required=True),
         PlanScratch(machine),

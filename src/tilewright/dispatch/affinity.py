@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.alignment import Alignment, align
-from tilewright.ir.contraction import Contraction, is_matrix_product
-from tilewright.ir.effects import users
+from tilewright.ir.contraction import is_matrix_product
 from tilewright.ir.generics import is_elementwise, is_regular
 from tilewright.ir.program import PANEL
 
@@ -25,9 +24,7 @@ def belong_together(ops: Sequence[GenericOp]) -> bool:
     products = [op for op in ops if is_matrix_product(op)]
     if not products:
         return _is_pointwise(alignment) or _shares_rows(alignment)
-    if len(products) == 1:
-        return _is_epilogue(products[0], ops, alignment)
-    return len(products) == 2 and _is_attention(products, ops, alignment)
+    return len(products) == 1 and _is_epilogue(products[0], ops, alignment)
 
 
 def _is_pointwise(alignment: Alignment) -> bool:
@@ -60,28 +57,3 @@ def _is_epilogue(product: GenericOp, ops: Sequence[GenericOp], alignment: Alignm
         for nest, axes in zip(alignment.nests[after:], alignment.axes[after:])
     )
     return bool(others) and others == list(ops[after:]) and is_each_pointwise
-
-
-def _is_attention(products: list[GenericOp], ops: Sequence[GenericOp], alignment: Alignment) -> bool:
-    """A product, row reductions on it, and a second product: the wide matrix between them is never stored."""
-    between = ops[ops.index(products[0]) : -1]
-    if products[1] is not ops[-1] or sum(any(op.reductions) for op in between) < 2:
-        return False
-    if not all(user in ops for op in between for result in op.res for user in users(result)):
-        return False
-    rows = set(alignment.rows())
-    for product in products:
-        contraction, axes = Contraction.of(product), alignment.axes[ops.index(product)]
-        assert contraction is not None
-        # Each tile of rows reads the whole right operand, which must therefore be small.
-        extents = contraction.nest.static_extents()
-        right = known_volume(extents[loop] for loop in (*contraction.n, *contraction.k))
-        if (
-            right > _LONGEST_ROW
-            or contraction.rhs.access.plain_loops() is None
-            or contraction.lhs.access.plain_loops() is None
-        ):
-            return False
-        if not rows >= {axes[loop] for loop in (*contraction.batch, *contraction.m)}:
-            return False
-    return _shares_rows(alignment)

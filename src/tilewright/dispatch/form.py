@@ -26,8 +26,8 @@ from tilewright.dispatch.affinity import belong_together
 from tilewright.dispatch.liveness import DISPATCH, root_of, used_by
 from tilewright.dispatch.materialize import copied, inserted_result
 from tilewright.dispatch.state import may_fail, updates_of
+from tilewright.ir.attention import role_of
 from tilewright.ir.builder import Builder
-from tilewright.ir.contraction import is_matrix_product
 from tilewright.ir.effects import captures, users
 from tilewright.ir.generics import is_elementwise, is_empty, is_functional, is_view, unviewed
 from tilewright.ir.nest import Nest
@@ -98,18 +98,17 @@ class _Grouping:
             # Wherever the source had them: equal dispatches must list their ops in the same order.
             self.position[servant] = self.position[op] - distance / (4 * len(servants))
         group = self._merge([self.group_of[member] for member in (*servants, op)])
-        for source in self._sources([group]):
-            # Attention is worth fusing only whole: the product before the softmax must come too.
-            options = (
-                [[source, earlier] for earlier in self._sources([source])]
-                if is_matrix_product(op)
-                else [[source]]
+        if role_of(op):
+            earlier = [value.owner for value in op.inputs if isinstance(value.owner, GenericOp)]
+            self._merge(
+                [group, *(self.group_of[own] for own in earlier if role_of(own) not in (None, "result"))]
             )
-            for joining in options:
-                parts = list(dict.fromkeys([*joining, group]))
-                if self._may_merge(parts, op) and belong_together(self._sorted(parts)):
-                    group = self._merge(parts)
-                    break
+            return
+        for source in self._sources([group]):
+            parts = list(dict.fromkeys([source, group]))
+            is_closed = role_of(source.generics[-1])
+            if not is_closed and self._may_merge(parts, op) and belong_together(self._sorted(parts)):
+                group = self._merge(parts)
 
     def _sources(self, groups: list[_Group]) -> list[_Group]:
         """The groups whose results these read, latest first."""

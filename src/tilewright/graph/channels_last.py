@@ -26,7 +26,7 @@ from tilewright.graph.rewriting import transposed
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import is_empty, is_functional, is_regular, is_uniform, uniform_element
+from tilewright.ir.generics import is_empty, is_regular, is_rewritable, is_uniform, uniform_element
 from tilewright.ir.nest import Access, Nest, fill
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.reshapes import refine, sides
@@ -47,7 +47,7 @@ class ChannelsLast(Pass):
     def run(self, module: ModuleOp) -> None:
         mover = _Mover(self.machine)
         for op in walk(module):
-            if isinstance(op, GenericOp) and is_functional(op):
+            if isinstance(op, GenericOp) and is_rewritable(op):
                 mover.generic(op)
             elif isinstance(op, tensor.InsertSliceOp | tensor.ExtractSliceOp):
                 mover.slice(op)

@@ -14,6 +14,8 @@ BINDING_COUNT, CONSTANT_TYPES = "tw.binding_count", "tw.constant_types"
 """The attributes of such a module, which say what the host passes."""
 PANEL = "tw.panel"
 """Marks a generic that prepares an operand of a contraction, to be computed a block at a time next to it."""
+ATTENTION = "tw.attention"
+"""Marks the generics of `ir/attention.py`, which stay as they are until one pass tiles them all."""
 KERNEL = "tw.microkernel"
 """Marks a function that is compiled like a dispatch: nothing it writes overlaps anything else it is given."""
 
@@ -60,6 +62,8 @@ def kernel_blocks(module: ModuleOp) -> list[list[GenericOp]]:
     ]
     groups: list[list[GenericOp]] = []
     for op in (op for function in kernels for op in ops_of(function, GenericOp)):
+        if ATTENTION in op.attributes:
+            continue
         previous = op.prev_op
         while previous is not None and is_removable(previous):
             previous = previous.prev_op

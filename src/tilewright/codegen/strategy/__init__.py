@@ -6,14 +6,13 @@ After:   linalg.generic ins(%a, %b) outs(%c) {tw.schedule = {kind = "matmul", ti
 
 Nothing else changes: `Tile` and `Vectorize` carry the decisions out. An op that gets no schedule
 becomes plain loops. The models are by kind of op: `blocking` and `products` for matrix
-products, `attention` for two of them in a row, `unrolling` and `rows` for the rest.
+products, `unrolling` and `rows` for the rest. `attention` is asked by `tile-attention`.
 """
 
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen.strategy.attention import plan_attention
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.products import plan_product
 from tilewright.codegen.strategy.rows import plan_reduction, plan_rows
@@ -55,8 +54,6 @@ class SelectStrategy(Pass):
                 plan_product(plan, op, products[op], alone)
             else:
                 plan_reduction(plan, op)
-        if products and not alone:
-            plan_attention(plan, next(iter(products)))
-        elif not alone:
+        if not alone:
             plan_rows(plan)
         plan.attach()

@@ -1,59 +1,122 @@
-"""Tiles for two products with row reductions between them.
+"""Blocks and register tiles for attention.
 
-A task takes one head, or part of one when heads are few, and packs its keys and values once. Its
-rows then pass through both products a strip at a time, so that the scores never leave the cache.
+Many queries go along the lanes of a vector. Keys and values are then broadcast from where they lie,
+with no packing, and a query's maximum and total need no sum across lanes. A few queries would leave most
+lanes idle, so then the lanes go along whatever is contiguous.
 """
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from tilewright.codegen.schedule import Level
-from tilewright.codegen.strategy.plan import Plan
-from tilewright.cost.sizes import assumed, assumed_range
-from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.program import PANEL
+from tilewright.cost.estimates import stride
+from tilewright.cost.sizes import assumed, known_volume
+from tilewright.ir.attention import Attention
+from tilewright.ir.formula import Formula
+from tilewright.ir.types import element_bytes
+from tilewright.machine import Machine
 
-_LONGEST_STRIP = 48
-_DYNAMIC_STRIPS_PER_TASK = 4
-_PACKING_ROWS = 12
-"""Packing the keys and values takes about as long as this many rows."""
+_WIDE_ROWS, _WIDE_KEYS = 48, 96
+"""The scores of a block then stay in L1, beside the queries or the sums."""
+_NARROW_ROWS, _NARROW_KEYS = 64, 64
+_ONE_BLOCK = 2
+"""So many blocks of keys or fewer are taken as one."""
+_MOST_STREAMS = 8
+"""Rows of keys that a register tile reads side by side."""
 
 
-def plan_attention(plan: Plan, first: GenericOp) -> None:
-    shared = [axis for axis in plan.axes[first] if axis in plan.alignment.rows() and plan.granularity(axis)]
-    if not shared:
-        return
-    products = [op for op in plan.ops if plan.schedules[op].kind == "matmul"]
+@dataclass(frozen=True)
+class Unrolling:
+    """A register tile, in terms of attention's loops."""
 
-    def steps(axis: int) -> list[int]:
-        return [plan.schedules[op].step(loop) for op, loop in plan.loops_on(axis) if op in products]
+    vector: int
+    lanes: int
+    counts: Mapping[int, int]
 
-    row = max(reversed(shared), key=lambda axis: max(steps(axis)))
-    strip = math.lcm(*steps(row))
-    strip = strip if strip <= 2 * _LONGEST_STRIP else max(steps(row))
-    strip *= max(1, _LONGEST_STRIP // strip)
-    heads = {axis: math.lcm(*steps(axis)) for axis in shared if axis != row}
-    count = math.prod(
-        math.ceil(assumed_range(plan.extents[axis], is_batch=True)[0] / size) for axis, size in heads.items()
-    )
-    strips = math.ceil(assumed(plan.extents[row]) / strip)
 
-    def slowest_thread(each: int) -> int:
-        return math.ceil(count * math.ceil(strips / each) / plan.machine.threads) * (
-            each * strip + _PACKING_ROWS
+@dataclass(frozen=True)
+class Blocks:
+    """An op whose register tile is None gets the one that any other op would."""
+
+    rows: Mapping[int, int]
+    """How much of which loops over queries a task takes. Of the other outer loops it takes one iteration."""
+    keys: int
+    lanes: int
+    products: Unrolling | None
+    sums: Unrolling | None
+    light: Unrolling | None = None
+    heavy: Unrolling | None = None
+    """For the ops between the two products, by the length of their bodies."""
+    across: int | None = None
+    """The loop over queries that goes along the lanes, if one does."""
+    longest: tuple[int, int] | None = None
+    """A loop, and the most iterations of it for which these blocks are the ones to use."""
+
+
+def plan_attention(attention: Attention, machine: Machine) -> list[Blocks]:
+    """One way; or, where only the run-time number of queries can say, that for a few and that for more."""
+    extents = [extent.static for extent in attention.extents]
+    lanes = machine.vector_bytes // element_bytes(attention.type)
+    across = max(reversed(attention.rows), key=lambda loop: assumed(extents[loop]), default=None)
+    narrow, few = _narrow(attention, extents, lanes, machine), lanes // 2
+    if across is None or assumed(extents[across]) <= few:
+        return [narrow]
+    wide = _wide(attention, extents, across, lanes, machine)
+    return [replace(narrow, longest=(across, few)), wide] if extents[across] is None else [wide]
+
+
+def _keys(count: int | None, block: int) -> int:
+    return count if count and count <= _ONE_BLOCK * block else block
+
+
+def _wide(
+    attention: Attention, extents: Sequence[int | None], across: int, lanes: int, machine: Machine
+) -> Blocks:
+    widest = 4 if machine.vector_registers >= 32 else 3 if machine.has_fma else 2
+    count = min(max(1, _WIDE_ROWS // lanes // widest) * widest, math.ceil(assumed(extents[across]) / lanes))
+    vectors, keys = min(count, widest), _keys(extents[attention.keys], _WIDE_KEYS)
+    # One register takes the broadcast, and without a multiply-add another takes the product.
+    broadcasts = min((machine.vector_registers - (1 if machine.has_fma else 2)) // vectors - 1, _MOST_STREAMS)
+
+    def product(columns: Sequence[int], summed: int, length: int | None) -> Unrolling:
+        steps = math.gcd(4, length or 1, extents[summed] or 0)
+        return Unrolling(
+            across, lanes, {across: vectors, **dict.fromkeys(columns[-1:], broadcasts), summed: steps}
         )
 
-    each = (
-        _DYNAMIC_STRIPS_PER_TASK
-        if plan.extents[row] is None
-        else min(range(1, strips + 1), key=slowest_thread)
+    return Blocks(
+        {across: count * lanes},
+        keys,
+        lanes,
+        products=product([attention.keys], attention.depth[-1], extents[attention.depth[-1]]),
+        sums=product(attention.width, attention.keys, keys),
+        light=Unrolling(across, lanes, {across: min(count, machine.vector_registers // 2)}),
+        heavy=Unrolling(across, lanes, {across: vectors}),
+        across=across,
     )
-    sizes = heads | {row: each * strip}
-    plan.tile(
-        plan.ops,
-        Level.THREADS,
-        {axis: size for axis, size in sizes.items() if size < (plan.extents[axis] or math.inf)},
-    )
-    if each > 1:
-        with_rows = [op for op in plan.ops if row in plan.axes[op]]
-        assert all(op in with_rows or PANEL in op.attributes for op in plan.ops)
-        plan.tile(with_rows, Level.ROWS, {row: strip})
+
+
+def _narrow(attention: Attention, extents: Sequence[int | None], lanes: int, machine: Machine) -> Blocks:
+    # Queries that share keys go together, so that those are read once, as long as every thread has a task.
+    rows: dict[int, int] = {}
+    for loop in reversed(attention.rows):
+        tasks = known_volume(extents[other] for other in range(attention.keys) if other not in (*rows, loop))
+        if (extent := extents[loop]) and math.prod(rows.values()) * extent <= _NARROW_ROWS:
+            parts = min(extent, math.ceil(machine.threads / max(tasks, 1)))
+            rows = {loop: math.ceil(extent / parts), **rows}
+    keys = _keys(extents[attention.keys], _NARROW_KEYS)
+    together = {loop: min(rows[loop], 4) for loop in list(rows)[-1:]}
+    others = min(machine.vector_registers * 3 // 4 // math.prod(together.values()), _MOST_STREAMS)
+
+    def product(element: Formula, columns: Sequence[int], summed: int) -> Unrolling | None:
+        for vector in (*columns[-1:], summed):
+            length = keys if vector == attention.keys else assumed(extents[vector])
+            if length >= lanes and all(stride(read, vector) in (0, 1) for read in element.reads()):
+                count = others if vector == summed else min(others, math.ceil(length / lanes))
+                return Unrolling(
+                    vector, lanes, together | dict.fromkeys(columns[-1:], 1 << count.bit_length() - 1)
+                )
+        return None
+
+    products = product(attention.key, [attention.keys], attention.depth[-1])
+    return Blocks(rows, keys, lanes, products, product(attention.value, attention.width, attention.keys))

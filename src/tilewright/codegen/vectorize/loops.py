@@ -127,7 +127,7 @@ class Kernel:
             )
         edges = None if possible is None else {size % step for size in possible} - {0}
         start = whole * step
-        if step == 1 or edges == set():
+        if extent % step == 0 or edges == set():
             return carried
         if edges is not None and possible is not None and len(edges) == 1:
             [edge] = edges
@@ -163,7 +163,8 @@ class Kernel:
 
         def single(inner: Builder, counter: Index, values: Values) -> Values:
             [point] = self._steps(inner, loop, start + counter * width, width)
-            mask = self.lanes.first(inner, size - counter * width) if width > 1 else None
+            is_whole = self.extents[loop] % width == 0
+            mask = None if is_whole else self.lanes.first(inner, size - counter * width)
             return visit(inner, [Point(point.loops, mask, in_unknown_edge=True)], values)
 
         return _repeat(builder, size.ceil_div(width), carried, single)

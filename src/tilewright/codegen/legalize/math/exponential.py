@@ -39,6 +39,17 @@ def _exp_f32(x: Term) -> Term:
     return half * half
 
 
+def exp_of_negative(x: Term) -> Term:
+    """For the weights of a softmax: `x` is at most 0, and a result too small to be normal is 0.
+
+    One step reduces it, which loses accuracy only as fast as the result loses importance.
+    """
+    x = x.at_least(-x.format.bias * math.log(2))
+    n = Rounded.of(x, 1 / math.log(2), x.format.bias)
+    rest = multiply_add(n.number, -math.log(2), x)
+    return polynomial(rest, (1, 1, *EXP[x.width])) * _power_of_two(n.biased)
+
+
 def scaled_exp(x: Term, exponent: int) -> Term:
     """exp(x) * 2^exponent, which may be finite where exp(x) is not."""
     x = x.clamped(-_limit(x), _limit(x))

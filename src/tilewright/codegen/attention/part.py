@@ -1,0 +1,164 @@
+"""Writes generics over the part of attention's loops that a task has in hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.ir import Attribute, SSAValue
+
+from tilewright.codegen.legalize.math.term import Scope, Term
+from tilewright.codegen.schedule import DYNAMIC, Schedule
+from tilewright.codegen.strategy.attention import Unrolling
+from tilewright.codegen.strategy.unrolling import plan_vectors
+from tilewright.codegen.tiling.tile import tile_span
+from tilewright.ir.builder import Builder
+from tilewright.ir.formula import Formula
+from tilewright.ir.index import Index, Leaf, Variable
+from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.shaped import Slice, allocate, subview
+from tilewright.machine import Machine
+
+Body = Callable[..., Sequence[Term]]
+"""Takes the value of each input and then each output, and gives the outputs' new ones."""
+
+
+@dataclass(frozen=True)
+class Span:
+    start: Index
+    size: Index
+    block: int = 0
+    """The size of every block but the last, if the loop is cut."""
+    whole: int | None = None
+    """The loop's extent, if that is static."""
+
+    def part(self, builder: Builder, number: Index) -> Span:
+        """One block of a whole loop."""
+        if self.whole is not None and self.whole <= self.block:
+            return self
+        if self.size % self.block == 0:
+            return replace(self, start=number * self.block, size=Index(self.block))
+        return Span(*tile_span(builder, number, self.block, self.size), self.block, self.whole)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A span of each loop. Operands are addressed from its start, and scratch buffers from their own."""
+
+    builder: Builder
+    machine: Machine
+    spans: Mapping[int, Span]
+    scratch: set[SSAValue]
+
+    def inside(self, builder: Builder, spans: Mapping[int, Span] = {}) -> Part:
+        return replace(self, builder=builder, spans={**self.spans, **spans})
+
+    def buffer(self, loops: Sequence[int], type: Attribute) -> Formula:
+        """An element of a new scratch buffer with a dimension for each loop."""
+        sizes = [Index(span.block) if span.block else span.size for span in (self.spans[n] for n in loops)]
+        memref = allocate(self.builder, sizes, type)
+        self.scratch.add(memref)
+        return Formula.read(Access(memref, loop_indices(loops)))
+
+    def term(self, value: SSAValue) -> Term:
+        return Term(Scope(self.builder, self.machine.has_fma), value)
+
+    def when(self, condition: Term, then: Callable[[Part], None]) -> None:
+        def side(builder: Builder) -> list[SSAValue]:
+            then(self.inside(builder))
+            return []
+
+        self.builder.branch(condition.value, side)
+
+    def scalar(self, formula: Formula) -> Term:
+        """The value of a formula that has no loop of more than one iteration."""
+        placed = formula.at({loop: span.start for loop, span in self.spans.items()})
+        return self.term(placed.emit(self.builder, {}))
+
+    def assign(
+        self,
+        loops: Sequence[int],
+        output: Formula,
+        value: Formula,
+        tile: Unrolling | None = None,
+        stage: int = 0,
+    ) -> None:
+        self.compute(loops, [value], [output], lambda new, _: [new], tile, stage)
+
+    def compute(
+        self,
+        loops: Sequence[int],
+        inputs: Sequence[Formula],
+        outputs: Sequence[Formula],
+        body: Body,
+        tile: Unrolling | None = None,
+        stage: int = 0,
+        like: Formula | None = None,
+    ) -> None:
+        """A generic with its schedule. It reduces along the loops that its first output lacks.
+
+        The elementwise ops of a `stage` run on the accumulators of that stage's reduction. `like` is a
+        buffer that lends its sizes to loops which no operand has.
+        """
+        written = [self._view(output.reads()[0], loops) for output in outputs]
+        places = {loop: span.start for loop, span in self.spans.items()}
+        places |= {loop: places[loop] + Index.loop(position) for position, loop in enumerate(loops)}
+        views: list[Access] = []
+
+        def localized(node: Formula) -> Formula | None:
+            if node.access and (view := self._view(node.access, loops)):
+                views.append(view)
+                return Formula.read(view)
+            return None if node.operands else node.at(places)
+
+        formulas = [formula.rewritten(localized) for formula in inputs]
+        if like is not None:
+            localized(like)
+        targets = [view for view in written if view is not None]
+        sources = [view for view in dict.fromkeys(views) if view not in targets]
+
+        def yielded(builder: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
+            known, scope = dict(zip([*sources, *targets], elements)), Scope(builder, self.machine.has_fma)
+            values = [*(formula.emit(builder, known) for formula in formulas), *elements[len(sources) :]]
+            return [term.value for term in body(*(Term(scope, value) for value in values))]
+
+        reductions = [loop not in outputs[0].loops for loop in loops]
+        op = generic(self.builder, sources, targets, reductions, yielded)
+        schedule = plan_vectors(Nest.of(op), self.machine)
+        if tile is not None:
+            unroll = tuple(tile.counts.get(loop, 1) for loop in loops)
+            order, vector = tuple(range(len(loops))), list(loops).index(tile.vector)
+            schedule = Schedule("attention", (), order, unroll, vector, tile.lanes)
+        spans = [self.spans[loop] for loop in loops]
+        replace(
+            schedule,
+            extents=tuple(DYNAMIC if span.whole is None else span.whole for span in spans),
+            tiles=(tuple(span.block for span in spans),),
+            stage=stage,
+            fused=int(stage > 0 and not any(reductions)),
+        ).attach(op)
+
+    def _view(self, access: Access, loops: Sequence[int]) -> Access | None:
+        """The part of an operand that some loops walk, if each index is at most one of them and a start."""
+        starts: dict[Leaf, Index] = {
+            Variable(loop): Index(0) if access.value in self.scratch else span.start
+            for loop, span in self.spans.items()
+        }
+        offsets, sizes, indices = [], [], []
+        for index in access.indices:
+            match [loop for loop in loops if loop in index.loops()]:
+                case []:
+                    sizes.append(Index(1))
+                    indices.append(Index(0))
+                case [loop] if loop not in (index - Index.loop(loop)).loops():
+                    sizes.append(self.spans[loop].size)
+                    indices.append(Index.loop(list(loops).index(loop)))
+                case _:
+                    return None
+            offsets.append(index.substitute(starts))
+        if not indices:
+            return access
+        # Ops that touch the same part get the same view, which is how the vectorizer sees that they meet.
+        if (key := (access.value, *offsets, *sizes)) not in self.builder.known:
+            self.builder.known[key] = subview(self.builder, access.value, Slice.box(offsets, sizes))
+        return Access(self.builder.known[key], tuple(indices))

@@ -1,0 +1,169 @@
+"""A value of a generic's body as an expression tree, which can be compared, rewritten and written out again.
+
+Two bodies that compute the same from the same elements have equal formulas, however their loops are
+numbered and however much of them has been fused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tilewright.dialects.linalg import IndexOp
+from tilewright.ir.builder import Builder
+from tilewright.ir.constants import constant_number
+from tilewright.ir.effects import is_pure
+from tilewright.ir.index import Index, Leaf, NotAffine, Variable, evaluate_map, map_of
+from tilewright.ir.nest import Access, Nest, loop_value
+from tilewright.ir.types import INDEX, element_type, is_float
+
+LARGEST = 600
+"""Nodes, counting a shared one each time, which bounds the work of every walk over a formula."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    name: str
+    """An op's; or "read", "index", "constant" or "outer", of which `leaf` says which."""
+    type: Attribute
+    operands: tuple[Formula, ...] = ()
+    leaf: Access | Index | int | float | SSAValue | None = None
+    properties: tuple[tuple[str, Attribute], ...] = ()
+
+    @staticmethod
+    def read(access: Access) -> Formula:
+        return Formula("read", element_type(access.value.type), leaf=access)
+
+    @staticmethod
+    def constant(number: float, type: Attribute) -> Formula:
+        # -0.0 equals 0.0, so the property tells them apart.
+        sign = (("negative", IntegerAttr(str(number).startswith("-"), i1)),)
+        return Formula(
+            "constant", type, leaf=float(number) if is_float(type) else int(number), properties=sign
+        )
+
+    @staticmethod
+    def outer(value: SSAValue) -> Formula:
+        """A value from outside the body."""
+        if (number := constant_number(value)) is not None:
+            return Formula.constant(number, value.type)
+        if value.type == INDEX:
+            return Formula("index", INDEX, leaf=Index.atom(value))
+        return Formula("outer", value.type, leaf=value)
+
+    def apply(self, name: str, *others: Formula, type: Attribute | None = None) -> Formula:
+        """An op without properties. Its result has the last operand's type unless told."""
+        return Formula(name, type or (self, *others)[-1].type, (self, *others))
+
+    @property
+    def access(self) -> Access | None:
+        return self.leaf if isinstance(self.leaf, Access) else None
+
+    @property
+    def number(self) -> int | float | None:
+        return self.leaf if isinstance(self.leaf, int | float) else None
+
+    @property
+    def predicate(self) -> int | None:
+        """Of a comparison."""
+        attribute = dict(self.properties).get("predicate")
+        return attribute.value.data if isinstance(attribute, IntegerAttr) else None
+
+    @cached_property
+    def size(self) -> int:
+        return 1 + sum(operand.size for operand in self.operands)
+
+    @cached_property
+    def loops(self) -> frozenset[int]:
+        own = self.leaf.loops() if isinstance(self.leaf, Access | Index) else ()
+        return frozenset(own).union(*(operand.loops for operand in self.operands))
+
+    def nodes(self) -> Iterator[Formula]:
+        """Each before its operands."""
+        yield self
+        for operand in self.operands:
+            yield from operand.nodes()
+
+    def reads(self) -> list[Access]:
+        return list(dict.fromkeys(node.access for node in self.nodes() if node.access))
+
+    def holds(self, part: Formula) -> bool:
+        return any(node == part for node in self.nodes())
+
+    def rewritten(self, rule: Callable[[Formula], Formula | None]) -> Formula:
+        """With the outermost nodes replaced for which `rule` has something."""
+        if (replacement := rule(self)) is not None:
+            return replacement
+        if not self.operands:
+            return self
+        operands = tuple(operand.rewritten(rule) for operand in self.operands)
+        return Formula(self.name, self.type, operands, None, self.properties)
+
+    def replacing(self, old: Formula, new: Formula) -> Formula:
+        return self.rewritten(lambda node: new if node == old else None)
+
+    def at(self, loops: Mapping[int, Index]) -> Formula:
+        """With some loops replaced."""
+        values: dict[Leaf, Index] = {Variable(loop): index for loop, index in loops.items()}
+
+        def moved(node: Formula) -> Formula | None:
+            if access := node.access:
+                return Formula.read(Access(access.value, tuple(i.substitute(values) for i in access.indices)))
+            if isinstance(node.leaf, Index):
+                return Formula("index", INDEX, leaf=node.leaf.substitute(values))
+            return None
+
+        return self.rewritten(moved)
+
+    def emit(self, builder: Builder, elements: Mapping[Access, SSAValue]) -> SSAValue:
+        """Its ops, in a body that has these elements at hand. It loads any others from their memrefs."""
+        if access := self.access:
+            if access in elements:
+                return elements[access]
+            place = [loop_value(builder, index) for index in access.indices]
+            return builder.op("memref.load", [access.value, *place], [self.type]).results[0]
+        if isinstance(self.leaf, Index):
+            return loop_value(builder, self.leaf)
+        if isinstance(self.leaf, SSAValue):
+            return self.leaf
+        if self.number is not None:
+            return builder.constant(self.number, self.type)
+        operands = (operand.emit(builder, elements) for operand in self.operands)
+        return builder.pure(self.name, *operands, type=self.type, properties=dict(self.properties))
+
+
+def formula_of(nest: Nest, value: SSAValue, loops: Sequence[Index]) -> Formula | None:
+    """A value of a body, with `loops` for the nest's own. None if the body is more than arithmetic."""
+    known: dict[SSAValue, Formula] = {
+        argument: Formula.read(access.at(loops)) for argument, access in zip(nest.body.args, nest.accesses)
+    }
+    for op in list(nest.body.ops)[:-1]:
+        if len(op.results) != 1 or not (is_pure(op) or op.name == "memref.load"):
+            return None
+        [result], operands = op.results, tuple(known.get(each) or Formula.outer(each) for each in op.operands)
+        properties = tuple(
+            item for item in op.properties.items() if item[0] not in ("fastmath", "overflowFlags")
+        )
+        if isinstance(op, IndexOp):
+            known[result] = Formula("index", INDEX, leaf=loops[op.dim.value.data])
+        elif isinstance(op.properties.get("value"), IntegerAttr | FloatAttr):
+            known[result] = Formula.outer(result)
+        elif op.name == "affine.apply" and (index := _applied(op, operands)) is not None:
+            known[result] = Formula("index", INDEX, leaf=index)
+        else:
+            known[result] = Formula(op.name, result.type, operands, None, properties)
+        if known[result].size > LARGEST:
+            return None
+    return known.get(value) or Formula.outer(value)
+
+
+def _applied(op: Operation, operands: Sequence[Formula]) -> Index | None:
+    indices = [Index.of(each.leaf) for each in operands if isinstance(each.leaf, Index | int)]
+    try:
+        return evaluate_map(map_of(op), indices)[0] if len(indices) == len(operands) else None
+    except NotAffine:
+        return None
