@@ -4,6 +4,7 @@ import hashlib
 import math
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,7 +63,12 @@ class Case:
 
     def prepare(self) -> None:
         """Writes the inputs and the expected result, unless an earlier run did."""
-        if self.operation == "model":
+        if self.program.suffix == ".onnx":
+            if not self.data.exists():
+                subprocess.run(
+                    [sys.executable, HERE / "onnx_files.py", self.name], check=True, stdout=sys.stderr
+                )
+        elif self.operation == "model":
             if not all(self.program.with_suffix(suffix).exists() for suffix in (".mlir", ".onnx", ".npz")):
                 subprocess.run([sys.executable, HERE / "models.py", self.name], check=True, stdout=sys.stderr)
         elif self.shapes and not self.data.exists():
@@ -159,3 +165,7 @@ def kernels() -> list[Case]:
 
 def models(names: tuple[str, ...] = MODELS) -> list[Case]:
     return [Case(name, "model", CACHE / "models" / f"{name}.mlir") for name in names]
+
+
+def onnx_models(names: Iterable[str]) -> list[Case]:
+    return [Case(name, "model", CACHE / "onnx" / f"{name}.onnx") for name in names]

@@ -16,8 +16,9 @@ from typing import Any
 import attention
 import graph_families
 import machine
+import onnx_files
 import report
-from cases import Case, kernels, models
+from cases import MODELS, Case, kernels, models, onnx_models
 from race import Process, Side, race
 from sweep import add, matmul, sweep
 
@@ -54,6 +55,18 @@ SUITES = {
         "Models through torch.compile",
         lambda _: models(),
         [Side("Tilewright", "with_torch", {"backend": "tilewright"}, is_peer=False), FRAMEWORKS[0]],
+        seconds=0.25,
+    ),
+    "onnx": Suite(
+        "Published ONNX files",
+        lambda _: onnx_models(onnx_files.PUBLISHED),
+        [OURS, FRAMEWORKS[1]],
+        seconds=0.25,
+    ),
+    "onnx-exports": Suite(
+        "ONNX exports beside the models that they came from",
+        lambda _: onnx_models(f"{name}_{exporter}" for name in MODELS for exporter in onnx_files.EXPORTERS),
+        [OURS, Side("Tilewright from PyTorch", "with_export")],
         seconds=0.25,
     ),
     "avx2": Suite(

@@ -1,6 +1,6 @@
 """Runs ONNX's own node tests: those whose inputs and outputs are numeric tensors. See docs/onnx.md.
 
-Each is right, refused with an error, or wrong. The exit status is 1 if any is wrong, or if fewer than 90% of
+Each is right, refused, disputed or wrong. The exit status is 1 if any is wrong, or if fewer than 90% of
 those that ONNX Runtime passes are right.
 """
 
@@ -20,6 +20,15 @@ from onnx.backend.test.case.node import collect_testcases
 import tilewright
 
 NOT_NUMBERS = (TensorProto.UNDEFINED, TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
+
+DISPUTED = {
+    "test_dft_inverse": "it expects the rounding errors of one FFT, where the answer is 0",
+    "test_dft_inverse_opset19": "likewise",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts taps beyond the padding, which ONNX Runtime and PyTorch do not"
+    ),
+}
+"""ONNX Runtime fails these too."""
 
 
 def all_cases():
@@ -122,6 +131,8 @@ def main():
     every, shared = Counter(), Counter()
     for case in cases:
         verdict, reason = outcome(case, arguments.form, arguments.target)
+        if verdict == "wrong" and case.name in DISPUTED:
+            verdict, reason = "disputed", DISPUTED[case.name]
         every[verdict] += 1
         shared[verdict] += (is_shared := passes_on_peer(case))
         if verdict != "right":
@@ -130,7 +141,10 @@ def main():
                 flush=True,
             )
     for title, counts in (("All", every), ("Those that ONNX Runtime passes", shared)):
-        print(f"{title}: {counts['right']} right, {counts['refused']} refused, {counts['wrong']} wrong")
+        print(
+            f"{title}:",
+            ", ".join(f"{counts[each]} {each}" for each in ("right", "refused", "disputed", "wrong")),
+        )
     return every["wrong"] > 0 or shared["right"] < 0.9 * shared.total()
 
 

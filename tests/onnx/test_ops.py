@@ -3,9 +3,13 @@
 The interpreter runs these, since it is the importer that is under test.
 """
 
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
 from onnx_models import agree, floats, integers, one_node
+from tilewright.importers.onnx.nodes import RULES
 
 I32, U8, I8, F32 = np.int32, np.uint8, np.int8, np.float32
 IMAGE, ROWS = floats(2, 4, 7, 6), floats(2, 5, 16)
@@ -329,3 +333,17 @@ def test_against_onnx_runtime(operands, options):
     options = dict(options)
     tolerance = options.pop("tolerance", 1e-4)
     agree(*one_node(*operands, **options), target="reference", tolerance=tolerance)
+
+
+def test_the_page_lists_the_ops():
+    page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
+    rows = [
+        line.split("|")[1:3] for line in page.partition("## Ops")[2].splitlines() if line.startswith("| ")
+    ]
+    listed = {"com.microsoft." * ("microsoft" in kind) + op for kind, ops in rows[1:] for op in ops.split()}
+    functions = {
+        schema.name
+        for schema in onnx.defs.get_all_schemas()
+        if schema.has_function or schema.has_context_dependent_function
+    }
+    assert set(RULES) <= listed <= set(RULES) | functions

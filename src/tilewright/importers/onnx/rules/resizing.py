@@ -264,6 +264,22 @@ def grid_sample(
     return compute([*x.shape[:2], *grid.shape[1:-1]], element)
 
 
+@rule("AffineGrid")
+def affine_grid(matrices: Tensor, shape: Sizes, *, align_corners: int = 0) -> Tensor:
+    wide, image = types.working(matrices.dtype), shape[2:]
+
+    def element(batch: Size, *rest: Size) -> Tensor:
+        *at, row = rest
+        result = cast(matrices[batch, row, len(image)], wide)
+        for column, (index, extent) in enumerate(zip(at[::-1], image[::-1])):
+            span = scalar(extent - 1 if align_corners else extent, wide)
+            unit = where(span > 0, scalar(2 * index + 1 - extent, wide) / span, -1)
+            result += cast(matrices[batch, row, column], wide) * unit
+        return cast(result, matrices.dtype)
+
+    return compute([shape[0], *image, len(image)], element)
+
+
 @rule("DeformConv")
 def deformed_convolution(
     x: Tensor,

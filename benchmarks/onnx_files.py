@@ -1,0 +1,72 @@
+"""Fetches a published ONNX file, or exports one of models.py, and writes inputs with the expected result.
+
+python benchmarks/onnx_files.py NAME
+"""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from cache import CACHE, writing
+
+FOLDER = CACHE / "onnx"
+EXPORTERS = ("dynamo", "script")
+
+Inputs = Callable[[np.random.Generator], list[np.ndarray]]
+
+
+def _sentence(random: np.random.Generator) -> list[np.ndarray]:
+    return [random.integers(1000, 20000, (1, 128)), np.ones((1, 128), np.int64), np.zeros((1, 128), np.int64)]
+
+
+def _phonemes_without_noise(random: np.random.Generator) -> list[np.ndarray]:
+    return [random.integers(1, 120, (1, 100)), np.array([100]), np.array([0, 1, 0], np.float32)]
+
+
+def _phonemes_and_style(random: np.random.Generator) -> list[np.ndarray]:
+    style = random.normal(0, 0.15, (1, 256)).astype(np.float32)
+    return [random.integers(1, 170, (1, 20)), style, np.ones(1, np.float32)]
+
+
+PUBLISHED: dict[str, tuple[str, str, Inputs]] = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", _sentence),
+    "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", _sentence),
+    "piper": (
+        "rhasspy/piper-voices",
+        "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        _phonemes_without_noise,
+    ),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", _phonemes_and_style),
+}
+
+
+def _fetch(name: str, path: Path) -> list[np.ndarray]:
+    """The inputs, and then ONNX Runtime's result."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    repository, file, make_inputs = PUBLISHED[name]
+    shutil.copyfile(hf_hub_download(repository, file), path)
+    session, inputs = onnxruntime.InferenceSession(path), make_inputs(np.random.default_rng(0))
+    return [*inputs, session.run(None, {each.name: x for each, x in zip(session.get_inputs(), inputs)})[0]]
+
+
+def _export(name: str, path: Path) -> list[np.ndarray]:
+    """The input, and then PyTorch's result."""
+    import models
+    import torch
+
+    name, _, exporter = name.rpartition("_")
+    model, x = models.load(name)
+    torch.onnx.export(model, (x,), path, dynamo=exporter == "dynamo", external_data=False, verbose=False)
+    return [x.numpy(), model(x).numpy()]
+
+
+if __name__ == "__main__":
+    [name] = sys.argv[1:]
+    with writing(FOLDER / f"{name}.onnx") as partial:
+        *inputs, output = (_fetch if name in PUBLISHED else _export)(name, partial)
+    with writing(FOLDER / f"{name}.npz") as partial:
+        np.savez(partial, **{f"input_{position}": x for position, x in enumerate(inputs)}, output_0=output)
