@@ -1,6 +1,6 @@
 """PyTorch's own database of ops through torch.compile, against eager mode.
 
-    python tests/pytorch/op_database.py [--dtype NAME] [--samples N] [--gradients] [--dynamic] [OP...]
+    python tests/pytorch/op_database.py [--dtype NAME] [--samples N] [--slice N] [--gradients] [--dynamic] [OP...]
 
 By default it runs every sample in float32, and two in each other dtype. Each op has a process of its own, so
 that a crash or a hang is seen.
@@ -8,6 +8,7 @@ that a crash or a hang is seen.
 
 import argparse
 import collections
+import gc
 import multiprocessing
 import os
 import random
@@ -158,6 +159,9 @@ def main():
     parser.add_argument("ops", nargs="*", metavar="OP", default=list(OPS))
     parser.add_argument("--dtype", action="append", choices=[*DTYPES, "float16", "int8", "int32"])
     parser.add_argument("--samples", type=int, help="take this many of each op's samples")
+    parser.add_argument(
+        "--slice", type=int, metavar="N", help="take this many ops for each dtype, by a seeded draw"
+    )
     parser.add_argument("--gradients", action="store_true", help="compare the gradients too")
     parser.add_argument("--dynamic", action="store_true", help="compile for dynamic sizes")
     arguments = parser.parse_args()
@@ -165,11 +169,15 @@ def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # PyTorch's threads do not survive a fork.
     judge(OPS["softmax"], samples_of(OPS["softmax"], torch.float32, 1, arguments.gradients), torch.float32)
+    gc.freeze()  # Or each child's first collection would copy all our memory.
     has_failed = False
     for name in arguments.dtype or DTYPES:
         dtype, verdicts = getattr(torch, name), collections.Counter()
         most = arguments.samples or (None if name == "float32" else 2)
-        for op in map(OPS.__getitem__, arguments.ops):
+        chosen = (
+            random.Random(name).sample(arguments.ops, arguments.slice) if arguments.slice else arguments.ops
+        )
+        for op in map(OPS.__getitem__, chosen):
             if samples := samples_of(op, dtype, most, arguments.gradients):
                 size = 1 if arguments.dynamic else BATCH
                 batches = [samples[start : start + size] for start in range(0, len(samples), size)]

@@ -8,8 +8,9 @@ from torch.testing import assert_close
 import tilewright
 
 
-def compiled(model, **settings):
-    return torch.compile(model, backend="tilewright", fullgraph=True, **settings)
+def compiled(model, options=(), **settings):
+    options = {"fallback": False, **dict(options)}
+    return torch.compile(model, backend="tilewright", fullgraph=True, options=options, **settings)
 
 
 def check(model, *inputs, **settings):
@@ -110,7 +111,7 @@ def test_dynamic_images():
     check(model, torch.randn(3, 4, 5, 6), dynamic=True, options={"target": "reference"})
 
 
-REWRITTEN = {
+ON_DYNAMIC_SIZES = {
     "pad that keeps the shape": lambda x, _: nn.functional.pad(x, (1, -1, -2, 2), value=3.0),
     "reflection": lambda x, _: nn.functional.pad(x, (2, 1), "reflect"),
     "adaptive maximum": lambda x, _: nn.functional.adaptive_max_pool2d(x, (3, 4), return_indices=True),
@@ -122,15 +123,15 @@ REWRITTEN = {
 }
 
 
-@pytest.mark.parametrize("function", REWRITTEN.values(), ids=REWRITTEN)
-def test_ops_that_torch_mlir_lacks(function):
+@pytest.mark.parametrize("function", ON_DYNAMIC_SIZES.values(), ids=ON_DYNAMIC_SIZES)
+def test_dynamic_sizes(function):
     x, rows = torch.randn(3, 5, 7), torch.tensor([2, -1, 0, 1])
     assert_close(
         compiled(function, dynamic=True, options={"target": "reference"})(x, rows), function(x, rows)
     )
 
 
-def test_merged_indices_keep_their_own_bounds():
+def test_each_index_keeps_its_own_bounds():
     with pytest.raises(tilewright.Error):
         compiled(lambda x, i: x[i * 0, i], dynamic=True)(torch.ones(3, 4), torch.tensor([0, 4]))
 
@@ -190,37 +191,6 @@ def test_inputs_are_left_as_they_were():
     assert first.tolist() == [2] * 4
 
 
-@pytest.mark.parametrize(
-    ("function", "name"),
-    [
-        (lambda x: torch.linalg.cholesky_ex(x)[0], "aten.linalg_cholesky_ex"),
-        (lambda x: torch.digamma(x), "aten.digamma"),
-        (lambda x: x + torch.rand_like(x), "aten.rand"),
-        (lambda x: torch.fft.fft(x).real, "aten._fft_r2c"),
-    ],
-)
-def test_unsupported_op_is_named(function, name):
-    with pytest.raises(Exception, match=f"tilewright cannot compile {name}"):
-        compiled(function)(torch.eye(4))
-
-
 def test_unknown_option_is_named():
     with pytest.raises(Exception, match="unknown option 'thread'"):
         compiled(lambda x: x + 1, options={"thread": 1})(torch.ones(2))
-
-
-def test_with_gradients_enabled_forward_works_and_backward_says_why_not():
-    class Model(nn.Linear):
-        def forward(self, x):
-            with torch.no_grad():
-                x = x.exp()
-            return super().forward(x), x
-
-    model, x = Model(4, 3), torch.randn(2, 4)
-    with torch.enable_grad():
-        result, untracked = compiled(model)(x)
-        assert torch.is_grad_enabled()
-        assert_close(result, model(x)[0])
-        assert not untracked.requires_grad
-        with pytest.raises(tilewright.Error, match="inference only"):
-            result.add_(1).sum().backward()

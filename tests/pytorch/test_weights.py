@@ -59,6 +59,20 @@ def test_view_made_before_compiling(view, compilations):
     assert compilations() == [(1, 2)]
 
 
+@pytest.mark.parametrize("view", [np.from_dlpack, torch.from_dlpack], ids=["numpy", "torch"])
+@pytest.mark.parametrize("before", [True, False], ids=["before", "after"])
+def test_view_of_the_parameter_itself(view, before):
+    model = nn.Linear(4, 3).requires_grad_(False)
+    function = compiled(model)
+    if not before:
+        function(X)
+    alias = view(model.bias)
+    for value in (7, 8):
+        function(X)
+        alias[:] = value
+        assert_close(function(X * 0), torch.full([2, 3], float(value)))
+
+
 def test_weight_in_memory_that_numpy_owns():
     model, array = nn.Linear(4, 3, bias=False), np.zeros((3, 4), np.float32)
     model.weight.data = torch.from_numpy(array)

@@ -23,8 +23,10 @@ _HARMLESS = frozenset(
         *("flow.dispatch.tensor.load", "bufferization.to_tensor", "util.optimization_barrier"),
     ]
 )
-_STRUCTURED = frozenset(["scf.for", "scf.if", "affine.for"])
-_YIELDS = frozenset(["scf.yield", "linalg.yield", "tensor.yield", "affine.yield", "iree_linalg_ext.yield"])
+_STRUCTURED = frozenset(["scf.for", "scf.if", "scf.while", "affine.for"])
+_YIELDS = frozenset(
+    ["scf.condition", "scf.yield", "linalg.yield", "tensor.yield", "affine.yield", "iree_linalg_ext.yield"]
+)
 _ON_TENSORS = ("linalg.", "tensor.", "iree_linalg_ext.")
 
 

@@ -1,0 +1,150 @@
+"""`torch.export`'s programs and files, against the model that they came from."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from torch import nn
+from torch.export import Dim, export
+from torch.testing import assert_close
+
+import tilewright
+from tilewright.cli import main
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(20, 8), nn.Linear(8, 20, bias=False)
+        self.head.weight = self.embedding.weight
+        self.register_buffer("positions", torch.randn(32, 8), persistent=False)
+        self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
+        self.scale = torch.tensor([0.5])
+
+    def forward(self, input, Mask, heads=2):
+        self.calls += 1
+        x = self.embedding(input) * self.scale + self.positions[: input.size(1)]
+        x = x.unflatten(-1, (heads, -1)).transpose(1, 2)
+        y = nn.functional.scaled_dot_product_attention(x, x, x, Mask[:, None, None])
+        return {"logits": self.head(y.transpose(1, 2).flatten(2)), "rest": (None, self.calls * 1, len(input))}
+
+
+def inputs(batch, length):
+    return torch.randint(20, (batch, length)), torch.arange(length).expand(batch, length) % 3 != 2
+
+
+@pytest.fixture(scope="module")
+def exported():
+    model, sizes = Encoder(), {0: Dim("batch"), 1: Dim("length", max=32)}
+    tokens, mask = inputs(2, 5)
+    return model, export(model, (tokens,), {"heads": 2, "Mask": mask}, dynamic_shapes=(sizes, None, sizes))
+
+
+@pytest.fixture(scope="module")
+def saved(exported, tmp_path_factory):
+    path = tmp_path_factory.mktemp("exported") / "model.pt2"
+    torch.export.save(exported[1], path)
+    return path
+
+
+def test_sizes_names_results_and_state(exported):
+    model, program = exported
+    module = tilewright.compile(program)
+    assert module.signatures["main"].argument_names == ("input", "Mask")
+    for call, shape in enumerate([(2, 5), (1, 1), (7, 32)], 1):
+        tokens, mask = inputs(*shape)
+        logits, calls, batch = module.main(Mask=mask, input=tokens)
+        assert_close(torch.from_numpy(logits), copy.deepcopy(model)(tokens, mask)["logits"])
+        assert (calls, batch) == (call, shape[0])
+    assert model.calls == 0
+    with pytest.raises(tilewright.Error, match="at most 32"):
+        module.main(*inputs(2, 33))
+    with pytest.raises(tilewright.Error, match="dimension 1 of argument 'Mask' must equal"):
+        module.main(inputs(2, 4)[0], inputs(2, 5)[1])
+
+
+def test_an_artifact_needs_no_pytorch(exported, saved, tmp_path):
+    tokens, mask = inputs(3, 4)
+    np.savez(tmp_path / "io.npz", input=tokens, Mask=mask)
+    tilewright.compile(saved).save(tmp_path / "model.twm")
+    script = """if True:
+        import sys, numpy, tilewright
+        numpy.save("logits.npy", tilewright.load("model.twm").main(**numpy.load("io.npz"))[0])
+        assert "torch" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    expected = copy.deepcopy(exported[0])(tokens, mask)["logits"]
+    assert_close(torch.from_numpy(np.load(tmp_path / "logits.npy")), expected)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (["run", "--verify", "--input=1x2xi64=3 4", "--input=1x2xi1=1 1"], "match the reference"),
+        (["bench", "--input=1x2xi64=3 4", "--input=1x2xi1=1 1"], "test_export.py"),
+        (["compile", "--compile-to=input"], "linalg.generic"),
+        (["compile", "--emit=shared", "-o", "libmodel.so"], ""),
+        (["explain", "-o", "page.html"], ""),
+    ],
+)
+def test_commands(saved, tmp_path, monkeypatch, command, expected):
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(main, [command[0], str(saved), *command[1:]], catch_exceptions=False)
+    assert result.exit_code == 0 and expected in result.output, result.output
+    assert "-o" not in command or (tmp_path / command[-1]).stat().st_size
+
+
+def module_of(function, *example, **settings):
+    model = type("Model", (nn.Module,), {"forward": function})()
+    return tilewright.compile(export(model, example, **settings))
+
+
+def test_the_module_keeps_the_weights_that_it_was_given():
+    model = nn.Embedding(3, 2)
+    module, expected = tilewright.compile(export(model, (torch.arange(3),))), model.weight.numpy().copy()
+    model.weight.data.zero_()
+    assert (module.main(np.arange(3)) == expected).all()
+
+
+def test_an_input_that_the_model_writes():
+    x = np.uint8([1, 200])
+    assert module_of(lambda _, x: x.add_(100) / 2, torch.from_numpy(x.copy())).main(x).tolist() == [50.5, 22]
+    assert x.tolist() == [101, 44]
+
+
+def test_derived_sizes_and_integer_inputs():
+    sizes = ({0: 2 * Dim("half") + 1}, Dim.DYNAMIC)
+    module = module_of(lambda _, x, n: x[1:].view(2, -1) * n, torch.ones(7), 3, dynamic_shapes=sizes)
+    assert module.main(np.arange(5, dtype="f"), 10).tolist() == [[10, 20], [30, 40]]
+    with pytest.raises(tilewright.Error):
+        module.main(np.arange(6, dtype="f"), 10)
+
+
+def test_sizes_that_would_take_another_branch_are_refused():
+    def forward(_, x):
+        return x + 1 if len(x) % 2 else x - 1
+
+    module = module_of(forward, torch.ones(5), dynamic_shapes=({0: Dim.AUTO},))
+    assert module.main(np.ones(3, "f")).tolist() == [2] * 3
+    with pytest.raises(tilewright.Error, match="exported"):
+        module.main(np.ones(4, "f"))
+
+
+def test_an_op_that_needs_pytorch_is_named_with_its_line():
+    def forward(_, x):
+        return torch.linalg.inv(x)
+
+    line = forward.__code__.co_firstlineno + 1
+    with pytest.raises(tilewright.Error, match=f"test_export.py:{line}:9: .* compile aten.linalg_inv_ex"):
+        module_of(forward, torch.eye(2))
+
+
+@pytest.mark.parametrize("kept", [0, 100, -100])
+def test_a_file_that_is_cut_short(saved, tmp_path, kept):
+    (path := tmp_path / "short.pt2").write_bytes(saved.read_bytes()[:kept])
+    with pytest.raises(tilewright.Error, match=r"short\.pt2 is not a whole file"):
+        tilewright.compile(path)
