@@ -13,6 +13,7 @@ import multiprocessing
 import os
 import random
 import sys
+import tempfile
 import warnings
 
 import torch
@@ -165,7 +166,8 @@ def main():
     parser.add_argument("--gradients", action="store_true", help="compare the gradients too")
     parser.add_argument("--dynamic", action="store_true", help="compile for dynamic sizes")
     arguments = parser.parse_args()
-    os.environ["TILEWRIGHT_CACHE_MB"] = "0"
+    cache = tempfile.TemporaryDirectory()
+    os.environ.update(TILEWRIGHT_CACHE_DIR=cache.name, TILEWRIGHT_JOBS="1")
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # PyTorch's threads do not survive a fork.
     judge(OPS["softmax"], samples_of(OPS["softmax"], torch.float32, 1, arguments.gradients), torch.float32)

@@ -30,7 +30,10 @@ class Encoder(nn.Module):
         x = self.embedding(input) * self.scale + self.positions[: input.size(1)]
         x = x.unflatten(-1, (heads, -1)).transpose(1, 2)
         y = nn.functional.scaled_dot_product_attention(x, x, x, Mask[:, None, None])
-        return {"logits": self.head(y.transpose(1, 2).flatten(2)), "rest": (None, self.calls * 1, len(input))}
+        return {
+            "logits": self.head(y.transpose(1, 2).flatten(2)),
+            "rest": (None, self.calls * 1, input.size(0)),
+        }
 
 
 def inputs(batch, length):
@@ -41,7 +44,12 @@ def inputs(batch, length):
 def exported():
     model, sizes = Encoder(), {0: Dim("batch"), 1: Dim("length", max=32)}
     tokens, mask = inputs(2, 5)
-    return model, export(model, (tokens,), {"heads": 2, "Mask": mask}, dynamic_shapes=(sizes, None, sizes))
+    return model, export(
+        model,
+        (tokens,),
+        {"heads": 2, "Mask": mask},
+        dynamic_shapes={"input": sizes, "Mask": sizes, "heads": None},
+    )
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +134,7 @@ def test_derived_sizes_and_integer_inputs():
 
 def test_sizes_that_would_take_another_branch_are_refused():
     def forward(_, x):
-        return x + 1 if len(x) % 2 else x - 1
+        return x + 1 if x.size(0) % 2 else x - 1
 
     module = module_of(forward, torch.ones(5), dynamic_shapes=({0: Dim.AUTO},))
     assert module.main(np.ones(3, "f")).tolist() == [2] * 3

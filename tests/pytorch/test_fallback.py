@@ -23,7 +23,6 @@ def factor(x):
 
 
 def draws(x):
-    unused = torch.rand(3)  # noqa: F841
     y = nn.functional.dropout(x.T.exp(), 0.3) + torch.randn_like(x.T)
     return nn.functional.dropout(y.sin(), 0.5), torch.multinomial(x.softmax(1), 2), torch.randperm(5)
 

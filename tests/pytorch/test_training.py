@@ -108,10 +108,11 @@ def test_dynamic_batches_and_modes_inside_the_model():
         assert_close(*(torch.autograd.grad(loss, [x, model.weight]) for loss in (ours, theirs)))
 
 
-def test_frozen_weights_stay_constant_and_so_do_all_in_inference(compilations):
-    model, x = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 3)), torch.randn(2, 4)
+def test_weights_are_constants_in_inference_after_training(compilations):
+    model, x = nn.Linear(4, 3), torch.randn(2, 4)
     function = compiled(model)
-    function(x).sum().backward()
+    loss = function(x).sum()
+    loss.backward()
     with torch.no_grad():
         assert_close(function(x), model(x))
-    assert compilations() == [(2, 2), (0, 0), (4, 4)]
+    assert compilations() == [(0, 0), (0, 0), (2, 2)]

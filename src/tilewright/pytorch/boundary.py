@@ -15,7 +15,7 @@ from tilewright.errors import Error
 from tilewright.frontend.signatures import declare, declared, public_functions
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import dtype_of
-from tilewright.importers.pytorch.nodes import Importer, example_of, is_arithmetic
+from tilewright.importers.pytorch.nodes import Importer, example_of, operands_of
 from tilewright.importers.pytorch.symbols import SYMBOLIC
 from tilewright.importers.tensors import shapes
 from tilewright.importers.tensors.program import Program
@@ -49,9 +49,7 @@ class Part:
 def import_part(graph: Graph, members: Collection[Node], results: Sequence[Node], refusals: Refusals) -> Part:
     """If it adds to `refusals`, the part is of no use."""
     nodes = [node for node in graph.nodes if node in members]
-    used = {
-        each for node in nodes for each in node.all_input_nodes if not is_arithmetic(node) or _is_data(each)
-    }
+    used = {each for node in nodes for each in operands_of(node)}
     inputs = [Value.of(node) for node in graph.nodes if node in used and node not in members]
     # Numbers come last, so that a size is read from a tensor where one has it.
     inputs.sort(key=lambda each: each.order is None)
@@ -93,10 +91,6 @@ def bind(program: ModuleOp, weights: Mapping[int, Array]) -> None:
     kept = [position for position in range(len(names)) if position not in weights]
     type = FunctionType.from_lists([type.inputs.data[position] for position in kept], type.outputs.data)
     declare(function, type, [names[position] for position in kept])
-
-
-def _is_data(node: Node) -> bool:
-    return bool(torch.fx.experimental.symbolic_shapes.free_unbacked_symbols(example_of(node)))
 
 
 def _symbols_of(nodes: Sequence[Node]) -> set[Any]:

@@ -64,27 +64,22 @@ def _trace(
     from tilewright.pytorch.partition import compile_graph
 
     def for_inference(aten_graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        compiled = compile_graph(aten_graph, _weights(training=False), settings)
+        compiled = compile_graph(aten_graph, _weights(), settings)
         if traces is not None and compiled.is_whole and len(inputs) == len(example_inputs):
             traces.store(compiled.module, torch._guards.TracingContext.get().fw_metadata)
         return compiled
 
+    # In training, weights change at every step, so none is a constant.
     function: Callable[..., Any] = aot_autograd(
         inference_compiler=for_inference,
-        fw_compiler=lambda aten_graph, _: compile_graph(aten_graph, _weights(training=True), settings),
-        bw_compiler=lambda aten_graph, _: compile_graph(aten_graph, [], settings),
+        fw_compiler=lambda aten_graph, _: compile_graph(aten_graph, [], settings),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )(graph, example_inputs)
     return function
 
 
-def _weights(training: bool) -> list[int]:
-    """The positions of the parameters and buffers that are likely to stay as they are."""
+def _weights() -> list[int]:
+    """The positions of the parameters and buffers that the graph does not change."""
     metadata = torch._guards.TracingContext.get().fw_metadata
-    inputs = metadata.input_info
-    return [
-        position
-        for position in metadata.static_input_indices
-        if not inputs[position].mutates_data and not (training and inputs[position].requires_grad)
-    ]
+    return [each for each in metadata.static_input_indices if not metadata.input_info[each].mutates_data]

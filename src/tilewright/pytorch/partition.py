@@ -15,10 +15,9 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tilewright.importers.pytorch import layouts
-from tilewright.importers.pytorch.nodes import example_of, is_arithmetic, name_of, obstacle, refusal
+from tilewright.importers.pytorch.nodes import is_arithmetic, name_of, obstacle, operands_of, refusal
 from tilewright.pytorch.boundary import Part, Refusals, import_part
 from tilewright.pytorch.part import CompiledPart, Settings
 
@@ -94,7 +93,7 @@ class _Plan:
                 else:
                     pending += node.all_input_nodes
 
-    def import_parts(self, refusals: Refusals) -> dict[int, Any]:
+    def import_parts(self, refusals: Refusals) -> dict[int, Part]:
         """From the last to the first, since what a part takes is what those before it must give."""
         self._want_in_pytorch([self.graph.output_node(), *self.refused])
         checks = [node for node in self.graph.nodes if self._is_compiled(node) and _is_check(node)]
@@ -113,9 +112,7 @@ class _Plan:
             is_ours = self._is_repeatable(node) or (self._is_compiled(node) and self.stages[node] == stage)
             if is_ours and node not in members:
                 members.add(node)
-                # A number follows from the sizes of the arguments, unless data decides it.
-                if not is_arithmetic(node) or free_unbacked_symbols(example_of(node)):
-                    pending += node.all_input_nodes
+                pending += operands_of(node)
         return members
 
     def outer_graph(self, parts: Mapping[int, Part], compiled: Mapping[int, CompiledPart]) -> Graph:

@@ -27,9 +27,7 @@ def snapshots(weights: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
 
 
 def _snapshot(weight: torch.Tensor, mappings: Sequence[range]) -> torch.Tensor | None:
-    # A view holds the storage, but DLPack's holds the tensor itself.
-    is_viewed = torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > _OWN_REFERENCES
-    if is_viewed or weight._use_count() > 1 or not weight.numel():
+    if _is_viewed(weight) or not weight.numel():
         return None
     # Hugging Face models leave their weights in the mapped checkpoint, and only memory that PyTorch
     # allocated can be shared copy-on-write.
@@ -41,6 +39,17 @@ def _snapshot(weight: torch.Tensor, mappings: Sequence[range]) -> torch.Tensor |
         return torch._lazy_clone(weight.detach())
     except RuntimeError:  # The memory is NumPy's, or shared with another process.
         return None
+
+
+def _is_viewed(weight: torch.Tensor) -> bool:
+    """A view holds the storage, but DLPack's holds the tensor itself."""
+    holders = []
+    if weight._use_count() > 1 and weight.requires_grad and not weight.is_inference():
+        # So does the node that sums its gradient, which a loss keeps alive. Holding that, we know of it.
+        with torch.inference_mode(False):
+            holders.append(torch.autograd.graph.get_gradient_edge(weight))
+    is_lent = weight._use_count() > 1 + len(holders)
+    return bool(is_lent or torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > _OWN_REFERENCES)
 
 
 def _private_mappings() -> list[range]:

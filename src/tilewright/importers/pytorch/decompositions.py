@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch.nn import functional
 
+from tilewright.importers.pytorch.layouts import inverse, memory_order
 from tilewright.importers.pytorch.rules import rule_for
 
 aten = torch.ops.aten
@@ -38,6 +39,7 @@ def decompositions() -> Table:
     return {
         **{op: recipe for op, recipe in theirs.items() if not _is_kept_whole(op)},
         aten.native_dropout.default: _dropout,
+        aten.unique_consecutive.default: _unique_consecutive,
         aten._trilinear.default: _trilinear,
         aten._pdist_forward.default: _pair_distances,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_gradients,
@@ -58,8 +60,23 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     """The draw needs only the shape of `x`, so all of a model's draws can come before one compiled part."""
     if train is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
-    return x * mask * (0.0 if p == 1 else 1 / (1 - p)), mask
+    if p == 1:
+        return x * 0, torch.zeros_like(x, dtype=torch.bool)
+    order = memory_order(x)  # In which eager mode fills the mask.
+    drawn = aten.bernoulli.p(torch.empty([x.size(axis) for axis in order], dtype=torch.bool), 1 - p)
+    mask = drawn.permute(inverse(order))
+    return x * mask * (1 / (1 - p)), mask
+
+
+def _unique_consecutive(
+    x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
+) -> Any:
+    """PyTorch works out the wrong shape for a negative `dim`."""
+    return (
+        NotImplemented
+        if dim is None or dim >= 0
+        else aten.unique_consecutive(x, inverse, counts, dim + x.ndim)
+    )
 
 
 def _trilinear(*arguments: Any) -> Tensor:

@@ -1,9 +1,10 @@
 """Reads what `torch.export` makes. Weights become constants, and buffers that change become state."""
 
 import logging
+import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.pytorch import arrays
 from tilewright.importers.pytorch.decompositions import export_decompositions
-from tilewright.importers.pytorch.nodes import Importer, refusal
-from tilewright.importers.tensors import sizes
+from tilewright.importers.pytorch.nodes import Importer, example_of, refusal
+from tilewright.importers.pytorch.symbols import as_scalar
+from tilewright.importers.tensors import control, sizes
 from tilewright.importers.tensors.core import Tensor, constant
 from tilewright.importers.tensors.program import Program
 
@@ -30,6 +32,7 @@ _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 def read(source: ExportedProgram | Path) -> ModuleOp:
     with _quietly():
         exported = _load(source) if isinstance(source, Path) else source
+        guards = exported._guards_code
         exported = exported.run_decompositions(export_decompositions())
     importer, outputs = Importer(), exported.graph.output_node().args[0]
     updates = {
@@ -40,6 +43,7 @@ def read(source: ExportedProgram | Path) -> ModuleOp:
     with Program() as program:
         changed = _add_inputs(exported, program, importer, set(updates))
         _check_ranges(exported, importer)
+        _check_guards(exported, guards, importer)
         for node in exported.graph.nodes:
             if node.op not in ("placeholder", "output"):
                 try:
@@ -112,15 +116,18 @@ def _copy(node: Node, weight: torch.Tensor) -> Array:
     return arrays.to_array(weight, arrays.dtype_of(weight.dtype)).copy()
 
 
+def _arguments(exported: ExportedProgram, leaves: Sequence[Any]) -> dict[str, Any]:
+    """Something for each input, put back into the arguments of `forward`."""
+    signature = exported.module_call_graph[0].signature
+    positional, named = tree_unflatten(leaves, signature.in_spec)
+    return dict(zip(signature.forward_arg_names or (), positional)) | dict(named)
+
+
 def _input_names(exported: ExportedProgram) -> list[str | None]:
     """As `forward` has them, which the graph's own names may not be. None for a part of a list or a dict."""
-    signature = exported.module_call_graph[0].signature
-    names: list[str | None] = [None] * signature.in_spec.num_leaves
-    positional, named = tree_unflatten(range(len(names)), signature.in_spec)
-    for name, leaf in (*zip(signature.forward_arg_names or (), positional), *named.items()):
-        if isinstance(leaf, int):
-            names[leaf] = name
-    return names
+    places = range(exported.call_spec.in_spec.num_leaves)
+    names = {place: name for name, place in _arguments(exported, places).items() if isinstance(place, int)}
+    return [*map(names.get, places)]
 
 
 def _check_ranges(exported: ExportedProgram, importer: Importer) -> None:
@@ -132,3 +139,22 @@ def _check_ranges(exported: ExportedProgram, importer: Importer) -> None:
                 sizes.require_at_most(int(low), size, f"the model was exported for a size of at least {low}")
             if high.is_Integer:
                 sizes.require_at_most(size, int(high), f"the model was exported for a size of at most {high}")
+
+
+def _check_guards(exported: ExportedProgram, guards: Sequence[str], importer: Importer) -> None:
+    """Guards are what tracing assumed of the sizes, as Python over the arguments, which it calls `L`."""
+    pairs = zip(exported.graph_signature.input_specs, exported.graph.find_nodes(op="placeholder"))
+    examples = [example_of(node) for spec, node in pairs if spec.kind == InputKind.USER_INPUT]
+    names = {"L": _arguments(exported, examples), "torch": torch, "math": math}
+    for guard in guards:
+        # One that is about a weight or a renamed argument is one that PyTorch cannot check either.
+        with suppress(LookupError, AttributeError):
+            holds = eval(guard, names | {"min": torch.sym_min, "max": torch.sym_max})
+            # What holds for every size from 2 up is only there because tracing sets 0 and 1 apart.
+            if (
+                isinstance(holds, torch.SymBool)
+                and not holds.node.shape_env.bound_sympy(holds.node.expr).lower
+            ):
+                control.require(
+                    as_scalar(importer.symbols.value(holds)), f"the model was exported for {guard}"
+                )

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
@@ -19,7 +20,14 @@ from tilewright.errors import Error, Location
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import dtype_of, to_array
 from tilewright.importers.pytorch.rules import rule_for
-from tilewright.importers.pytorch.symbols import SYMBOLIC, Symbols, as_scalar, expression_of
+from tilewright.importers.pytorch.symbols import (
+    COMPARISONS,
+    SYMBOLIC,
+    Symbols,
+    as_scalar,
+    compare,
+    expression_of,
+)
 from tilewright.importers.tensors import shapes
 from tilewright.importers.tensors.core import Tensor, as_size, as_tensor, cast, conform, constant
 from tilewright.importers.tensors.program import Program
@@ -66,6 +74,20 @@ def is_arithmetic(node: Node) -> bool:
         "sym_"
     )
     return node.op == "call_function" and is_number and not takes_data and node.target is not operator.getitem
+
+
+def operands_of(node: Node) -> list[Node]:
+    """A number needs none, unless data decides it: it follows from the sizes of the graph's arguments."""
+    pending, seen = [node], set()
+    while pending:
+        if is_arithmetic(each := pending.pop()):
+            pending += set(each.all_input_nodes) - seen
+            seen.update(each.all_input_nodes)
+            continue
+        is_given = each.op == "placeholder" or isinstance(example_of(each), torch.Tensor)
+        if each is node or not is_given or free_unbacked_symbols(example_of(each)):
+            return list(node.all_input_nodes)
+    return []
 
 
 def obstacle(node: Node) -> str | None:
@@ -116,6 +138,14 @@ class Call:
     def shape_of(self, result: int) -> list[Size]:
         return [*map(self.importer.symbols.value, self.examples[result].shape)]
 
+    def note_start(self, axis: int, start: Size) -> None:
+        """A view that starts where data says has an offset with a symbol of its own, which checks may use."""
+        source, symbols = example_of(self.node.args[0]), self.importer.symbols
+        if not symbols.knows(offset := expression_of(self.examples[0].storage_offset())):
+            symbols.learn(
+                offset, symbols.value(source.storage_offset()) + start * symbols.value(source.stride(axis))
+            )
+
     def promoted(self) -> DType:
         """The dtype in which the first two arguments meet."""
         operands = [example_of(each) if isinstance(each, Node) else each for each in self.node.args[:2]]
@@ -164,7 +194,7 @@ class Importer:
         if node.op == "get_attr":
             self.values[node] = self._attribute(node)
         elif is_arithmetic(node):
-            self.values[node] = self.symbols.value(example_of(node))
+            self.values[node] = self._arithmetic(node)
         elif node.target is operator.getitem:
             self.values[node] = self.values[node.args[0]][node.args[1]]
         elif (reason := obstacle(node)) is not None:
@@ -187,6 +217,12 @@ class Importer:
     def tensor(self, result: Any) -> Tensor:
         """A graph's result, which may be a number."""
         return as_tensor(as_scalar(self.values[result] if isinstance(result, Node) else result))
+
+    def _arithmetic(self, node: Node) -> Any:
+        """Once PyTorch has recorded a check of data it takes it to hold, so we compare the numbers themselves."""
+        if node.target in COMPARISONS and operands_of(node):
+            return compare(node.target, *map_arg(node.args, self.values.__getitem__))
+        return self.symbols.value(example_of(node))
 
     def _attribute(self, node: Node) -> Any:
         value = operator.attrgetter(node.target)(node.graph.owning_module)
@@ -225,8 +261,7 @@ class Importer:
         """The one element of `x`, which the symbol in `example` stands for from now on."""
         element = x[[0] * x.rank]
         number = cast(element, FLOAT64) if x.is_float else as_size(element)
-        # PyTorch renames a symbol that it finds equal to another, and the checks that say so use the old name.
-        for expression in (example.node._expr, example.node.expr) if isinstance(example, SYMBOLIC) else ():
+        for expression in [example.node.expr] if isinstance(example, SYMBOLIC) else []:
             if isinstance(example, torch.SymInt) and not isinstance(number, Tensor):
                 self.symbols.learn(expression, number)
             elif not self.symbols.knows(expression):

@@ -15,6 +15,14 @@ from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import BOOL, FLOAT64, INT64
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+COMPARISONS = {
+    operator.eq: "Equality",
+    operator.ne: "Unequality",
+    operator.lt: "StrictLessThan",
+    operator.le: "LessThan",
+    operator.gt: "StrictGreaterThan",
+    operator.ge: "GreaterThan",
+}
 
 
 def expression_of(number: Any) -> Any:
@@ -83,6 +91,10 @@ def _scalars(*numbers: Operand) -> list[Tensor]:
     scalars = [as_scalar(number) for number in numbers]
     dtype = max((each.dtype for each in scalars), key=[BOOL, INT64, FLOAT64].index)
     return [cast(each, dtype) for each in scalars]
+
+
+def compare(comparison: Any, *numbers: Operand) -> Tensor:
+    return _BINARY[COMPARISONS[comparison]](*_scalars(*numbers))
 
 
 def _plain(number: Tensor) -> Operand:

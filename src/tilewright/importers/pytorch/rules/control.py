@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.importers.pytorch.rules.table import Call, rule
-from tilewright.importers.pytorch.symbols import SYMBOLIC, as_scalar
+from tilewright.importers.pytorch.symbols import as_scalar
 from tilewright.importers.tensors import control, shapes
 from tilewright.importers.tensors.core import Operand, Tensor, as_tensor, cast, empty
 from tilewright.importers.tensors.sizes import Size
@@ -12,16 +12,8 @@ from tilewright.importers.tensors.types import BOOL
 
 rule("_local_scalar_dense")(lambda _, x: x)
 rule("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")(lambda *_: None)
+rule("_assert_scalar")(lambda _, condition, message: control.require(as_scalar(condition), message))
 rule("_assert_async")(lambda _, x, message="an assertion failed": control.require(cast(x, BOOL), message))
-
-
-@rule("_assert_scalar")
-def _check(call: Call, condition: Operand, message: str) -> None:
-    """Once PyTorch has recorded a check it takes it to hold, so we go back to the condition as it was written."""
-    example = getattr(call.node.args[0], "meta", {}).get("val")
-    if isinstance(example, SYMBOLIC) and call.importer.symbols.knows(example.node._expr):
-        condition = call.importer.symbols.evaluate(example.node._expr)
-    control.require(as_scalar(condition), message)
 
 
 @rule("higher_order::cond")

@@ -82,6 +82,7 @@ def _start(start: Size | None, extent: Size) -> Size:
 def _slice(call: Call, x: Tensor, dim: int, start: Size | None, end: Size | None, step: Size) -> Tensor:
     axis = dim % x.rank
     first = _start(start, x.shape[axis])
+    call.note_start(axis, first)
     if call.knows_shape:
         return shapes.narrow(x, axis, first, call.shape[axis], step)
     last = x.shape[axis] if end is None else _start(end, x.shape[axis])
@@ -99,8 +100,9 @@ def _set_slice(
 
 
 @rule(_views("select"))
-def _select(_: Call, x: Tensor, dim: int, index: Size) -> Tensor:
-    return shapes.select(x, dim % x.rank, counted_from_end(index, x.shape[dim]))
+def _select(call: Call, x: Tensor, dim: int, index: Size) -> Tensor:
+    call.note_start(dim, place := counted_from_end(index, x.shape[dim]))
+    return shapes.select(x, dim % x.rank, place)
 
 
 @rule("select_scatter")
