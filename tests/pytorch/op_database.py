@@ -62,11 +62,14 @@ def run(op, samples, change=copied, **settings):
         return [tree_map_only(torch.Tensor, torch.clone, result) for result in results]
 
     torch.compiler.reset()
+    options = {"guard_filter_fn": lambda guards: [False] * len(guards)}  # It is called only once.
     samples = tree_map_only(torch.Tensor, change, samples)
     arguments = [x for x in tree_leaves(samples) if isinstance(x, torch.Tensor)]
     torch.manual_seed(0)
     results = tree_leaves(
-        (torch.compile(function, fullgraph=True, **settings) if settings else function)(samples)
+        (torch.compile(function, fullgraph=True, options=options, **settings) if settings else function)(
+            samples
+        )
     )
     tracked = [x for x in results if getattr(x, "requires_grad", False)]
     if tracked:

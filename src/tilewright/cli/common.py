@@ -218,10 +218,10 @@ def arguments_for(signature: Signature, inputs: Sequence[str], seed: int, source
     if inputs or not signature.arguments:
         return values.parse_arguments(inputs, signature)
 
-    def forced() -> random_inputs.Shapes:
+    def forced(guess: int) -> random_inputs.Shapes:
         from tilewright.tools.forced_sizes import forced_shapes
 
-        return forced_shapes(source.parse(), signature.name)
+        return forced_shapes(source.parse(), signature.name, guess)
 
     arguments = random_inputs.random_arguments(
         signature,

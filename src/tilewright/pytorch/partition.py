@@ -26,10 +26,9 @@ _ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.empty
 
 
 class CompiledGraph:
-    _boxed_call = True
-    """Tells AOTAutograd to pass the arguments as one list."""
-
     def __init__(self, module: GraphModule, is_whole: bool):
+        self._boxed_call = True
+        """Tells AOTAutograd to pass the arguments as one list. Its wrappers copy only our own attributes."""
         self.module = module
         self.is_whole = is_whole
         """Whether it leaves PyTorch nothing but views and sizes."""

@@ -19,12 +19,12 @@ def random_arguments(
     signature: Signature,
     seed: int = 0,
     first_line: str = "",
-    forced: Callable[[], Shapes] | None = None,
+    forced: Callable[[int], Shapes] | None = None,
     is_model: bool = False,
 ) -> list[Array]:
     """`first_line` is that of the source: `// inputs: 10x20xf32 20xf32` there gives the dynamic sizes.
 
-    Without that line, `forced` gives those that must equal a static size.
+    Without that line, `forced` gives the sizes nearest to a guess that the program allows.
     """
     shapes = _stated_shapes(signature, first_line) or _guessed_shapes(signature, forced)
     # A wide integer may well be an index into another argument.
@@ -53,14 +53,14 @@ def _stated_shapes(signature: Signature, first_line: str) -> list[tuple[int, ...
     return shapes
 
 
-def _guessed_shapes(signature: Signature, forced: Callable[[], Shapes] | None) -> list[tuple[int, ...]]:
+def _guessed_shapes(signature: Signature, forced: Callable[[int], Shapes] | None) -> list[tuple[int, ...]]:
     """One size for every dynamic dimension, so that they agree with each other. It has many divisors."""
     shapes: Shapes = [type.shape for type in signature.arguments]
     most = max((shape.count(None) for shape in shapes), default=0)
+    guess = 48 if most <= 3 else 12 if most <= 5 else 2
     # Asking means parsing the program, which is too slow to do when no static size is in sight.
     if forced and most and any(any(type.shape) for type in (*signature.arguments, *signature.results)):
-        shapes = forced()
-    guess = 48 if most <= 3 else 12 if most <= 5 else 2
+        shapes = forced(guess)
     return [tuple(guess if size is None else size for size in shape) for shape in shapes]
 
 

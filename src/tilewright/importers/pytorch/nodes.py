@@ -183,7 +183,7 @@ class Importer:
         self.values[node] = shapes.transpose(x, layouts.inverse(order))
 
     def relate_sizes(self) -> None:
-        """Once all inputs are there, ties the sizes that are expressions, such as `2 * s`, to their symbols."""
+        """Once all inputs are there, ties the sizes that are expressions, like `2 * s`, to their symbols."""
         for node, value in self.values.items():
             self.values[node] = self.fitted(value, example_of(node))
 
@@ -219,7 +219,7 @@ class Importer:
         return as_tensor(as_scalar(self.values[result] if isinstance(result, Node) else result))
 
     def _arithmetic(self, node: Node) -> Any:
-        """Once PyTorch has recorded a check of data it takes it to hold, so we compare the numbers themselves."""
+        """PyTorch takes a check of data to hold once it is recorded, so we compare the numbers again."""
         if node.target in COMPARISONS and operands_of(node):
             return compare(node.target, *map_arg(node.args, self.values.__getitem__))
         return self.symbols.value(example_of(node))

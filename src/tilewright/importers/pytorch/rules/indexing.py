@@ -210,7 +210,7 @@ def _embedding_bag(
     has_last_offset: bool,
     padding: int,
 ) -> list[Tensor]:
-    """The results after the first are for the gradient: each index's bag, the bags' sizes, the rows that won."""
+    """The other results are for the gradient: each index's bag, the bags' sizes, the rows that won."""
     bags, wide, indices = call.shape[0], types.working(table.dtype), cast(indices, INT64)
     bag = _owners(offsets, indices.shape[0]) - 1
     # What is padding, or past the last offset, goes to one more bag, which is dropped.

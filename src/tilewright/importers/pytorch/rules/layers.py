@@ -1,4 +1,4 @@
-"""Softmax, normalization and attention. They are not decomposed, so that they arrive as the passes know them."""
+"""Softmax, normalization and attention. They stay whole, so that they arrive as the passes know them."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Ops on each element. As in PyTorch, operands meet in the result's dtype, and narrow floats compute in f32."""
+"""Ops on each element. Operands meet in the result's dtype, and narrow floats compute in f32."""
 
 import math
 import operator

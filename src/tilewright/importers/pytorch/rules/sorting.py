@@ -1,4 +1,4 @@
-"""Sorts, and what is read off a sorted tensor. Where PyTorch leaves a tie open, the earlier element is first."""
+"""Sorts, and what is read off a sorted tensor. Where PyTorch leaves a tie open, the earlier is first."""
 
 import operator
 from functools import partial
@@ -62,7 +62,7 @@ def _mode(_: Call, x: Tensor, dim: int, __: bool) -> list[Tensor]:
 
 
 def _runs(values: Tensor) -> list[Tensor]:
-    """Of a vector: the value of each run of equal elements, the run of each element, and each run's length."""
+    """Of a vector: the value of each run of equal elements, each element's run, and each run's length."""
     starts = _starts_run(values, 0)
     firsts, run = indexing.true_places(starts), reductions.running_total(cast(starts, INT64), 0) - 1
     lengths = indexing.put(full(firsts.shape, 0, INT64), {0: run}, scalar(1), operator.add)

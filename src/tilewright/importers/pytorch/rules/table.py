@@ -1,6 +1,6 @@
 """What a rule is, and PyTorch's conventions for arguments.
 
-A rule gets a `Call`, and then the op's arguments in the order of its schema. Its results are cast and reshaped
+A rule gets a `Call`, then the op's arguments in the order of its schema. Its results are cast and reshaped
 to those that PyTorch expects, so `keepdim` and rank 0 need no code of their own.
 """
 
