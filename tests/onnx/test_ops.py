@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import agree, floats, integers, one_node
+
 from tilewright.importers.onnx.nodes import RULES
 
 I32, U8, I8, F32 = np.int32, np.uint8, np.int8, np.float32

@@ -102,6 +102,10 @@ def compare(op, samples, dtype, actual, expected):
         )
         tolerance = max(TOLERANCES[kind], TOLERANCES.get(dtype, 0)) if kind in TOLERANCES else 0
         close = {"rtol": tolerance, "atol": tolerance, "equal_nan": True}
+        if dtype == torch.uint8 and op.name.endswith(("interpolate", "upsample_bilinear")):
+            close["atol"] = (
+                1  # Eager mode's fixed point rounds otherwise than the graph that PyTorch gives us.
+            )
         try:
             torch.testing.assert_close(ours, theirs, **close)
         except AssertionError:

@@ -29,7 +29,7 @@ def draws(x):
 
 CASES = {
     "LAPACK": (factor, "aten.linalg_cholesky_ex, aten.linalg_inv_ex"),
-    "complex": (lambda x: torch.fft.rfft(x * 2).abs() + 1, "aten._fft_r2c, aten.abs"),
+    "complex": (lambda x: torch.fft.rfft(x * 2).conj().cumsum(0).abs() + 1, "aten.cumsum"),
     "custom": (lambda x: shuffle(x + 1, x[0]) * x, "tests.shuffle"),
     "random": (draws, "aten.bernoulli.p, aten.multinomial"),
     "sizes from data": (lambda x: torch.unique((x > 0).float(), dim=0).cumsum(0), "aten.unique_dim"),

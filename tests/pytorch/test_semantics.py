@@ -64,6 +64,11 @@ CASES = {
     "unbatched pooling": (lambda x: functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True), GRID),
     "stable sort": (lambda x: (x.argsort(stable=True), x.argsort(descending=True, stable=True)), T([2.0, 1, 2, 0])),
     "bits": (lambda x: (x.view(torch.int32) + 1, x.view(torch.uint8) + 1, x.mT.contiguous().view(torch.int64) + 1), GRID),
+    "complex": (
+        lambda x, z: (torch.fft.irfft(torch.fft.rfft(x.mT) * z.conj() + 1j), (z / 2 - x[0, :, 0]).abs(), z[1:].imag + 1),
+        *(GRID, T([1 + 2j, -3j])),
+    ),
+    "slices that data decides": (lambda x, n: (x[n.item() :] + 1, x[:, : n.item()].sum(1)), GRID, T(-3)),
     "branch": (lambda x: torch.cond(x.sum() > 9, lambda x: x[:2] * 2, lambda x: x[2:].cos(), (x,)), GRID),
     "loop": (lambda x: torch.while_loop(lambda x: x.min() < 3, lambda x: (x + 1,), (x,)), GRID),
 }  # fmt: skip

@@ -17,7 +17,7 @@ from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import dtype_of
 from tilewright.importers.pytorch.nodes import Importer, example_of, operands_of
 from tilewright.importers.pytorch.symbols import SYMBOLIC
-from tilewright.importers.tensors import shapes
+from tilewright.importers.tensors import complex
 from tilewright.importers.tensors.program import Program
 from tilewright.ir import types
 from tilewright.ir.builder import Builder
@@ -73,7 +73,7 @@ def import_part(graph: Graph, members: Collection[Node], results: Sequence[Node]
                 importer.values[node] = tree_map(
                     lambda each: _stand_in(program, importer, each), example_of(node)
                 )
-        tensors = [shapes.transpose(importer.tensor(each.node), each.order or ()) for each in outputs]
+        tensors = [complex.transpose(importer.tensor(each.node), each.order or ()) for each in outputs]
         return Part(program.finish(tensors), inputs, outputs)
 
 
@@ -108,4 +108,5 @@ def _stand_in(program: Program, importer: Importer, example: Any) -> Any:
     if not isinstance(example, torch.Tensor):
         return example
     shape = [None if isinstance(size, torch.SymInt) else size for size in example.shape]
-    return importer.fitted(program.input("", shape, dtype_of(example.dtype)), example)
+    add = program.complex_input if example.is_complex() else program.input
+    return importer.fitted(add("", shape, dtype_of(example.dtype)), example)

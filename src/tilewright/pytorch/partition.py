@@ -17,7 +17,14 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from tilewright.importers.pytorch import layouts
-from tilewright.importers.pytorch.nodes import is_arithmetic, name_of, obstacle, operands_of, refusal
+from tilewright.importers.pytorch.nodes import (
+    example_of,
+    is_arithmetic,
+    name_of,
+    obstacle,
+    operands_of,
+    refusal,
+)
 from tilewright.pytorch.boundary import Part, Refusals, import_part
 from tilewright.pytorch.part import CompiledPart, Settings
 
@@ -53,7 +60,9 @@ def compile_graph(module: GraphModule, weights: Collection[int], settings: Setti
     if refused:
         names = ", ".join(sorted(set(map(name_of, refused))))
         warnings.warn(f"tilewright leaves these ops to PyTorch's eager mode: {names}", stacklevel=1)
-    constant = {placeholders[position] for position in weights}
+    constant = {
+        placeholders[position] for position in weights if not example_of(placeholders[position]).is_complex()
+    }
     compiled = {stage: CompiledPart.of(part, constant, settings) for stage, part in parts.items()}
     return CompiledGraph(GraphModule(module, plan.outer_graph(parts, compiled)), is_whole=not refused)
 

@@ -8,20 +8,20 @@ import torch
 from tilewright.elements import DTYPES, Array
 
 # PyTorch's types of less than a byte are only names, with no ops.
-_DTYPES = {
+DTYPE_OF = {
     getattr(torch, dtype.name): dtype
     for element, dtype in DTYPES.items()
-    if hasattr(torch, dtype.name) and element not in ("i2", "i4")
+    if hasattr(torch, dtype.name) and element not in ("i2", "i4", "ui2", "ui4")
 }
-_BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+_BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)} | {16: np.dtype(np.complex128)}
 
 
 def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
-    if dtype not in _DTYPES:
+    if dtype not in DTYPE_OF:
         from tilewright.importers.tensors.scope import Unsupported  # Calling needs no xDSL.
 
         raise Unsupported(f"tensors of {dtype} are not supported")
-    return _DTYPES[dtype]
+    return DTYPE_OF[dtype]
 
 
 class _Borrowed:
@@ -43,8 +43,8 @@ class _Borrowed:
 
 def to_array(tensor: torch.Tensor, dtype: np.dtype[Any] | None = None) -> Array:
     """A read-only view, or a copy if the tensor is not contiguous. Without a `dtype`, the elements' bits."""
-    if not tensor.is_contiguous() or tensor.is_neg():
-        tensor = tensor.detach().resolve_neg().contiguous()
+    if not tensor.is_contiguous() or tensor.is_neg() or tensor.is_conj():
+        tensor = tensor.detach().resolve_neg().resolve_conj().contiguous()
     if not tensor.numel():
         return np.empty(tensor.shape, dtype or _BITS[tensor.itemsize])
     bits = np.asarray(_Borrowed(tensor))

@@ -21,8 +21,8 @@ from tilewright.importers.pytorch import arrays
 from tilewright.importers.pytorch.decompositions import export_decompositions
 from tilewright.importers.pytorch.nodes import Importer, example_of, refusal
 from tilewright.importers.pytorch.symbols import as_scalar
-from tilewright.importers.tensors import control, sizes
-from tilewright.importers.tensors.core import Tensor, constant
+from tilewright.importers.tensors import complex, control, sizes
+from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.program import Program
 
 _RESULTS = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
@@ -52,6 +52,8 @@ def read(source: ExportedProgram | Path) -> ModuleOp:
                     reason = f"{error.message}. Only torch.compile can leave an op to PyTorch"
                     raise refusal(node, reason) from None
         for target, old in changed.items():
+            if isinstance(old, complex.Complex):
+                raise Error(f"the model writes to {target}, and a complex tensor cannot be written in place")
             program.update(old, importer.tensor(updates[target]))
         specs = exported.graph_signature.output_specs
         results = [result for spec, result in zip(specs, outputs) if spec.kind in _RESULTS]
@@ -82,11 +84,11 @@ def _load(path: Path) -> ExportedProgram:
 
 def _add_inputs(
     exported: ExportedProgram, program: Program, importer: Importer, updated: set[str]
-) -> dict[str, Tensor]:
+) -> dict[str, Tensor | complex.Complex]:
     """Returns what each state and each argument that the model writes holds at the start."""
     names, changed = iter(_input_names(exported)), {}
     weights = {**exported.state_dict, **exported.constants}
-    constants: dict[Any, Tensor] = {}
+    constants: dict[Any, complex.Numeric] = {}
     for spec, node in zip(exported.graph_signature.input_specs, exported.graph.find_nodes(op="placeholder")):
         if spec.kind == InputKind.USER_INPUT:
             name = next(names) or node.name
@@ -103,7 +105,7 @@ def _add_inputs(
             weight = weights[spec.target]
             key = (weight.const_data_ptr(), weight.shape, weight.stride(), weight.dtype)
             if key not in constants:  # A tied weight is stored once.
-                constants[key] = constant(_copy(node, weight))
+                constants[key] = complex.constant(_copy(node, weight))
             importer.values[node] = constants[key]
     importer.relate_sizes()
     return changed
@@ -111,8 +113,8 @@ def _add_inputs(
 
 def _copy(node: Node, weight: torch.Tensor) -> Array:
     """The module must not see what becomes of the model."""
-    if weight.device.type != "cpu" or weight.layout != torch.strided or weight.is_complex():
-        raise Error(f"the weight {node.name} is not a dense tensor of real numbers on the CPU")
+    if weight.device.type != "cpu" or weight.layout != torch.strided:
+        raise Error(f"the weight {node.name} is not a dense tensor on the CPU")
     return arrays.to_array(weight, arrays.dtype_of(weight.dtype)).copy()
 
 

@@ -18,8 +18,9 @@ from torch.utils._pytree import tree_leaves
 
 from tilewright.errors import Error, Location
 from tilewright.importers.pytorch import layouts
-from tilewright.importers.pytorch.arrays import dtype_of, to_array
+from tilewright.importers.pytorch.arrays import DTYPE_OF, dtype_of, to_array
 from tilewright.importers.pytorch.rules import rule_for
+from tilewright.importers.pytorch.rules.table import Rule
 from tilewright.importers.pytorch.symbols import (
     COMPARISONS,
     SYMBOLIC,
@@ -28,8 +29,9 @@ from tilewright.importers.pytorch.symbols import (
     compare,
     expression_of,
 )
-from tilewright.importers.tensors import shapes
-from tilewright.importers.tensors.core import Tensor, as_size, as_tensor, cast, conform, constant
+from tilewright.importers.tensors import complex, shapes
+from tilewright.importers.tensors.complex import Complex
+from tilewright.importers.tensors.core import Tensor, as_size, as_tensor, cast, conform
 from tilewright.importers.tensors.program import Program
 from tilewright.importers.tensors.scope import Unsupported, locate
 from tilewright.importers.tensors.sizes import Size
@@ -90,18 +92,28 @@ def operands_of(node: Node) -> list[Node]:
     return []
 
 
+def _tensors_around(node: Node) -> list[torch.Tensor]:
+    examples = tree_leaves([*map(example_of, (node, *node.all_input_nodes))])
+    return [each for each in examples if isinstance(each, torch.Tensor)]
+
+
+def _rule_of(node: Node) -> Rule | None:
+    return rule_for(node.target, any(each.is_complex() for each in _tensors_around(node)))
+
+
 def obstacle(node: Node) -> str | None:
     """Why a node cannot be compiled, where that shows without trying."""
     if node.op != "call_function" or node.target is operator.getitem or is_arithmetic(node):
         return None
-    for example in tree_leaves([*map(example_of, (node, *node.all_input_nodes))]):
-        if isinstance(example, torch.Tensor):
-            if example.device.type != "cpu" or example.layout != torch.strided or example.is_nested:
-                return "only dense tensors on the CPU are supported"
-            if example.is_complex():
-                return "complex numbers are not supported"
-    if rule_for(node.target) is not None:
+    for example in _tensors_around(node):
+        if example.device.type != "cpu" or example.layout != torch.strided or example.is_nested:
+            return "only dense tensors on the CPU are supported"
+        if example.dtype not in DTYPE_OF:
+            return f"tensors of {example.dtype} are not supported"
+    if _rule_of(node) is not None:
         return None
+    if rule_for(node.target) is not None:
+        return "it is not supported on complex numbers"
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
         return "it draws from PyTorch's random generator (is the model in eval mode?)"
     return "there is no lowering for this op"
@@ -124,7 +136,12 @@ class Call:
         return self.dtype_of(0)
 
     def dtype_of(self, result: int) -> DType:
-        return dtype_of(self.examples[result].dtype)
+        """Of each part, if the result is complex."""
+        return complex.part_type(dtype_of(self.examples[result].dtype))
+
+    @property
+    def whole_dtype(self) -> DType:
+        return dtype_of(self.examples[0].dtype)
 
     @property
     def shape(self) -> list[Size]:
@@ -176,11 +193,16 @@ class Importer:
         order = tuple(range(example.ndim)) if order is None else order
         extents = [expression_of(example.shape[dimension]) for dimension in order]
         labels = [int(extent) if extent.is_Integer else str(extent) for extent in extents]
-        x = program.input(name, labels, dtype_of(example.dtype), written)
+        dtype = dtype_of(example.dtype)
+        x = (
+            program.complex_input(name, labels, dtype)
+            if example.is_complex()
+            else program.input(name, labels, dtype, written)
+        )
         for extent, size in zip(extents, x.shape):
             if extent.is_Symbol:
                 self.symbols.learn(extent, size)
-        self.values[node] = shapes.transpose(x, layouts.inverse(order))
+        self.values[node] = complex.transpose(x, layouts.inverse(order))
 
     def relate_sizes(self) -> None:
         """Once all inputs are there, ties the sizes that are expressions, like `2 * s`, to their symbols."""
@@ -200,7 +222,7 @@ class Importer:
         elif (reason := obstacle(node)) is not None:
             raise Unsupported(reason)
         else:
-            rule = rule_for(node.target)
+            rule = _rule_of(node)
             assert rule is not None
             self.values[node] = self.fitted(rule(Call(self, node), *self._arguments(node)), example_of(node))
 
@@ -214,9 +236,10 @@ class Importer:
                 inner.run(node)
         return [inner.tensor(result) for result in tree_leaves(module.graph.output_node().args)]
 
-    def tensor(self, result: Any) -> Tensor:
+    def tensor(self, result: Any) -> Any:
         """A graph's result, which may be a number."""
-        return as_tensor(as_scalar(self.values[result] if isinstance(result, Node) else result))
+        value = self.values[result] if isinstance(result, Node) else result
+        return value if isinstance(value, Complex) else as_tensor(as_scalar(value))
 
     def _arithmetic(self, node: Node) -> Any:
         """PyTorch takes a check of data to hold once it is recorded, so we compare the numbers again."""
@@ -229,7 +252,7 @@ class Importer:
         if not isinstance(value, torch.Tensor):
             return value
         with torch.utils._python_dispatch._disable_current_modes():
-            return constant(to_array(value, dtype_of(value.dtype)).copy())
+            return complex.constant(to_array(value, dtype_of(value.dtype)).copy())
 
     def _arguments(self, node: Node) -> list[Any]:
         """In the order of the op's schema, with its defaults."""
@@ -249,11 +272,13 @@ class Importer:
             return [self.fitted(*pair) for pair in zip(value, example, strict=True)]
         if not isinstance(example, torch.Tensor):
             return self._number(example, value) if isinstance(value, Tensor) else value
-        x = cast(as_tensor(value), dtype_of(example.dtype))
+        return complex.each(lambda part: self._shaped(part, example), value)
+
+    def _shaped(self, value: Tensor, example: torch.Tensor) -> Tensor:
+        x = cast(as_tensor(value), complex.part_type(dtype_of(example.dtype)))
         for extent, size in zip(example.shape, x.shape):
             if isinstance(extent, torch.SymInt) and x.rank == example.ndim:
-                for expression in (extent.node._expr, extent.node.expr):
-                    self.symbols.learn(expression, size)
+                self.symbols.learn(extent.node.expr, size)
         shape = [*map(self.symbols.value, example.shape)]
         return conform(x, shape) if x.rank == len(shape) else shapes.reshape(x, shape)
 
@@ -261,9 +286,8 @@ class Importer:
         """The one element of `x`, which the symbol in `example` stands for from now on."""
         element = x[[0] * x.rank]
         number = cast(element, FLOAT64) if x.is_float else as_size(element)
-        for expression in [example.node.expr] if isinstance(example, SYMBOLIC) else []:
-            if isinstance(example, torch.SymInt) and not isinstance(number, Tensor):
-                self.symbols.learn(expression, number)
-            elif not self.symbols.knows(expression):
-                self.symbols.known[expression] = element if x.dtype == BOOL else number
+        if isinstance(example, torch.SymInt) and not isinstance(number, Tensor):
+            self.symbols.learn(example.node.expr, number)
+        elif isinstance(example, SYMBOLIC) and not self.symbols.knows(example.node.expr):
+            self.symbols.known[example.node.expr] = element if x.dtype == BOOL else number
         return element if x.dtype == BOOL else number

@@ -1,12 +1,14 @@
 """The table from ATen ops to the tensor library. Each file adds one family."""
 
 from tilewright.importers.pytorch.rules import (  # noqa: F401
+    complex,
     control,
     indexing,
     layers,
     pointwise,
     products,
     reductions,
+    resizing,
     shapes,
     sorting,
     windows,

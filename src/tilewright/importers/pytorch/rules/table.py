@@ -7,6 +7,7 @@ to those that PyTorch expects, so `keepdim` and rank 0 need no code of their own
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.importers.tensors import shapes, sizes, types
@@ -22,25 +23,29 @@ if TYPE_CHECKING:
 Call: TypeAlias = "nodes.Call"
 Rule = Callable[..., Any]
 
-_RULES: dict[str, Rule] = {}
+_RULES: dict[tuple[str, bool], Rule] = {}
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
+def rule(names: str, is_complex: bool = False) -> Callable[[Rule], Rule]:
     """Each name is an op with all its overloads, or one overload. Ops outside ATen have their namespace."""
 
     def register(function: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names.split(), function))
+        _RULES.update({(name, is_complex): function for name in names.split()})
         return function
 
     return register
 
 
-def rule_for(target: Any) -> Rule | None:
+complex_rule = partial(rule, is_complex=True)
+"""For where an argument or a result is complex."""
+
+
+def rule_for(target: Any, is_complex: bool = False) -> Rule | None:
     namespace = getattr(target, "namespace", None)
     if namespace is None or getattr(getattr(target, "_schema", None), "is_mutable", False):
         return None
-    prefix = "" if namespace == "aten" else f"{namespace}::"
-    return _RULES.get(prefix + target.__name__) or _RULES.get(prefix + target.__name__.partition(".")[0])
+    name = ("" if namespace == "aten" else f"{namespace}::") + target.__name__
+    return _RULES.get((name, is_complex)) or _RULES.get((name.partition(".")[0], is_complex))
 
 
 def convert(x: Operand, dtype: DType) -> Tensor:

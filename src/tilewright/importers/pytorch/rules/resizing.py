@@ -1,0 +1,46 @@
+"""Antialiased resizing. PyTorch writes the other kinds as gathers before a graph reaches us."""
+
+from functools import partial
+
+from tilewright.importers.pytorch.rules.table import Call, rule
+from tilewright.importers.tensors import reductions, resizing, types
+from tilewright.importers.tensors.core import Operand, Tensor, cast, compute, scalar
+from tilewright.importers.tensors.elementwise import absolute, at_least, where
+from tilewright.importers.tensors.scope import Unsupported
+from tilewright.importers.tensors.sizes import Shape, Size
+from tilewright.importers.tensors.types import DType
+
+
+def _weights(
+    kernel: resizing.Kernel, extent: Size, count: Size, corners: bool, stated: Operand | None, dtype: DType
+) -> Tensor:
+    """Where the image shrinks, the kernel widens to cover every sample."""
+    before, after = scalar(extent, dtype), scalar(count, dtype)
+    if corners:
+        step = where(after > 1, (before - 1) / (after - 1), 0)
+    else:
+        step = before / after if stated is None else 1 / cast(scalar(stated, types.FLOAT64), dtype)
+
+    def weight(at: Size, sample: Size) -> Tensor:
+        return kernel(
+            absolute(scalar(sample, dtype) + 0.5 - step * (scalar(at, dtype) + 0.5)) / at_least(step, 1)
+        )
+
+    weights = compute([count, extent], weight)
+    return weights / reductions.total(weights, [1], keep=True)
+
+
+def _resize(
+    kernel: resizing.Kernel, _: Call, x: Tensor, counts: Shape, corners: bool, *scales: Operand | None
+) -> Tensor:
+    if not x.is_float:
+        raise Unsupported("PyTorch resizes integers in fixed point")
+    x = cast(x, types.working(x.dtype))
+    for axis, count, scale in zip((2, 3), counts, scales):
+        if count != x.shape[axis]:
+            x = resizing.mix(x, axis, _weights(kernel, x.shape[axis], count, corners, scale, x.dtype))
+    return x
+
+
+rule("_upsample_bilinear2d_aa.default")(partial(_resize, resizing.linear))
+rule("_upsample_bicubic2d_aa.default")(partial(_resize, resizing.cubic(-0.5)))
