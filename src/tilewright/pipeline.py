@@ -45,6 +45,7 @@ from tilewright.graph.skip_zeros import SkipZeros
 from tilewright.graph.split_reductions import SplitReductions
 from tilewright.graph.widen_accumulators import WidenAccumulators
 from tilewright.graph.winograd import Winograd
+from tilewright.graph.winograd.gradient import WinogradGradients
 from tilewright.ir.passes import Observer, Pass, run_passes, without_collection
 from tilewright.ir.program import functions
 from tilewright.ir.simplify import Simplify
@@ -101,6 +102,7 @@ def graph_passes(options: Options) -> list[Pass]:
     ]
     if machine is not None:
         passes += [
+            *([WinogradGradients()] if options.winograd else []),
             # Leaves transposes for fusion to fold away.
             ChannelsLast(machine),
             *([Winograd()] if options.winograd and not options.weights else []),

@@ -19,14 +19,22 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.cost.estimates import stride
-from tilewright.cost.sizes import assumed
+from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import transposed
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import is_empty, is_regular, is_rewritable, is_uniform, uniform_element
+from tilewright.ir.effects import users
+from tilewright.ir.generics import (
+    is_empty,
+    is_regular,
+    is_rewritable,
+    is_uniform,
+    tensor_generics,
+    uniform_element,
+)
 from tilewright.ir.nest import Access, Nest, fill
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.reshapes import refine, sides
@@ -45,7 +53,8 @@ class ChannelsLast(Pass):
     machine: Machine
 
     def run(self, module: ModuleOp) -> None:
-        mover = _Mover(self.machine)
+        products = filter(None, map(Contraction.of, tensor_generics(module)))
+        mover = _Mover(self.machine, sum(product.is_windowed for product in products) > 1)
         for op in walk(module):
             if isinstance(op, GenericOp) and is_rewritable(op):
                 mover.generic(op)
@@ -56,8 +65,10 @@ class ChannelsLast(Pass):
 
 
 class _Mover:
-    def __init__(self, machine: Machine):
+    def __init__(self, machine: Machine, is_network: bool):
         self.machine = machine
+        self.is_network = is_network
+        """Whether there are several convolutions, which share the cost of moving to another layout."""
         self.moved: dict[SSAValue, tuple[SSAValue, Order]] = {}
         """For each transpose back, what it reads."""
 
@@ -108,13 +119,18 @@ class _Mover:
                 # A window is no plain loop; the channels after it are.
                 tail = loops[len(loops) - loops[::-1].index(None) :] if None in loops else loops
                 return [loop for loop in tail if loop in written]
-        return []
+        # An input that already has its channels last, such as one that a forward pass has saved.
+        stored = [*written[:1], *written[2:], *written[1:2]]
+        is_stored = any(access.plain_loops() == stored for access in nest.inputs)
+        return stored if self.is_network and len(written) > 3 and is_stored else []
 
     def _filter_loops(self, product: Contraction) -> list[int]:
         """The loops over the filters of a convolution, or of a product with weights that follows one."""
+        has_more_loops = self.is_network and len(product.n) > len(product.m)
         if (
             product.rhs.access.plain_loops() is None
             or constant_attribute(product.lhs.access.value) is not None
+            or (has_more_loops and product.lhs.access.plain_loops() is not None)
         ):
             product = product.swapped()
         image, filters = product.lhs.access, product.rhs.access
@@ -125,7 +141,8 @@ class _Mover:
         if not (
             product.is_windowed
             or image.plain_loops() is None
-            or (is_constant and (image.value in self.moved or len(product.m) > 1))
+            or (is_constant and image.value in self.moved)
+            or ((is_constant or self.is_network) and len(product.m) > 1)
         ):
             return []
         lanes = self.machine.vector_bytes // element_bytes(product.output.value.type)
@@ -135,7 +152,7 @@ class _Mover:
 
         # Staying as it is costs no transposes and no packing, which counts when the weights are not constant.
         is_in_order = stride(image, columns) == 1 and image.value not in self.moved
-        staying = used(columns) * (0.4 if not is_in_order else 0.8 if is_constant else 1.2)
+        staying = used(columns) * (0.4 if not is_in_order else 0.8 if is_constant or self.is_network else 1.2)
         return (
             [*product.batch, *product.n][-2 if product.batch else -1 :]
             if used(product.n[-1]) > staying
@@ -144,7 +161,7 @@ class _Mover:
 
     def slice(self, op: tensor.InsertSliceOp | tensor.ExtractSliceOp) -> None:
         order = next((self.moved[value][1] for value in op.operands[:2] if value in self.moved), None)
-        if order is None:
+        if order is None or all(_sums_pixels_of(user, op.result) for user in users(op.result)):
             return
         builder, part = Builder.before(op), Slice.of(op).select(order)
         source = self._stored(builder, op.source, order)
@@ -179,3 +196,22 @@ class _Mover:
                 reshape(builder, stored, [after[dimension] for dimension in result_order]),
                 result_order,
             )
+
+
+def _sums_pixels_of(op: Operation, image: SSAValue) -> bool:
+    """The gradient of filters walks through an image one channel at a time, so it wants those first."""
+    product = Contraction.of(op) if isinstance(op, GenericOp) else None
+    if product is None or not product.reuses_both or not product.is_windowed:
+        return False
+    # In a convolution a window is as long as its result, and in the gradient as long as its sum.
+    extents, read = product.nest.static_extents(), (product.lhs.access, product.rhs.access)
+    windows = {
+        loop
+        for own in read
+        if own.value is image
+        for i in own.indices
+        if len(i.loops()) > 1
+        for loop in i.loops()
+    }
+    summed, kept = (volume(extents, loops) for loops in (windows & {*product.k}, windows - {*product.k}))
+    return summed > kept

@@ -98,7 +98,9 @@ class _Fusion:
         readers = sum(other.value is access.value for other in self.inputs)
         if is_view(source):
             # Many reads through a transpose would each gather; stored once, it is transposed in registers.
-            return readers <= _MOST_TRANSPOSED_READS or not _moves_last_dimension(source)
+            return readers <= _MOST_TRANSPOSED_READS or not any(
+                _transposes(source, own) for own in source.inputs
+            )
         if op.parent is not self.op.parent or len(op.res) > 1:
             return False
         if self.is_contraction and only_widens(source):
@@ -106,6 +108,9 @@ class _Fusion:
             return True
         if self.is_contraction or not covers(access, self.nest.rank):
             decline(op, "its consumer reads each element more than once")
+            return False
+        if len(source.inputs) > _MOST_TRANSPOSED_READS and _transposes(self.nest, access):
+            decline(op, "its many inputs would each be read through a transpose")
             return False
         if self.size > _LARGEST_BODY or len(self.inputs) > _MOST_INPUTS:
             decline(op, "the fused body would be too large")
@@ -154,8 +159,8 @@ class _Fusion:
         self.size += len(source.body.ops) - 1
 
 
-def _moves_last_dimension(view: Nest) -> bool:
-    return any(access.indices[-1:] != view.outputs[0].indices[-1:] for access in view.inputs)
+def _transposes(nest: Nest, access: Access) -> bool:
+    return is_elementwise(nest) and access.indices[-1:] != nest.outputs[0].indices[-1:]
 
 
 def _is_worth_repeating(nest: Nest) -> bool:
@@ -168,4 +173,5 @@ def _is_worth_repeating(nest: Nest) -> bool:
         or nest.body.first_op.name not in _CHEAP
     ):
         return False
-    return not any(producer(value) and value.has_one_use() for value in large)
+    sources = [op for value in large if value.has_one_use() and (op := producer(value))]
+    return all(is_view(Nest.of(op)) for op in sources)

@@ -35,7 +35,9 @@ _LONGEST_ROW_SUM = 1 << 17
 """Along a row, each lane of each accumulator is a partial sum already."""
 _LEAST_PARALLEL_WORK = 1 << 17
 _OUTPUTS_PER_TILE = 256
-"""With fewer outputs for each thread, a product's or a column sum's tiles are too few or too narrow."""
+"""With fewer outputs for each thread, a column sum's tiles are too few or too narrow."""
+_OUTPUTS_PER_PRODUCT = 48 * 48
+"""With fewer for each thread, all would read and pack the same operand for little work."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class SplitReductions(Pass):
             for access in nest.inputs
             if len(access.loops()) == nest.rank
         )
-        is_narrow = threads > 1 and outputs < threads * (2 if along_rows else _OUTPUTS_PER_TILE)
+        wanted = 2 if along_rows else _OUTPUTS_PER_PRODUCT if is_product else _OUTPUTS_PER_TILE
+        is_narrow = threads > 1 and outputs < threads * wanted
         longest = _LONGEST_ROW_SUM if along_rows and others else _LONGEST_FLOAT_SUM
         is_long = combiner.name == "arith.addf" and depth > longest and not is_product
         if not (

@@ -58,10 +58,10 @@ def _trace(
     graph: GraphModule, example_inputs: Sequence[Any], settings: Settings, traces: Traces | None
 ) -> Callable[..., Any]:
     from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     from tilewright.importers.pytorch.decompositions import decompositions
     from tilewright.pytorch.partition import compile_graph
+    from tilewright.pytorch.saved import split_joint_graph
 
     def for_inference(aten_graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         compiled = compile_graph(aten_graph, _weights(), settings)
@@ -73,7 +73,7 @@ def _trace(
     function: Callable[..., Any] = aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=lambda aten_graph, _: compile_graph(aten_graph, [], settings),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=split_joint_graph,
         decompositions=decompositions(),
     )(graph, example_inputs)
     return function

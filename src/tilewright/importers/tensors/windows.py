@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +18,16 @@ from tilewright.importers.tensors.core import (
     cast,
     compute,
     conform,
+    empty,
+    full,
     scalar,
 )
 from tilewright.importers.tensors.elementwise import is_nan, where
 from tilewright.importers.tensors.shapes import Padding
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import BOOL, INT64, DType
+
+_MOST_PHASES = 16
 
 
 @dataclass(frozen=True)
@@ -117,12 +123,68 @@ def convolve(
 def convolve_transposed(
     x: Tensor, weights: Tensor, window: Window, shape: Shape, groups: int = 1, dtype: DType | None = None
 ) -> Tensor:
-    """The adjoint of `convolve` with these weights, for an image whose last sizes are `shape`."""
+    """The adjoint of `convolve` with these weights, for an image whose last sizes are `shape`.
+
+    The pixels of one phase, a position modulo the strides, meet `x` through the same few taps. So each phase
+    is a small convolution of its own, and nothing is multiplied by a zero between two elements.
+    """
+    is_fixed = all(isinstance(n, int) for n in (*window.shape, *(before for before, _ in window.padding)))
+    if not is_fixed or math.prod(window.strides) > _MOST_PHASES:
+        turned = _turned(weights, groups, [n - 1 for n in window.shape], window.shape, [1] * window.rank)
+        return convolve(x, turned, window.reversed(x.shape, shape), groups, window.strides, dtype, shape)
+    phases = {phase: _phase(window, phase) for phase in itertools.product(*map(range, window.strides))}
+    whole, kind = [x.shape[0], groups * weights.shape[1], *shape], x.dtype if dtype is None else dtype
+    result = empty(whole, kind) if all(phases.values()) else full(whole, 0, kind)
+    for phase, found in phases.items():
+        counts = [
+            sizes.ceiling_quotient(n - start, step) for n, start, step in zip(shape, phase, window.strides)
+        ]
+        if found is None or 0 in counts:
+            continue
+        lasts, lengths, steps, dilations, starts = zip(*found)
+        padding = [
+            (-start, start + count + (length - 1) * dilation - extent)
+            for start, count, length, dilation, extent in zip(starts, counts, lengths, dilations, x.shape[2:])
+        ]
+        own = Window(lengths, [1] * window.rank, dilations, padding)
+        part = convolve(x, _turned(weights, groups, lasts, lengths, steps), own, groups, (), dtype, counts)
+        if len(phases) == 1:
+            return part
+        result = shapes.insert(result, part, [0, 0, *phase], [1, 1, *window.strides])
+    return result
+
+
+def _phase(window: Window, phase: Sequence[int]) -> list[tuple[int, int, int, int, int]] | None:
+    """The taps that reach the pixels of a phase, if there are any.
+
+    For each axis: the last one, how many they are, how far apart they and the elements they meet are, and
+    which element the last one meets for the first pixel.
+    """
+    found = []
+    for own, length, stride, dilation, (before, _) in zip(
+        phase, window.shape, window.strides, window.dilations, window.padding
+    ):
+        assert isinstance(length, int) and isinstance(before, int)
+        if not (taps := [tap for tap in range(length) if (own + before - tap * dilation) % stride == 0]):
+            return None
+        common, start = math.gcd(stride, dilation), (own + before - taps[-1] * dilation) // stride
+        found.append((taps[-1], len(taps), stride // common, dilation // common, start))
+    return found
+
+
+def _turned(weights: Tensor, groups: int, lasts: Shape, lengths: Shape, steps: Sequence[int]) -> Tensor:
+    """Some taps of the weights, from the last backwards, with filters and channels changing places."""
     filters, depth, *taps = weights.shape
-    share = sizes.quotient(filters, groups)
-    weights = shapes.move_axis(shapes.reshape(weights, [groups, share, depth, *taps]), 2, 1)
-    weights = shapes.flip(shapes.reshape(weights, [groups * depth, share, *taps]), range(2, 2 + len(taps)))
-    return convolve(x, weights, window.reversed(x.shape, shape), groups, window.strides, dtype, shape)
+    share, rank = sizes.quotient(filters, groups), len(taps)
+    weights = shapes.reshape(weights, [groups, share, depth, *taps])
+
+    def element(group: Size, own: Size, *rest: Size) -> Tensor:
+        tap = [last - step * at for last, step, at in zip(lasts, steps, rest)]
+        return weights[[group, own, rest[-1], *tap]]
+
+    # Stored in one pass, and with the channels last, where the convolution will want them.
+    stored = compute([groups, share, *lengths, depth], element)
+    return shapes.reshape(shapes.move_axis(stored, rank + 2, 1), [groups * depth, share, *lengths])
 
 
 def correlate(x: Tensor, results: Tensor, window: Window, groups: int = 1) -> Tensor:
@@ -130,6 +192,12 @@ def correlate(x: Tensor, results: Tensor, window: Window, groups: int = 1) -> Te
     wide = types.working(x.dtype)
     filters, depth = (sizes.quotient(own.shape[1], groups) for own in (results, x))
     padded = shapes.pad(x, window.padding)
+    if all(length == 1 for length in window.shape):
+        # Without the pixels that are skipped, this is a plain product.
+        padded = shapes.extract(
+            padded, [0] * x.rank, [*x.shape[:2], *results.shape[2:]], [1, 1, *window.strides]
+        )
+        window = replace(window, strides=[1] * window.rank)
     padded = shapes.reshape(padded, [x.shape[0], groups, depth, *padded.shape[2:]])
     results = shapes.reshape(results, [x.shape[0], groups, filters, *results.shape[2:]])
 

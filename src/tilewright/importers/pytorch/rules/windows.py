@@ -6,7 +6,7 @@ from functools import partial
 
 from tilewright.importers.pytorch.rules.table import Call, fixed, for_each_axis, rule
 from tilewright.importers.tensors import indexing, reductions, resizing, shapes, sizes, types, windows
-from tilewright.importers.tensors.core import Tensor, cast, compute, full, scalar
+from tilewright.importers.tensors.core import Position, Tensor, cast, compute, full, scalar
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import DType
 from tilewright.importers.tensors.windows import Window
@@ -75,11 +75,17 @@ def _max_pool(rank: int, call: Call, x: Tensor, *settings: Shape) -> list[Tensor
 
 
 def _max_pool_gradient(rank: int, _: Call, gradient: Tensor, x: Tensor, *rest: Tensor) -> Tensor:
-    gradient, places, zeros = (
-        shapes.reshape(each, [*x.shape[:-rank], sizes.count(each.shape[-rank:])])
-        for each in (gradient, rest[-1], full(x.shape, 0, x.dtype))
-    )
-    return shapes.reshape(indexing.put_along(zeros, x.rank - rank, places, gradient, operator.add), x.shape)
+    """With the channels last, as they will be in the convolutions on either side."""
+    axis = x.rank - rank - 1
+    gradient, places = (shapes.move_axis(each, axis, x.rank - 1) for each in (gradient, rest[-1]))
+    leading, image, channels = x.shape[:axis], x.shape[axis + 1 :], x.shape[axis]
+
+    def place(at: Position) -> list[Size | Tensor]:
+        return [*at[:axis], places[at], at[-1]]
+
+    zeros = full([*leading, sizes.count(image), channels], 0, x.dtype)
+    result = indexing.scatter(zeros, gradient, zeros.rank, place, operator.add)
+    return shapes.move_axis(shapes.reshape(result, [*leading, *image, channels]), x.rank - 1, axis)
 
 
 def _divisor(
