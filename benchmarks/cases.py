@@ -71,6 +71,11 @@ class Case:
         elif self.operation == "model":
             if not all(self.program.with_suffix(suffix).exists() for suffix in (".mlir", ".onnx", ".npz")):
                 subprocess.run([sys.executable, HERE / "models.py", self.name], check=True, stdout=sys.stderr)
+        elif self.operation == "training":
+            if not self.data.exists():
+                subprocess.run(
+                    [sys.executable, self.program, self.name, self.data], check=True, stdout=sys.stderr
+                )
         elif self.shapes and not self.data.exists():
             random = np.random.default_rng(0)
             inputs = [_random(random, shape, DTYPES[self.element]) for shape in self.shapes]
@@ -86,7 +91,7 @@ class Case:
             return f"the result is {result.dtype}{result.shape}, not {expected.dtype}{expected.shape}"
         result, expected = result.astype(np.float64), expected.astype(np.float64)
         error = np.abs(result - expected).max() / np.abs(expected).max()
-        tolerance = 1e-3 if self.operation == "model" else TOLERANCES[self.result_element]
+        tolerance = 1e-3 if self.operation in ("model", "training") else TOLERANCES[self.result_element]
         return None if error <= tolerance else f"wrong result: the relative error is {error:.2g}"
 
 
@@ -161,6 +166,12 @@ def kernels() -> list[Case]:
             )
         )
     return cases
+
+
+def training_steps() -> list[Case]:
+    return [
+        Case(name, "training", HERE / "training.py") for name in ("mlp", "resnet20", "resnet18", "minilm")
+    ]
 
 
 def models(names: tuple[str, ...] = MODELS) -> list[Case]:

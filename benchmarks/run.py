@@ -18,7 +18,7 @@ import graph_families
 import machine
 import onnx_files
 import report
-from cases import MODELS, Case, kernels, models, onnx_models
+from cases import MODELS, Case, kernels, models, onnx_models, training_steps
 from race import Process, Side, race
 from sweep import add, matmul, sweep
 
@@ -68,6 +68,13 @@ SUITES = {
         lambda _: onnx_models(f"{name}_{exporter}" for name in MODELS for exporter in onnx_files.EXPORTERS),
         [OURS, Side("Tilewright from PyTorch", "with_export")],
         seconds=0.25,
+    ),
+    "training": Suite(
+        "A training step through torch.compile",
+        lambda _: training_steps(),
+        [Side("Tilewright", "with_torch", {"backend": "tilewright"}, is_peer=False), FRAMEWORKS[0]],
+        rounds=9,
+        seconds=0.5,
     ),
     "avx2": Suite(
         "Kernels on AVX2 alone",

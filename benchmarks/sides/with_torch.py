@@ -6,6 +6,7 @@ from functools import partial
 import models
 import numpy as np
 import torch
+import training
 from cases import DTYPES, LAYERNORM_EPSILON, Case
 from torch.nn import functional
 
@@ -71,6 +72,10 @@ def _functions(case: Case) -> dict[str, Callable[..., torch.Tensor]]:
 
 def ways(case: Case, inputs: list[np.ndarray], backend: str | None = None) -> Iterator[Way]:
     """With a `backend`, the same functions go through `torch.compile`."""
+    if case.operation == "training":
+        torch.compiler.reset()
+        yield Way(backend or "eager", training.step_of(case.name, backend), (), training.gradients)
+        return
     for name, function in _functions(case).items():
         if backend is not None:
             torch.compiler.reset()
