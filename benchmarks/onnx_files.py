@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from cache import CACHE, writing
@@ -53,6 +54,17 @@ def _fetch(name: str, path: Path) -> list[np.ndarray]:
     return [*inputs, session.run(None, {each.name: x for each, x in zip(session.get_inputs(), inputs)})[0]]
 
 
+def _difference(graph: Any, x: Any, _: Any, __: Any, before: Any, ___: Any) -> Any:
+    """`torch.diff` as transformers calls it, which the older exporter lacks."""
+    import torch
+
+    def part(start: int, end: int) -> Any:
+        return graph.op("Slice", whole, *(graph.op("Constant", value_t=torch.tensor([n])) for n in (start, end, -1)))
+
+    whole = graph.op("Concat", before, x, axis_i=-1)
+    return graph.op("Sub", part(1, sys.maxsize), part(0, -1))
+
+
 def _export(name: str, path: Path) -> list[np.ndarray]:
     """The input, and then PyTorch's result."""
     import models
@@ -60,6 +72,7 @@ def _export(name: str, path: Path) -> list[np.ndarray]:
 
     name, _, exporter = name.rpartition("_")
     model, x = models.load(name)
+    torch.onnx.register_custom_op_symbolic("aten::diff", _difference, 13)
     torch.onnx.export(model, (x,), path, dynamo=exporter == "dynamo", external_data=False, verbose=False)
     return [x.numpy(), model(x).numpy()]
 
