@@ -1,4 +1,4 @@
-"""Ops on small `Known` tensors, done by NumPy while importing.
+"""Ops on small `Known` tensors, done while importing.
 
     Shape(x), Gather(1), Unsqueeze, Concat([-1], ., [64])    is    [-1, n, 64], for x[?, n, ...]
 
@@ -9,18 +9,22 @@ to equal those that they came from. A function here gives None to leave a node t
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
+from xdsl.ir import OpResult, SSAValue
 
+from tilewright import reference
 from tilewright.elements import Array
+from tilewright.errors import Error
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.values import Known, sizes_of
 from tilewright.importers.tensors import sizes
 from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import BOOL, INT32, INT64
+from tilewright.ir.effects import captures
 
 _MOST_ELEMENTS = 256
 _MOST_READ_BACK = 8
@@ -36,13 +40,35 @@ def fold(op: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Known
         inputs = [_read_back(x, 1) for x in inputs]
     elif op == "Unsqueeze":
         inputs = [_read_back(inputs[0], 0), *inputs[1:]]
-    present = [x for x in inputs if x is not None]
-    if not all(
-        isinstance(x, Known) and x.array.size <= _MOST_ELEMENTS and x.dtype.isbuiltin == 1 for x in present
-    ):
+    if not all(x is None or _is_small(x) for x in inputs):
         return None
-    with np.errstate(all="ignore"):
-        return _FOLDS[op](*inputs, **attributes)
+    return _FOLDS[op](*inputs, **attributes)
+
+
+def evaluated(result: Any, inputs: Sequence[Any]) -> Any:
+    """A rule's result, as a constant if it is small and so are the inputs: a shape may depend on it."""
+    if not isinstance(result, Tensor):
+        return result
+    count = sizes.count(result.shape)
+    if not isinstance(count, int) or count > _MOST_ELEMENTS:
+        return result
+    if not all(x is None or (_is_small(x) and x.is_constant) for x in inputs):
+        return result
+
+    @cache
+    def array_of(value: SSAValue) -> Array:
+        assert isinstance(value, OpResult)
+        captured = {each: array_of(each) for each in captures(value.op)}
+        return reference.evaluate(value.op, [*map(array_of, value.op.operands)], captured)[value.index]
+
+    try:
+        return Known.of(array_of(result.value).view(result.dtype))
+    except Error:  # It is reported if the model gets there.
+        return result
+
+
+def _is_small(x: Any) -> bool:
+    return isinstance(x, Known) and x.array.size <= _MOST_ELEMENTS
 
 
 def _read_back(x: Any, rank: int) -> Any:
@@ -68,25 +94,18 @@ def _arranged(function: Callable[..., Any]) -> Fold:
     return on_known
 
 
-def _each(
-    on_numbers: Callable[..., Any], on_sizes: Callable[..., Any] | None = None, is_test: bool = False
-) -> Fold:
-    """`on_sizes` gives None where it cannot tell."""
+def _each(function: Callable[..., Any], is_test: bool = False) -> Fold:
+    """For a function of sizes, which gives None where it cannot tell."""
 
-    def on_known(*operands: Known, **attributes: Any) -> Known | None:
-        arrays, dtype = [x.array for x in operands], BOOL if is_test else operands[-1].dtype
-        if attributes or math.prod(np.broadcast_shapes(*(x.shape for x in operands))) > _MOST_ELEMENTS:
+    def on_known(*operands: Known, fmod: int = 0, **attributes: Any) -> Known | None:
+        count = math.prod(np.broadcast_shapes(*(x.shape for x in operands)))
+        if attributes or count > _MOST_ELEMENTS or operands[-1].dtype not in (INT32, INT64):
             return None
-        if all(x.is_constant for x in operands) and (dtype.kind != "i" or on_sizes is None):
-            return Known.of(on_numbers(*arrays), dtype)
-        if on_sizes is None:
-            return None
-        result = np.asarray(
-            np.frompyfunc(on_sizes, len(arrays), 1)(*(x.astype(object) for x in arrays)), object
-        )
+        arrays = [x.array.astype(object) for x in operands]
+        result = np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
         if any(each is None or (isinstance(each, int) and abs(each) >= 1 << 63) for each in result.flat):
             return None
-        return Known.of(result.astype(BOOL) if is_test else result, dtype)
+        return Known.of(result.astype(BOOL)) if is_test else Known.of(result, operands[-1].dtype)
 
     return on_known
 
@@ -108,21 +127,12 @@ def _of_naturals(function: Callable[[Size, Size], Size]) -> Callable[[Size, Size
     )
 
 
-def _integral(function: Fold) -> Fold:
-    return lambda *operands, fmod=0: function(*operands) if operands[0].dtype.kind == "i" else None
-
-
-def _divide(left: Known, right: Known) -> Known | None:
-    return None if left.dtype.kind == "u" else _each(np.divide, _of_naturals(sizes.quotient))(left, right)
-
-
 def _cast(x: Known, *, to: int, **_: Any) -> Known | None:
     dtype = dtype_of(to)
-    if x.is_constant:
-        is_defined = (
-            x.dtype.kind != "f" or dtype.kind in "fb" or bool(np.all((x.array >= 0) & (x.array < 2**31)))
-        )
-        return Known.of(x.array, dtype) if is_defined and dtype.isbuiltin == 1 else None
+    if x.dtype not in (INT32, INT64):
+        return None
+    if x.is_constant and dtype in (INT32, INT64):
+        return Known.of(x.array, dtype)
     if dtype == INT32 and all(isinstance(each, int) or sizes.is_at_most(0, each) for each in x.array.flat):
         for each in x.array.flat:
             sizes.require_at_most(each, 2**31 - 1, "a size is too large for the int32 that holds it")
@@ -173,28 +183,21 @@ def _variadic(binary: Fold) -> Fold:
 
 
 _FOLDS: dict[str, Fold] = {
-    "Add": _each(operator.add, operator.add),
-    "Sub": _each(operator.sub, operator.sub),
-    "Mul": _each(operator.mul, operator.mul),
-    "Neg": _each(operator.neg, operator.neg),
-    "Div": _divide,
-    "Mod": _integral(_each(np.mod, _of_naturals(sizes.remainder))),
-    "Abs": _each(np.abs, lambda x: sizes.greatest(x, -x)),
-    "Min": _variadic(_each(np.minimum, sizes.least)),
-    "Max": _variadic(_each(np.maximum, sizes.greatest)),
-    "Floor": _each(np.floor),
-    "Ceil": _each(np.ceil),
-    "Sqrt": _each(np.sqrt),
-    "Reciprocal": _each(np.reciprocal),
-    "Not": _each(np.logical_not),
-    "And": _each(np.logical_and),
-    "Or": _each(np.logical_or),
-    "Equal": _each(operator.eq, _is_equal, is_test=True),
-    "Less": _each(operator.lt, _is_less, is_test=True),
-    "Greater": _each(operator.gt, lambda left, right: _is_less(right, left), is_test=True),
-    "LessOrEqual": _each(operator.le, lambda left, right: _is_less(left, right + 1), is_test=True),
-    "GreaterOrEqual": _each(operator.ge, lambda left, right: _is_less(right, left + 1), is_test=True),
-    "Where": _each(np.where, lambda condition, first, second: first if condition else second),
+    "Add": _each(operator.add),
+    "Sub": _each(operator.sub),
+    "Mul": _each(operator.mul),
+    "Neg": _each(operator.neg),
+    "Div": _each(_of_naturals(sizes.quotient)),
+    "Mod": _each(_of_naturals(sizes.remainder)),
+    "Abs": _each(lambda x: sizes.greatest(x, -x)),
+    "Min": _variadic(_each(sizes.least)),
+    "Max": _variadic(_each(sizes.greatest)),
+    "Equal": _each(_is_equal, is_test=True),
+    "Less": _each(_is_less, is_test=True),
+    "Greater": _each(lambda left, right: _is_less(right, left), is_test=True),
+    "LessOrEqual": _each(lambda left, right: _is_less(left, right + 1), is_test=True),
+    "GreaterOrEqual": _each(lambda left, right: _is_less(right, left + 1), is_test=True),
+    "Where": _each(lambda condition, first, second: first if condition else second),
     "Cast": _cast,
     "Concat": lambda *parts, axis: Known.of(np.concatenate([x.array for x in parts], axis), parts[0].dtype),
     "Gather": _arranged(lambda x, indices, axis=0: np.take(x, indices, axis)),

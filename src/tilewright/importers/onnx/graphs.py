@@ -22,14 +22,12 @@ from tilewright.importers.onnx import files, folding, nodes, rules
 from tilewright.importers.onnx.nodes import RULES, Node
 from tilewright.importers.onnx.values import Known, tensor_of
 from tilewright.importers.tensors import sizes
-from tilewright.importers.tensors.core import Tensor, as_tensor
+from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.program import Program
 from tilewright.importers.tensors.scope import Unsupported, facts, locate
 
 NEWEST_OPSET = 29
 """The rules are written for the ops as they are up to here. One that changed later is refused."""
-
-_GRAPHS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
 def read(source: Path | ModelProto) -> ModuleOp:
@@ -62,6 +60,7 @@ def _opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
 
 
 def _input(program: Program, declared: onnx.ValueInfoProto) -> Tensor:
+    """A name that is not UTF-8 comes as bytes, and is kept in its `repr`."""
     type = declared.type.optional_type.elem_type if declared.type.HasField("optional_type") else declared.type
     if not type.HasField("tensor_type"):
         raise Unsupported(f"the input '{declared.name}' is not a tensor")
@@ -74,14 +73,14 @@ def _input(program: Program, declared: onnx.ValueInfoProto) -> Tensor:
         if dimension.HasField("dim_value") and dimension.dim_value >= 0:
             return int(dimension.dim_value)
         # Exporters also write `?`, `-1` and `None`, for sizes that need not be equal.
-        is_name = re.search(r"[^\W\d]", dimension.dim_param) and dimension.dim_param != "None"
-        return dimension.dim_param if is_name else None
+        label = str(dimension.dim_param)
+        return label if re.search(r"[^\W\d]", label) and label != "None" else None
 
     try:
         dtype = files.dtype_of(type.tensor_type.elem_type)
     except Unsupported as error:
         raise Unsupported(f"the input '{declared.name}': {error.message}") from None
-    return program.input(declared.name, [*map(extent, type.tensor_type.shape.dim)], dtype)
+    return program.input(str(declared.name), [*map(extent, type.tensor_type.shape.dim)], dtype)
 
 
 @contextmanager
@@ -132,6 +131,8 @@ class _Scope:
     """Those of the function that this is the body of."""
     caller: Location | None = None
     """The node to blame, inside the body that ONNX defines for its op."""
+    calls: tuple[tuple[str, FunctionProto], ...] = ()
+    """The names of the nodes whose functions this is inside, and those functions."""
 
     def run_graph(self, graph: GraphProto, inputs: Mapping[str, Any]) -> list[Any]:
         weights = {tensor.name: tensor for tensor in graph.initializer}
@@ -141,7 +142,7 @@ class _Scope:
 
     def _run(self, body: Sequence[NodeProto], outputs: Sequence[str]) -> list[Any]:
         for node in _needed(body, outputs):
-            name = node.name or next(filter(None, node.output))
+            name = "/".join([*(name for name, _ in self.calls), _name(node)])
             opset = self.opsets.get(_domain(node.domain), "missing")
             where = f"{self.model.name}: node '{name}' ({_op_name(node)}, opset {opset})"
             with _at(place := self.caller or Location(where)):
@@ -202,20 +203,18 @@ class _Scope:
             defaults = {name: each.default_value for name, each in schema.attributes.items()}
             given = {name: each for name, each in defaults.items() if each.type} | attributes
             return self._call(function, node, inputs, given, place)
+        values = {name: self._attribute(each, place) for name, each in attributes.items()}
+        own = Node(opset, node.output, self.model.program, self.model.serial_numbers)
+        if op in rules.UNSHARED or any(each.type == AttributeProto.GRAPH for each in attributes.values()):
+            return nodes.apply(RULES[op], own, inputs, values)
         # Exporters repeat whole chains. As one, their sizes are known to be equal.
-        key: Hashable = object()
-        if op not in rules.UNREPEATABLE and all(each.type not in _GRAPHS for each in attributes.values()):
-            written = [(name, each.SerializeToString()) for name, each in attributes.items()]
-            key = (op, opset, tuple(map(_identity, inputs)), *written, *map(bool, node.output))
+        written = [(name, each.SerializeToString()) for name, each in attributes.items()]
+        key = (op, opset, tuple(map(_identity, inputs)), *written, *map(bool, node.output))
         if key not in facts():
-            values = {name: self._attribute(each, place) for name, each in attributes.items()}
-            results = folding.fold(op, inputs, values)
-            if results is None:
-                own = Node(opset, node.output, self.model.program, self.model.serial_numbers)
-                results = nodes.apply(RULES[op], own, inputs, values)
-            listed = results if isinstance(results, list) else [results]
-            facts()[key] = [as_tensor(each) if isinstance(each, Tensor) else each for each in listed]
-        return facts()[key]  # type: ignore[no-any-return]
+            folded = folding.fold(op, inputs, values)
+            results = nodes.apply(RULES[op], own, inputs, values) if folded is None else [folded]
+            facts()[key] = [folding.evaluated(result, inputs) for result in results]
+        return list(facts()[key])
 
     def _call(
         self,
@@ -227,7 +226,10 @@ class _Scope:
     ) -> list[Any]:
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
         attributes = {**{each.name: each for each in function.attribute_proto}, **attributes}
-        inner = _Scope(self.model, {**self.opsets, **_opsets(function)}, ChainMap(values), attributes, caller)
+        if any(function is outer for _, outer in self.calls):
+            raise Error(f"the function {function.name} calls itself")
+        opsets, calls = {**self.opsets, **_opsets(function)}, (*self.calls, (_name(node), function))
+        inner = _Scope(self.model, opsets, ChainMap(values), attributes, caller, calls)
         return inner._run(
             function.node, [name if used else "" for name, used in zip(function.output, node.output)]
         )
@@ -244,6 +246,10 @@ class _Scope:
             case AttributeProto.GRAPH:
                 return _Subgraph(self, value, place)
         return value
+
+
+def _name(node: NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output)))
 
 
 def _op_name(node: NodeProto) -> str:

@@ -18,6 +18,7 @@ from typing import Any, Protocol, TypeVar
 
 from tilewright.errors import Error
 from tilewright.importers.onnx.values import Known, scalar_of, sizes_of, tensor_of
+from tilewright.importers.tensors.core import Tensor, as_tensor
 from tilewright.importers.tensors.program import Program
 from tilewright.importers.tensors.scope import Unsupported
 from tilewright.importers.tensors.types import FLOAT32, INT64
@@ -80,7 +81,7 @@ def _in_form(value: Any, parameter: Parameter) -> Any:
     return _FORMS[form](value) if form in _FORMS and value is not None else value
 
 
-def apply(function: Rule, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+def apply(function: Rule, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
     parameters, attributes = _parameters(function), dict(attributes)
     arguments: list[Any] = []
     left = list(inputs)
@@ -106,7 +107,11 @@ def apply(function: Rule, node: Node, inputs: Sequence[Any], attributes: Mapping
     if not any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in attributes.keys() - parameters.keys():
             raise Unsupported(f"the attribute {name} is not supported")
-    return function(*arguments, **attributes)
+    results = function(*arguments, **attributes)
+    return [
+        as_tensor(x) if isinstance(x, Tensor) else x
+        for x in (results if isinstance(results, list) else [results])
+    ]
 
 
 OptionT = TypeVar("OptionT")

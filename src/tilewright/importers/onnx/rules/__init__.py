@@ -20,5 +20,5 @@ from tilewright.importers.onnx.rules import (  # noqa: F401
     windows,
 )
 
-UNREPEATABLE = frozenset({"Constant", *random.OPS})
+UNSHARED = frozenset({"Constant", *random.OPS})
 """Two such nodes are never taken for one, however alike. Comparing constants would only waste time."""

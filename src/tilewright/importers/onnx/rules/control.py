@@ -152,8 +152,8 @@ def _rounds(
 
 @rule("Loop")
 def loop(limit: Value | None = None, condition: Value | None = None, *initial: Any, body: Graph) -> list[Any]:
-    if limit is None and condition is None:
-        raise Error("the loop has neither a count nor a condition, so it never ends")
+    # Like ONNX Runtime, this heeds the body's condition even where the node is given none.
+    condition = _TRUE if condition is None else condition
     times = None if limit is None else sizes.greatest(sizes_of(limit)[0], 0)
     if any(not isinstance(x, Tensor | Known) for x in initial):
         return _unrolled(times, condition, initial, body)
@@ -161,34 +161,35 @@ def loop(limit: Value | None = None, condition: Value | None = None, *initial: A
     def run(number: Size, carried: list[Tensor]) -> list[Any]:
         # The body runs only while its condition holds, so one that it passes through stays true.
         goes_on, *results = body(Known.of(np.array(number, object)), _TRUE, *carried[1:])
-        is_plain = condition is None or numbers_of(goes_on) == [True]
-        return [_TRUE if is_plain else shapes.reshape(tensor_of(goes_on), []), *results]
+        return [_TRUE if numbers_of(goes_on) == [True] else shapes.reshape(tensor_of(goes_on), []), *results]
 
     start = [
-        shapes.reshape(tensor_of(_TRUE if condition is None else condition), []),
+        shapes.reshape(tensor_of(condition), []),
         *map(tensor_of, initial),
     ]
     plan = _plan(start, run)
-    if times is None or not plan.always_continues:
+    if not plan.always_continues:
         return _rounds(times, start, run, plan, stops=True)[1:]
-    if condition is not None and numbers_of(condition) != [True]:
+    if times is None:
+        raise Error("the loop has no count and its condition never fails")
+    if numbers_of(condition) != [True]:
         times = sizes.if_equal(as_size(scalar_of(condition)), 0, 0, times)
     plan = _Plan(plan.carried[1:], plan.pieces, True)
     return _rounds(times, start[1:], lambda number, xs: run(number, [start[0], *xs])[1:], plan, stops=False)
 
 
-def _unrolled(times: Size | None, condition: Value | None, initial: Sequence[Any], body: Graph) -> list[Any]:
+def _unrolled(times: Size | None, condition: Value, initial: Sequence[Any], body: Graph) -> list[Any]:
     """A sequence has a static length, so a loop that builds one is written out."""
     carried = list(initial)
     pieces: list[list[Any]] = []
     for number in range(_MOST_UNROLLED):
-        known = [True] if condition is None else numbers_of(condition)
+        known = numbers_of(condition)
         if number == times or known == [False]:
             return [*carried, *(shapes.stack([*map(tensor_of, each)], 0) for each in zip(*pieces))]
         if known is None or not isinstance(times, int | None):
             break
         goes_on, *results = body(Known.of(number), _TRUE, *carried)
-        condition, carried = condition and goes_on, results[: len(carried)]
+        condition, carried = goes_on, results[: len(carried)]
         pieces.append(results[len(carried) :])
     raise Unsupported(
         f"a loop that carries a sequence needs a constant number of rounds, below {_MOST_UNROLLED}"

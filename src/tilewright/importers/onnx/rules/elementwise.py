@@ -205,7 +205,8 @@ def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") ->
 def cast_like(x: Value, other: Value, **options: Any) -> Value:
     options["to"] = np_dtype_to_tensor_dtype(other.dtype)
     folded = folding.fold("Cast", [x], options)
-    return cast_to(tensor_of(x), **options) if folded is None else folded
+    result: Value = folding.evaluated(folded or cast_to(tensor_of(x), **options), [x])
+    return result
 
 
 @rule("Dropout")
