@@ -128,6 +128,8 @@ def dispatch_passes(options: Options) -> list[Pass]:
         MergeElementwise(),
         TieState(),
         BuildHostProgram(),
+        # Only to save time: a repeated layer then leaves nothing but calls for the passes that follow.
+        Deduplicate(),
         Simplify(),
         PlanMemory(),
         # While every offset is still a push constant, so that dispatches which differ only there are equal.

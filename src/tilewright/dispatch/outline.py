@@ -8,16 +8,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func, tensor
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, UnitAttr, i64
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tilewright.dialects import flow, hal
 from tilewright.dispatch.bind import BOUND_BY_NUMBER
 from tilewright.dispatch.liveness import DISPATCH
-from tilewright.ir.builder import Builder, segments
+from tilewright.ir.builder import Builder, integer_attribute, segments
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.effects import captures
 from tilewright.ir.index import Index
+from tilewright.ir.memo import by_identity
 from tilewright.ir.shaped import Slice, dynamic_sizes, static_sizes
 from tilewright.ir.types import INDEX, element_type, shape_of, tensor_type
 
@@ -32,6 +33,12 @@ class Place:
     buffer: SSAValue
     sizes: list[Index]
     slice: Slice | None = None
+
+
+@by_identity
+def _binding_types(whole: Attribute) -> dict[str, Attribute]:
+    accesses = ("readonly", "writeonly", "readwrite")
+    return {access: flow.DispatchTensorType(StringAttr(access), whole) for access in accesses}
 
 
 class Outliner:
@@ -81,7 +88,7 @@ class Outliner:
     def finish(self, name: str) -> list[Operation]:
         """Calls the dispatch from the host, and returns its export and function for the module."""
         for ordinal, load in enumerate(self.offsets + self.loads):
-            load.properties["ordinal"] = IntegerAttr(ordinal, i64)
+            load.properties["ordinal"] = integer_attribute(ordinal)
         self.end.op("func.return")
         constants = [self.host.constant(0)] * len(self.bindings) + self.constants
         symbol = {"function": SymbolRefAttr(name)}
@@ -90,8 +97,8 @@ class Outliner:
             BOUND_BY_NUMBER
         ] = UnitAttr()
         counts = {
-            "binding_count": IntegerAttr(len(self.bindings), i64),
-            "constant_count": IntegerAttr(len(constants), i64),
+            "binding_count": integer_attribute(len(self.bindings)),
+            "constant_count": integer_attribute(len(constants)),
         }
         function = func.FuncOp(name, ((), ()), Region(self.builder.block), "private")
         function.location = self.host.location or function.location
@@ -99,7 +106,7 @@ class Outliner:
 
     def _push_constant(self, type: Attribute, among: list[Operation]) -> SSAValue:
         among.append(
-            self.builder.op("hal.interface.constant.load", [], [type], {"ordinal": IntegerAttr(0, i64)})
+            self.builder.op("hal.interface.constant.load", [], [type], {"ordinal": integer_attribute(0)})
         )
         return among[-1].results[0]
 
@@ -129,14 +136,14 @@ class Outliner:
         whole = tensor_type(static_sizes(sizes), element_type(place.buffer.type))
         dims = dynamic_sizes(self.builder, whole, sizes)
         properties: dict[str, Attribute] = {
-            "binding": IntegerAttr(len(self.bindings), i64),
+            "binding": integer_attribute(len(self.bindings)),
             **segments(1, len(dims)),
         }
         if access == "readonly":
             properties["read_only"] = UnitAttr()
         self.bindings.append(place.buffer)
         operands = [self._push_constant(INDEX, self.offsets), *dims]
-        type = flow.DispatchTensorType(StringAttr(access), whole)
+        type = _binding_types(whole)[access]
         subspan = self.builder.op("hal.interface.binding.subspan", operands, [type], properties).results[0]
         return [subspan], dims
 

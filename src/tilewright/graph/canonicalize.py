@@ -53,11 +53,13 @@ class CanonicalizeGenerics(Pass):
 def _live_outputs(op: GenericOp, nest: Nest) -> tuple[list[int], set[SSAValue]]:
     """The outputs that are used or that feed one that is, and the values of the body they need."""
     live = {number for number, result in enumerate(op.res) if result.first_use is not None}
+    body = list(nest.body.ops)[-2::-1]
     while True:
         needed = {nest.yielded[number] for number in live}
-        for inner in reversed(list(nest.body.ops)[:-1]):
-            if needed.intersection(inner.results) or not is_removable(inner):
-                needed.update(value for nested in walk(inner) for value in nested.operands)
+        for inner in body:
+            if not needed.isdisjoint(inner.results) or not is_removable(inner):
+                for nested in walk(inner) if inner.regions else (inner,):
+                    needed.update(nested.operands)
         feeding = {n for n in range(len(op.res)) if nest.body.args[len(nest.inputs) + n] in needed}
         if feeding <= live:
             return sorted(live), needed

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache, lru_cache, reduce
+from functools import lru_cache, reduce
 from typing import TypeVar, cast
 
 from xdsl.dialects.builtin import (
@@ -51,9 +51,29 @@ def segments(*counts: int) -> Mapping[str, Attribute]:
     return {"operandSegmentSizes": DenseArrayBase.from_list(i32, counts)}
 
 
-@cache
-def _predicate(position: int) -> Attribute:
-    return IntegerAttr(position, i64)
+@lru_cache(maxsize=1024)
+def integer_attribute(number: int) -> IntegerAttr[IntegerType]:
+    """An i64. xDSL verifies each attribute that it makes, so the common ones are made once."""
+    return IntegerAttr(number, i64)
+
+
+@lru_cache(maxsize=1024)
+def _integers_attribute(*numbers: int) -> DenseArrayBase:
+    return DenseArrayBase.from_list(i64, numbers)
+
+
+_integers: dict[tuple[str, str], Attribute] = {}
+_MOST_INTEGERS = 1 << 13
+
+
+def _number_attribute(number: int | float, type: Attribute) -> Attribute:
+    if isinstance(type, SHAPED):
+        return array_attribute(splat(number, static_shape(type) or (), dtype_of(type)), type)
+    if is_float(type):
+        return FloatAttr(float(number), cast(AnyFloat, type))
+    bits = type.bitwidth if isinstance(type, IntegerType) else 64
+    wrapped = (int(number) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+    return IntegerAttr(wrapped, cast(IntegerType, type))
 
 
 class Builder:
@@ -126,15 +146,10 @@ class Builder:
         """A scalar, or a vector or tensor that repeats it. An integer wraps to fit."""
         key = (repr(number), type_key(type))  # repr tells -0.0 from 0.0
         if (value := self.known.get(key)) is None:
-            attribute: Attribute
-            if isinstance(type, SHAPED):
-                attribute = array_attribute(splat(number, static_shape(type) or (), dtype_of(type)), type)
-            elif is_float(type):
-                attribute = FloatAttr(float(number), cast(AnyFloat, type))
-            else:
-                bits = type.bitwidth if isinstance(type, IntegerType) else 64
-                wrapped = (int(number) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-                attribute = IntegerAttr(wrapped, cast(IntegerType, type))
+            if (attribute := _integers.get(key)) is None:
+                attribute = _number_attribute(number, type)
+                if isinstance(attribute, IntegerAttr) and len(_integers) < _MOST_INTEGERS:
+                    _integers[key] = attribute
             value = self.known[key] = self.op("arith.constant", [], [type], {"value": attribute}).results[0]
         return value
 
@@ -145,7 +160,7 @@ class Builder:
         name, names = (
             ("arith.cmpf", FLOAT_PREDICATES) if is_float(left.type) else ("arith.cmpi", INTEGER_PREDICATES)
         )
-        properties = {"predicate": _predicate(names.index(predicate))}
+        properties = {"predicate": integer_attribute(names.index(predicate))}
         return self.pure(name, left, right, type=with_element(left.type, i1), properties=properties)
 
     def select(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
@@ -240,9 +255,7 @@ class Builder:
         """Indices as MLIR stores them: the dynamic values, and an array with a marker in their place."""
         forms = [Index.of(index) for index in indices]
         numbers = [DYNAMIC_INDEX if form.static is None else form.static for form in forms]
-        return [self.index(form) for form in forms if form.static is None], DenseArrayBase.from_list(
-            i64, numbers
-        )
+        return [self.index(form) for form in forms if form.static is None], _integers_attribute(*numbers)
 
     def loop(
         self,
@@ -294,5 +307,7 @@ def replace(op: Operation, values: Sequence[SSAValue]) -> None:
 
 
 def erase(op: Operation) -> None:
+    if any(result.first_use is not None for result in op.results):
+        raise ValueError(f"the results of {op.name} are still used")
     op.detach()
-    op.erase()
+    op.drop_all_references()

@@ -1,5 +1,7 @@
 """Which ops may be merged, moved or dropped, and what an op takes from around it."""
 
+from functools import cache
+
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation, SSAValue
 
@@ -53,9 +55,15 @@ def _is_quiet(op: Operation) -> bool:
 
 def touches_memory(op: Operation) -> bool:
     """Whether an op, or one inside it, works on a memref or calls a function."""
-    return any(inner.name.startswith(("memref.", "func.", "vector.")) for inner in walk(op)) or any(
-        type(value.type) is MemRefType for value in op.operands
-    )
+    for value in op.operands:
+        if type(value.type) is MemRefType:
+            return True
+    return any(map(_is_on_memory, {inner.name for inner in walk(op)}))
+
+
+@cache
+def _is_on_memory(name: str) -> bool:
+    return name.startswith(("memref.", "func.", "vector."))
 
 
 def captures(op: Operation) -> list[SSAValue]:
@@ -79,4 +87,7 @@ def users(value: SSAValue) -> list[Operation]:
 
 
 def is_unused(op: Operation) -> bool:
-    return all(result.first_use is None for result in op.results)
+    for result in op.results:  # noqa: SIM110
+        if result.first_use is not None:
+            return False
+    return True

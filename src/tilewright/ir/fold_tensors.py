@@ -24,6 +24,8 @@ def fold_tensor(op: Operation) -> SSAValue | None:
     """A simpler value that equals the op's result; any new ops go before it."""
     if op.name in ("tensor.dim", "memref.dim"):
         return _fold_dim(op)
+    if not op.name.startswith(("tensor.", "flow.")):
+        return None
     if isinstance(op, flow.ReshapeOp):
         return _fold_reshape(op)
     if isinstance(op, tensor.ExtractSliceOp) and _rank(op.source) == _rank(op.result):
@@ -60,8 +62,11 @@ def _empty_like(op: Operation, sizes: list[Index]) -> SSAValue:
 
 
 def _fold_reshape(op: flow.ReshapeOp) -> SSAValue | None:
+    source = op.operands[0]
+    producer = source.owner
+    if not isinstance(producer, tensor.EmptyOp | flow.ReshapeOp) and source.type != op.results[0].type:
+        return None
     sizes = fill_shape(op.result.type, op.result_dims)
-    producer = op.source.owner
     if isinstance(producer, tensor.EmptyOp):
         return _empty_like(op, sizes)
     if isinstance(producer, flow.ReshapeOp):

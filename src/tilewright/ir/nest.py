@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.affine_maps import indexing_map
-from tilewright.ir.builder import Builder, replace
+from tilewright.ir.builder import Builder, integer_attribute, replace
 from tilewright.ir.index import Index, Variable, map_indices
+from tilewright.ir.memo import by_identity
 from tilewright.ir.passes import ops_of
 from tilewright.ir.shaped import size_of
 from tilewright.ir.types import INDEX, SHAPED, element_type, shape_of
@@ -25,15 +25,22 @@ class Access:
     indices: tuple[Index, ...]
 
     def loops(self) -> set[int]:
-        return {loop for index in self.indices for loop in index.loops()}
+        return set(_loops(self.indices)[0])
 
     def plain_loops(self) -> list[int] | None:
         """The loop of each dimension, if every index is a different loop and nothing more."""
-        loops = [loop for index in self.indices if (loop := index.only_loop) is not None]
-        return loops if len(set(loops)) == len(self.indices) else None
+        loops = _loops(self.indices)[1]
+        return None if loops is None else loops[:]
 
     def at(self, loops: Sequence[Index]) -> Access:
         return Access(self.value, tuple(index.at(loops) for index in self.indices))
+
+
+@by_identity
+def _loops(indices: tuple[Index, ...]) -> tuple[set[int], list[int] | None]:
+    plain = [loop for index in indices if (loop := index.only_loop) is not None]
+    used = {loop for index in indices for loop in index.loops()}
+    return used, plain if len(set(plain)) == len(indices) else None
 
 
 def loop_indices(loops: int | Sequence[int]) -> tuple[Index, ...]:
@@ -41,7 +48,7 @@ def loop_indices(loops: int | Sequence[int]) -> tuple[Index, ...]:
     return tuple(map(Index.loop, range(loops) if isinstance(loops, int) else loops))
 
 
-@dataclass
+@dataclass(slots=True)
 class Nest:
     inputs: list[Access]
     outputs: list[Access]
@@ -53,11 +60,14 @@ class Nest:
 
     @staticmethod
     def of(op: GenericOp) -> Nest:
-        accesses = [Access(value, map_indices(map)) for value, map in zip(op.operands, op.maps)]
-        body = op.regions[0].block
-        # Counted from the yield, since xDSL decodes the operand groups anew on every access.
-        count = len(accesses) - len(body.last_op.operands if body.last_op else ())
-        return Nest(accesses[:count], accesses[count:], op.reductions, body, dict(op.attributes))
+        # Passes ask again and again, so the op keeps the answer until its operands or properties change.
+        operands, properties, known = op._operands, op.properties, vars(op).get("_nest")
+        if known is None or known[0] is not operands or known[1] != tuple(map(id, properties.values())):
+            accesses = [Access(value, map_indices(map)) for value, map in zip(operands, op.maps)]
+            count, kept = op.input_count, tuple(properties.values())
+            known = operands, tuple(map(id, kept)), accesses[:count], accesses[count:], op.reductions, kept
+            vars(op)["_nest"] = known
+        return Nest(known[2][:], known[3][:], known[4][:], op.regions[0].block, op.attributes.copy())
 
     @property
     def rank(self) -> int:
@@ -136,7 +146,7 @@ def loop_value(builder: Builder, index: Index) -> SSAValue:
     """An expression of the loops, as a value in the body of a `linalg.generic`."""
     values: Mapping[SSAValue | Variable, Index] = {
         Variable(loop): Index.atom(
-            builder.pure("linalg.index", type=INDEX, properties={"dim": IntegerAttr(loop, i64)})
+            builder.pure("linalg.index", type=INDEX, properties={"dim": integer_attribute(loop)})
         )
         for loop in sorted(index.loops())
     }

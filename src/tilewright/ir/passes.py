@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import ClassVar, TypeVar, cast
 
 from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 from xdsl.ir import Operation
@@ -54,29 +54,31 @@ def without_collection() -> Iterator[None]:
 
 def ops_of(root: Operation, kind: type[OpT]) -> list[OpT]:
     """The ops of one class under `root`, outermost first, in a list that rewriting leaves alone."""
-    return [op for op in walk(root) if isinstance(op, kind)]
+    ops = walk(root)
+    # Op classes are abstract base classes, for which `isinstance` is slow.
+    classes = {each for each in set(map(type, ops)) if issubclass(each, kind)}
+    return cast(list[OpT], [op for op in ops if type(op) in classes]) if classes else []
 
 
 def walk(root: Operation) -> list[Operation]:
     """`root` and every op under it, in the order they are printed."""
-    found: list[Operation] = []
-
-    def visit(op: Operation) -> None:
-        found.append(op)
-        for region in op.regions:
-            block = region.first_block
-            while block is not None:
-                child = block.first_op
-                while child is not None:
-                    if child.regions:
-                        visit(child)
-                    else:
-                        found.append(child)
-                    child = child.next_op
-                block = block.next_block
-
-    visit(root)
+    found = [root]
+    _visit(root, found)
     return found
+
+
+def _visit(op: Operation, found: list[Operation]) -> None:
+    # The fields behind xDSL's properties, which makes this twice as fast.
+    for region in op.regions:
+        block = region._first_block
+        while block is not None:
+            child = block._first_op
+            while child is not None:
+                found.append(child)
+                if child.regions:
+                    _visit(child, found)
+                child = child._next_op
+            block = block._next_block
 
 
 def location_of(op: Operation | None) -> Location | None:

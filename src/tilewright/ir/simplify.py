@@ -26,7 +26,7 @@ from tilewright.ir.fold_scalars import fold_scalar
 from tilewright.ir.fold_tensors import fold_tensor
 from tilewright.ir.passes import Pass
 from tilewright.ir.structure import attribute_key
-from tilewright.ir.types import INDEX
+from tilewright.ir.types import INDEX, type_key
 
 _Known = ChainMap[Hashable, Operation]
 _Equal = ChainMap[SSAValue, SSAValue]
@@ -74,8 +74,8 @@ def _key(op: Operation) -> Hashable:
     return (
         op.name,
         *op.operands,
-        *op.result_types,
-        *((name, attribute_key(value)) for name, value in settings),
+        *[type_key(result.type) for result in op.results],
+        *[(name, attribute_key(value)) for name, value in settings],
     )
 
 
@@ -83,7 +83,11 @@ def _fold(op: Operation) -> bool:
     if op.name == "cf.assert" and constant_integer(op.operands[0]):
         erase(op)
         return True
-    if isinstance(op, scf.IfOp) and (condition := constant_integer(op.cond)) is not None:
+    if (
+        op.name == "scf.if"
+        and isinstance(op, scf.IfOp)
+        and (condition := constant_integer(op.cond)) is not None
+    ):
         _inline_side(op, (op.true_region if condition else op.false_region).first_block)
         return True
     if len(op.results) == 1 and (value := fold_scalar(op) or fold_tensor(op)) is not None:

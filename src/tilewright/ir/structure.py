@@ -5,12 +5,36 @@ from collections.abc import Hashable
 from xdsl.dialects.builtin import FloatAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilewright.ir.memo import by_identity
 from tilewright.ir.passes import walk
+from tilewright.ir.types import type_key
 
 
 def attribute_key(attribute: Attribute) -> Hashable:
-    # As Python floats, 0.0 equals -0.0 and a NaN does not equal itself.
-    return (repr(attribute.value.data), attribute.type) if isinstance(attribute, FloatAttr) else attribute
+    """Equal for equal attributes, and quick to hash."""
+    return attribute if attribute.name == "tw.array" else _key(attribute)  # A memo would keep weights alive.
+
+
+class _Key:
+    """Hashes its attribute once."""
+
+    __slots__ = ("_hash", "_value")
+
+    def __init__(self, attribute: Attribute):
+        # As Python floats, 0.0 equals -0.0 and a NaN does not equal itself.
+        self._value: Hashable = (
+            (repr(attribute.value.data), attribute.type) if isinstance(attribute, FloatAttr) else attribute
+        )
+        self._hash = hash(self._value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self._value == other._value
+
+
+_key = by_identity(_Key)
 
 
 def fingerprint(root: Operation) -> Hashable:
@@ -25,7 +49,7 @@ def fingerprint(root: Operation) -> Hashable:
             (
                 op.name,
                 tuple(numbers.get(value, value) for value in op.operands),
-                tuple(value.type for value in defined),
+                tuple(type_key(value.type) for value in defined),
                 tuple(len(block.ops) for block in blocks),
                 frozenset((name, attribute_key(value)) for name, value in settings),
             )

@@ -82,34 +82,38 @@ def _sizes(shape: Sequence[int | None]) -> list[int]:
 
 
 def tensor_type(shape: Sequence[int | None], element: Attribute) -> TensorType[Attribute]:
-    return _tensor_type(tuple(shape), element)
-
-
-@lru_cache(maxsize=1024)
-def _tensor_type(shape: Shape, element: Attribute) -> TensorType[Attribute]:
-    return TensorType(element, _sizes(shape))
+    return _makers(element).tensor(tuple(shape))
 
 
 def memref_type(
     shape: Sequence[int | None], element: Attribute, layout: Any = None, space: Attribute | None = None
 ) -> MemRefType[Attribute]:
-    return MemRefType(element, _sizes(shape), layout or NoneAttr(), space or NoneAttr())
+    return _makers(element).memref(tuple(shape), layout, space)
 
 
 def vector_type(lanes: int, element: Attribute) -> VectorType[Attribute]:
-    known = _vectors_of(element)
-    if lanes not in known:
-        known[lanes] = VectorType(element, [lanes])
-    return known[lanes]
+    return _makers(element).vector(lanes)
+
+
+class _Makers:
+    """Of the types with one element, each of which is made once."""
+
+    def __init__(self, element: Attribute):
+        remember = lru_cache(maxsize=1024)
+        self.tensor = remember(lambda shape: TensorType(element, _sizes(shape)))
+        self.vector = remember(lambda lanes: VectorType(element, [lanes]))
+        self.memref = remember(
+            lambda shape, layout, space: MemRefType(
+                element, _sizes(shape), layout or NoneAttr(), space or NoneAttr()
+            )
+        )
+
+
+_makers = by_identity(cache(_Makers))
 
 
 @by_identity
-@cache
-def _vectors_of(element: Attribute) -> dict[int, VectorType[Attribute]]:
-    return {}
-
-
-@by_identity
+@lru_cache(maxsize=4096)
 def type_key(type: Attribute) -> str:
     """Equal for equal types, and much quicker to hash."""
     return str(type)

@@ -1,6 +1,7 @@
 """`linalg.generic`, the one structured op that passes work on, and the ops of its body."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Self
 
 from xdsl.dialects.builtin import (
@@ -36,6 +37,23 @@ from tilewright.dialects.linalg.structured import StructuredOp
 _ITERATORS = (IteratorTypeAttr("parallel"), IteratorTypeAttr("reduction"))
 
 
+class _Same(tuple[AffineMap, ...]):
+    """Equal to a tuple of the same objects. Hashing a map would read all of it."""
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(id, self)))
+
+
+@lru_cache(maxsize=1024)
+def _maps_attribute(maps: _Same) -> Attribute:
+    return ArrayAttr(map(AffineMapAttr, maps))
+
+
+@lru_cache(maxsize=256)
+def _iterators_attribute(reductions: tuple[bool, ...]) -> Attribute:
+    return ArrayAttr(_ITERATORS[reduces] for reduces in reductions)
+
+
 @irdl_op_definition
 class GenericOp(StructuredOp):
     name = "linalg.generic"
@@ -63,8 +81,8 @@ class GenericOp(StructuredOp):
             operands=[*inputs, *outputs],
             result_types=syntax.tensor_types(outputs),
             properties={
-                "indexing_maps": ArrayAttr(map(AffineMapAttr, maps)),
-                "iterator_types": ArrayAttr(_ITERATORS[reduces] for reduces in reductions),
+                "indexing_maps": _maps_attribute(_Same(maps)),
+                "iterator_types": _iterators_attribute(tuple(reductions)),
                 **syntax.segments(inputs, outputs),
             },
             regions=[Region(body)],
@@ -72,15 +90,15 @@ class GenericOp(StructuredOp):
 
     @property
     def input_count(self) -> int:
-        return len(self.inputs)
+        return syntax.first_segment(self)
 
     @property
     def maps(self) -> list[AffineMap]:
-        return [attribute.data for attribute in self.indexing_maps]
+        return [attribute.data for attribute in self.indexing_maps.data]
 
     @property
     def reductions(self) -> list[bool]:
-        return [kind.data == "reduction" for kind in self.iterator_types]
+        return [kind.data == "reduction" for kind in self.iterator_types.data]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -102,7 +120,7 @@ class GenericOp(StructuredOp):
             for kind in kinds
         ):
             parser.raise_error('an iterator type is "parallel" or "reduction"', start)
-        properties["iterator_types"] = ArrayAttr(_ITERATORS[kind.data == "reduction"] for kind in kinds)
+        properties["iterator_types"] = _iterators_attribute(tuple(kind.data == "reduction" for kind in kinds))
         body = parser.parse_region()
         return cls.create(
             operands=[*inputs, *outputs],
@@ -126,6 +144,12 @@ class GenericOp(StructuredOp):
         printer.print_string(" ")
         printer.print_region(self.body)
         syntax.print_results(printer, self)
+
+
+# xDSL's accessors decode the sizes of all groups on every use, and passes use these more than any others.
+GenericOp.inputs = property(lambda op: op.operands[: op.input_count])  # type: ignore[assignment]
+GenericOp.outputs = property(lambda op: op.operands[op.input_count :])  # type: ignore[assignment]
+GenericOp.res = property(lambda op: op.results)  # type: ignore[assignment]
 
 
 @irdl_op_definition

@@ -1,7 +1,8 @@
 """The pieces of syntax that linalg's ops share."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 
 from xdsl.dialects.builtin import DenseArrayBase, TensorType, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -13,7 +14,17 @@ SEGMENTS = "operandSegmentSizes"
 
 
 def segments(*groups: Sequence[SSAValue]) -> dict[str, Attribute]:
-    return {SEGMENTS: DenseArrayBase.from_list(i32, [len(group) for group in groups])}
+    return {SEGMENTS: _sizes_attribute(*map(len, groups))}
+
+
+@lru_cache(maxsize=256)
+def _sizes_attribute(*sizes: int) -> Attribute:
+    return DenseArrayBase.from_list(i32, sizes)
+
+
+def first_segment(op: Operation) -> int:
+    sizes = cast(DenseArrayBase, op.properties[SEGMENTS])
+    return int.from_bytes(sizes.data.data[:4], "little")
 
 
 def parse_group(parser: Parser, keyword: str) -> Sequence[SSAValue]:
