@@ -8,7 +8,7 @@ registers is costed, edges included, and the cheapest wins.
 import itertools
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from xdsl.dialects.builtin import DenseArrayBase, i64
@@ -129,6 +129,15 @@ def best_panel_width(product: Contraction, machine: Machine) -> int:
     return _choose(product, machine).width
 
 
+def common_panel_width(product: Contraction, machine: Machine) -> int:
+    """The best for an unknown number of rows. It depends on the right operand alone."""
+    lanes = _lanes(product, machine)
+    problem = _problem(product, lanes, machine)
+    row_bytes = problem.depth * element_bytes(product.lhs.access.value.type)
+    any_rows = replace(problem, rows=(None,), row_bytes=(row_bytes,), most_rows=machine.vector_registers)
+    return lanes * _cheapest(any_rows, machine)[1]
+
+
 def register_tile(op: GenericOp, product: Contraction, machine: Machine) -> RegisterTile:
     """The op's tile. It is chosen once and written on the op, so packing and scheduling cannot disagree."""
     if isinstance(stated := op.attributes.get(REGISTER_TILE), DenseArrayBase):
@@ -142,12 +151,17 @@ def register_tile(op: GenericOp, product: Contraction, machine: Machine) -> Regi
     return tile
 
 
-def _choose(product: Contraction, machine: Machine) -> RegisterTile:
+def _lanes(product: Contraction, machine: Machine) -> int:
     columns = assumed(product.nest.static_extents()[product.n[-1]])
     lanes = machine.vector_bytes // element_bytes(product.output.value.type)
     lanes = min(lanes, max(2, 1 << (columns - 1).bit_length()))
     if packed := panel_width(product.rhs.access):
         lanes = min(lanes, packed & -packed)
+    return lanes
+
+
+def _choose(product: Contraction, machine: Machine) -> RegisterTile:
+    lanes = _lanes(product, machine)
     cycles, vectors, rows = _cheapest(_problem(product, lanes, machine), machine)
     return RegisterTile(product, lanes, vectors, dict(zip(product.m[-2:], rows)), cycles)
 

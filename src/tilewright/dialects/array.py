@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,14 @@ class Elements:
     """Its key in the file's `dialect_resources`, if it came from there."""
     digest: str | None = None
     """Equal digests mean equal arrays. `name_all` fills it in."""
+    _array: Array | None = None
 
-    @cached_property
+    @property
     def array(self) -> Array:
-        return self.make()
+        # Not a `cached_property`, whose one lock in Python 3.11 would let only one array be made at a time.
+        if self._array is None:
+            self._array = self.make()
+        return self._array
 
     @staticmethod
     def name_all(all: Iterable["Elements"]) -> None:
@@ -38,7 +42,7 @@ class Elements:
         for each, digest in zip(unnamed, array_digests(each.array for each in unnamed)):
             each.digest = digest
 
-    def share(self, shape: tuple[int, ...], dtype: np.dtype[Any], fill: Callable[[Array], object]) -> None:
+    def share(self, shape: tuple[int, ...], dtype: np.dtype[Any], fill: Callable[[Array], object]) -> Array:
         """Takes the process's one array of this digest. If there is none yet, `fill` writes it over zeros."""
 
         def typed(memory: Array) -> Array:
@@ -48,7 +52,8 @@ class Elements:
         array = typed(
             weights.held(self.digest, math.prod(shape) * dtype.itemsize, lambda new: fill(typed(new)))
         )
-        self.make, self.array = lambda: array, array
+        self.make, self._array = lambda: array, array
+        return array
 
     def __reduce__(self) -> tuple[Any, ...]:
         # NumPy would pickle a splat as so many elements, and it would be a splat no longer.

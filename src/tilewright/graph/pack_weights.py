@@ -19,8 +19,8 @@ from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 
-from tilewright.cost.estimates import stride
-from tilewright.cost.register_tile import best_panel_width, oriented, panel_layout
+from tilewright.cost.estimates import footprint, stride
+from tilewright.cost.register_tile import best_panel_width, common_panel_width, oriented, panel_layout
 from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
@@ -35,9 +35,11 @@ from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import element_bytes, element_type, tensor_type
 from tilewright.machine import Machine
 from tilewright.runtime import weights
-from tilewright.runtime.digests import array_digests, digest
+from tilewright.runtime.digests import array_digests, digest, side_by_side
 
 _MATVEC_VECTORS = 4
+_SHARED_BYTES = 256 << 10
+"""A matrix so large is packed alike for any number of rows, so that all graphs of a model use one copy."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class PackWeights(Pass):
                 with_inputs(op, {n: store.pack(builder, inputs[n], layout) for n, layout in wanted.items()})
         for lookup in ops_of(module, tensor.ExtractOp):
             store.redirect(lookup)
+        packed = [attribute.elements.data for attribute in store.packed.values()]
+        side_by_side(lambda elements: elements.array, packed, store.size)
 
     def _layouts(self, op: GenericOp) -> dict[int, tuple[Index, ...]]:
         """For the inputs to store differently, the new indices in terms of their own dimensions."""
@@ -80,6 +84,8 @@ class PackWeights(Pass):
             }
         if product.rhs.position not in constants:
             return {}
+        if product.is_plain and not product.is_windowed and footprint(product.rhs.access) >= _SHARED_BYTES:
+            width = common_panel_width(product, self.machine)
         # Scales and zero points go into panels of the same width as their codes.
         own = [n for n in constants if product.n[-1] in nest.inputs[n].loops()]
         layouts = {n: panel_layout(product, width, nest.inputs[n]) for n in own}
@@ -108,6 +114,7 @@ class _Store:
 
     def __init__(self) -> None:
         self.packed: dict[Hashable, ArrayElementsAttr] = {}
+        self.size = 0
         self.moved: dict[Hashable, tuple[ArrayElementsAttr, list[Index]]] = {}
         """For memory that was packed: the copy, and its indices in terms of `memory_order`."""
 
@@ -115,8 +122,9 @@ class _Store:
         array, key = constant_array(access.value), (access.value, tuple(layout))
         assert array is not None
         if key not in self.packed:
-            elements = _packed(array, layout)
-            type = tensor_type(elements.array.shape, element_type(access.value.type))
+            shape, elements = _packed(array, layout)
+            self.size += array.nbytes
+            type = tensor_type(shape, element_type(access.value.type))
             self.packed[key] = ArrayElementsAttr(type, ElementsData(elements))
         value = _constant(builder, self.packed[key])
         memory, order = memory_order(array)
@@ -142,7 +150,7 @@ def _constant(builder: Builder, attribute: ArrayElementsAttr) -> SSAValue:
     return builder.op("arith.constant", [], [attribute.get_type()], {"value": attribute}).results[0]
 
 
-def _packed(array: Array, layout: Sequence[Index]) -> Elements:
+def _packed(array: Array, layout: Sequence[Index]) -> tuple[list[int], Elements]:
     """`layout` permutes the dimensions, and may split one into a quotient and a last remainder.
 
     A large weight is named by its source and its layout, so another graph finds it without packing it again.
@@ -154,14 +162,17 @@ def _packed(array: Array, layout: Sequence[Index]) -> Elements:
         place = order.index(order[-1])
         shape[place], shape[-1] = -(-shape[-1] // atom.divisor), atom.divisor
         del order[place]
-    fill = partial(_fill, array.transpose(order), place)
-    elements = Elements(partial(np.zeros, shape, array.dtype))
-    if array.nbytes < weights.SHARED_FROM:
-        fill(elements.array)
-    else:
-        elements.digest = digest("packed", *array_digests([array.transpose(order)]), place, shape)
-        elements.share(tuple(shape), array.dtype, fill)
-    return elements
+    source = array.transpose(order)
+
+    def make() -> Array:
+        if array.nbytes < weights.SHARED_FROM:
+            _fill(source, place, result := np.zeros(shape, array.dtype))
+            return result
+        elements.digest = digest("packed", *array_digests([source]), place, shape)
+        return elements.share(tuple(shape), array.dtype, partial(_fill, source, place))
+
+    elements = Elements(make)
+    return shape, elements
 
 
 def _fill(source: Array, place: int | None, result: Array) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 import numpy as np
@@ -79,4 +79,5 @@ def side_by_side(work: Callable[[_ItemT], _ResultT], items: Sequence[_ItemT], si
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(host.thread_count(), _MOST_THREADS)) as pool:
-        return list(pool.map(work, items))
+        context = copy_context()
+        return list(pool.map(lambda item: context.copy().run(work, item), items))
