@@ -1,15 +1,11 @@
 """The command's process."""
 
-import atexit
-import gc
-
 from tilewright.cli import main
+from tilewright.startup import hasten
 
 
 def start() -> None:
-    # Looking for garbage during imports and again at exit would take a quarter of a short compile.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    hasten()
     main(prog_name="tilewright")
 
 

@@ -76,13 +76,22 @@ def _number_attribute(number: int | float, type: Attribute) -> Attribute:
     return IntegerAttr(wrapped, cast(IntegerType, type))
 
 
+class _Known(ChainMap[Hashable, SSAValue]):
+    def get(self, key: Hashable) -> SSAValue | None:  # type: ignore[override]
+        """`ChainMap` would search twice, and raise an exception for each scope that lacks the key."""
+        for scope in self.maps:
+            if (value := scope.get(key)) is not None:
+                return value
+        return None
+
+
 class Builder:
     def __init__(self, block: Block, before: Operation | None = None, location: LocationAttr | None = None):
         self.block = block
         self.next_op = before
         self.location = location
         """Given to every op made here, so that errors and profiles point at the source."""
-        self.known: ChainMap[Hashable, SSAValue] = ChainMap()
+        self.known = _Known()
 
     @classmethod
     def before(cls, op: Operation) -> Builder:

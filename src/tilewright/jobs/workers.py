@@ -30,7 +30,10 @@ _UNITS_FOR_A_WORKER = 6
 """Starting one takes about as long as compiling this many units."""
 _IDLE_SECONDS = 20
 """A worker waits so long for more, since a model often comes as several graphs."""
-_START = "import sys; sys.path[:] = sys.argv[1:]; from tilewright.jobs.workers import serve; serve()"
+_START = """
+import sys; sys.path[:] = sys.argv[1:]
+from tilewright.startup import hasten; hasten()
+from tilewright.jobs.workers import serve; serve()"""
 
 
 def serve() -> None:

@@ -64,7 +64,7 @@ def _guessed_shapes(signature: Signature, forced: Callable[[int], Shapes] | None
     return [tuple(guess if size is None else size for size in shape) for shape in shapes]
 
 
-def _random(generator: np.random.Generator, type: ValueType, shape: Sequence[int], limit: int) -> Array:
+def _random(generator: "np.random.Generator", type: ValueType, shape: Sequence[int], limit: int) -> Array:
     dtype = DTYPES[type.element]
     if dtype.kind == "c":
         return as_declared(
