@@ -17,6 +17,7 @@ import attention
 import graph_families
 import machine
 import onnx_files
+import quantized
 import report
 from cases import MODELS, Case, kernels, models, onnx_models, training_steps
 from race import Process, Side, race
@@ -75,6 +76,12 @@ SUITES = {
         [Side("Tilewright", "with_torch", {"backend": "tilewright"}, is_peer=False), FRAMEWORKS[0]],
         rounds=9,
         seconds=0.5,
+    ),
+    "quantized": Suite(
+        "Quantized ONNX models",
+        lambda _: quantized.cases(),
+        [OURS, FRAMEWORKS[1], Side("OpenVINO", "with_openvino")],
+        seconds=0.2,
     ),
     "avx2": Suite(
         "Kernels on AVX2 alone",

@@ -12,10 +12,17 @@ class Dot(StrEnum):
     I8 = "i8x4"
     U8_I8 = "u8i8x4"
     """The first operand is unsigned and the second signed."""
+    U8_I7 = "u8i7x4"
+    """As U8_I8 for second bytes from -64 to 64, whose products fit 16 bits in pairs."""
     I16_I8 = "i16i8x2"
     """The second operand is a word of only 16 bits, whose bytes are widened on the way."""
     U4_I8 = "u4i8x4"
     """As U8_I8 for first bytes under 16, but each half of the lane keeps its own 16-bit sum."""
+
+    @property
+    def is_unsigned(self) -> bool:
+        """Whether the first operand is."""
+        return self.value.startswith("u")
 
     @property
     def group(self) -> int:

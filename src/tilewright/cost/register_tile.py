@@ -211,7 +211,7 @@ def _decoding_ops(product: Contraction) -> int:
 def _spare_registers(product: Contraction, machine: Machine) -> int:
     """One for the broadcast, and one more where the product needs a register before it is added."""
     if (dot := product.dot) is not None:
-        return 1 if dot in (Dot.BF16, Dot.I8, Dot.U8_I8) else 2
+        return 1 if dot in (Dot.BF16, Dot.I8, Dot.U8_I8) else 3 if dot == Dot.U8_I7 else 2
     return 1 if machine.has_fma and is_float(product.output.value.type) else 2
 
 

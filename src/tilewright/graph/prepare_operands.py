@@ -22,9 +22,10 @@ from xdsl.ir import Attribute, SSAValue
 from tilewright.cost.register_tile import oriented, summation_order
 from tilewright.cost.sizes import known_volume, volume
 from tilewright.dialects.linalg import GenericOp
+from tilewright.graph.quantization.codes import fits_seven_bits
 from tilewright.graph.rewriting import padded, shape_donors
 from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.constants import constant_attribute
+from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.contraction import Contraction, Factor
 from tilewright.ir.effects import is_unused
 from tilewright.ir.generics import tensor_generics, unviewed
@@ -65,14 +66,18 @@ class PrepareOperands(Pass):
         fits_i16 = all(
             side in (("arith.extsi", i8), ("arith.extui", i8), ("arith.extsi", i16)) for side in sides
         )
-        usable = {
-            Dot.BF16: result == f32 and sides == [("arith.extf", bf16)] * 2,
-            Dot.I8: result == i32 and all(signed_bytes),
-            Dot.U8_I8: result == i32
+        takes_unsigned = (
+            result == i32
             and fits_i16
             and signed_bytes[1]
             and sides[0] != ("arith.extsi", i16)
-            and set(product.rhs.access.plain_loops() or []) >= set(product.k),
+            and set(product.rhs.access.plain_loops() or []) >= set(product.k)
+        )
+        usable = {
+            Dot.BF16: result == f32 and sides == [("arith.extf", bf16)] * 2,
+            Dot.I8: result == i32 and all(signed_bytes),
+            Dot.U8_I8: takes_unsigned,
+            Dot.U8_I7: takes_unsigned and fits_seven_bits(constant_array(unviewed(product.rhs.access.value))),
             # Constant bytes stay bytes.
             Dot.I16_I8: result == i32 and fits_i16 and signed_bytes[1] and _is_constant(product.rhs),
             Dot.I16: result == i32 and fits_i16,
@@ -162,7 +167,7 @@ def _use_dot(op: GenericOp, product: Contraction, dot: Dot, loop: int) -> None:
     builder = Builder.before(op)
     extents = product.nest.extents(builder)
     extents[loop] = extents[loop].ceil_div(dot.group)
-    is_offset = dot == Dot.U8_I8 and product.lhs.steps[0].name == "arith.extsi"
+    is_offset = dot.is_unsigned and product.lhs.steps[0].name == "arith.extsi"
     words = [
         _words(
             builder,

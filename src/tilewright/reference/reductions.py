@@ -31,6 +31,7 @@ _DOT_ELEMENTS: dict[str, tuple[Any, Any]] = {
     "i16x2": (np.int16, np.int16),
     "i8x4": (np.int8, np.int8),
     "u8i8x4": (np.uint8, np.int8),
+    "u8i7x4": (np.uint8, np.int8),
     "i16i8x2": (np.int16, np.int8),
     "u4i8x4": (np.uint8, np.int8),
 }

@@ -41,6 +41,11 @@ class Codes:
         return Codes(turned(self.codes), self.bits, blocks, turned(self.zero), turned(self.scale), offset)
 
 
+def fits_seven_bits(weights: Array | None) -> bool:
+    """Tools keep signed bytes from -64 to 64 on request, for the sake of `Dot.U8_I7`."""
+    return weights is not None and weights.size > 0 and weights.min() >= -64 and weights.max() <= 64
+
+
 def found(codes: Array, zero: Array, scale: Array, offset: Array) -> Codes | None:
     """From arrays of one shape. Blocks and bits are read off the numbers, however they were spelled."""
     if not codes.size:

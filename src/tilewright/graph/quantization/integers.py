@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import f32, i8, i32
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
+from tilewright.graph.quantization.codes import fits_seven_bits
 from tilewright.graph.quantization.evaluation import Evaluation
 from tilewright.graph.quantization.formulas import apply
 from tilewright.graph.quantization.levels import Levels
@@ -57,8 +58,11 @@ def multiply_codes(
 ) -> None:
     """`right` are the weights, if either side is."""
     builder, dots = Builder.before(op), machine.dots if machine else frozenset()
-    left = _with_sign(builder, left, Dot.I8 in dots or (left.is_signed and Dot.U8_I8 not in dots), constants)
     right = _with_sign(builder, right, True, constants)
+    wants_unsigned = Dot.U8_I8 in dots or (
+        Dot.U8_I7 in dots and fits_seven_bits(constants.array(right.codes.value))
+    )
+    left = _with_sign(builder, left, Dot.I8 in dots or (left.is_signed and not wants_unsigned), constants)
     extents = contraction.nest.extents(builder)
     written = contraction.output.plain_loops() or []
 

@@ -185,7 +185,7 @@ def _integer_term(
         codes = builder.pure("arith.shrui", codes, as_i32(builder, _counter(builder, loops.part) * 4))
         mask = 0x0F0F0F0F if dot.group == 4 else 0x000F000F
         codes = builder.pure("arith.andi", codes, builder.constant(mask, i32))
-    factors = (codes, elements["x"]) if dot in (Dot.U8_I8, Dot.U4_I8) else (elements["x"], codes)
+    factors = (codes, elements["x"]) if dot.is_unsigned else (elements["x"], codes)
     subtotal = multiply(dot, *factors, subtotal_start(builder, i32))
     if dot == Dot.U4_I8:
         subtotal = multiply(Dot.I16, subtotal, builder.constant(0x00010001, i32), builder.constant(0, i32))

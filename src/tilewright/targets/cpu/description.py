@@ -18,6 +18,7 @@ _DOTS = {
     Dot.U8_I8: {"avx512vnni", "avxvnni"},
     Dot.I16: {"sse2"},
     Dot.I16_I8: {"sse2"},
+    Dot.U8_I7: {"ssse3"},
     Dot.U4_I8: {"ssse3"},
     Dot.I8: {"dotprod"},
 }

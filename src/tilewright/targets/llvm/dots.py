@@ -35,10 +35,16 @@ INSTRUCTIONS = [
     Instruction(Dot.I16, "avx512bw", 16, "x86.avx512.pmaddw.d.512", accumulates=False),
     Instruction(Dot.I16, "avx2", 8, "x86.avx2.pmadd.wd", accumulates=False),
     Instruction(Dot.I16, "sse2", 4, "x86.sse2.pmadd.wd", accumulates=False),
-    # These saturate each sum of two products, which bytes under 16 cannot bring about.
-    Instruction(Dot.U4_I8, "avx512bw", 16, "x86.avx512.pmaddubs.w.512", accumulates=False),
-    Instruction(Dot.U4_I8, "avx2", 8, "x86.avx2.pmadd.ub.sw", accumulates=False),
-    Instruction(Dot.U4_I8, "ssse3", 4, "x86.ssse3.pmadd.ub.sw.128", accumulates=False),
+    # These saturate each sum of two products, which the ranges of these kinds cannot bring about.
+    *(
+        Instruction(kind, feature, lanes, f"x86.{name}", accumulates=False)
+        for kind in (Dot.U8_I7, Dot.U4_I8)
+        for feature, lanes, name in (
+            ("avx512bw", 16, "avx512.pmaddubs.w.512"),
+            ("avx2", 8, "avx2.pmadd.ub.sw"),
+            ("ssse3", 4, "ssse3.pmadd.ub.sw.128"),
+        )
+    ),
     Instruction(Dot.I8, "dotprod", 4, "aarch64.neon.sdot"),
     Instruction(Dot.I8, "dotprod", 2, "aarch64.neon.sdot"),
 ]
@@ -93,9 +99,12 @@ def _apply(
     factors = [function.cast("bitcast", side, narrow) for side in (left, right)]
     if instruction.accumulates:
         return function.intrinsic(instruction.intrinsic, accumulator.type, accumulator, *factors)
-    if instruction.kind == Dot.U4_I8:
-        products = function.intrinsic(instruction.intrinsic, _fields(accumulator, 16, 2), *factors)
-        return _add_halves(function, accumulator, products)
+    if instruction.kind in (Dot.U8_I7, Dot.U4_I8):
+        pairs = function.intrinsic(instruction.intrinsic, _fields(accumulator, 16, 2), *factors)
+        if instruction.kind == Dot.U4_I8:
+            return _add_halves(function, accumulator, pairs)
+        words = function.cast("bitcast", pairs, accumulator.type)
+        return _cover(function, Dot.I16, words, words.type.constant(0x00010001), accumulator)
     return function.binary(
         "add", accumulator, function.intrinsic(instruction.intrinsic, accumulator.type, *factors)
     )
@@ -113,7 +122,7 @@ def _plain(function: Function, kind: Dot, left: Value, right: Value, total: Valu
         return function.binary("ashr" if signed else "lshr", top, words.type.constant(32 - bits))
 
     for position in range(kind.group):
-        factors = part(left, position, kind not in (Dot.U8_I8, Dot.U4_I8)), part(right, position, True)
+        factors = part(left, position, not kind.is_unsigned), part(right, position, True)
         if kind == Dot.BF16:
             total = function.intrinsic("fmuladd", total.type, *factors, total)
         elif kind == Dot.U4_I8:

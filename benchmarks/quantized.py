@@ -1,0 +1,96 @@
+"""Quantized ONNX files as people get them: one from a model hub, and one from ONNX Runtime's static tool.
+
+python benchmarks/quantized.py NAME writes a case's file, its inputs and the result that they should give.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from cache import CACHE, writing
+from cases import Case
+
+MINILM_SHAPES = ((1, 9), (1, 32), (1, 128), (2, 384))
+TOLERANCE = 0.3
+"""Of the error's norm over the result's. One code that rounds the other way changes many after it."""
+
+
+@dataclass(frozen=True)
+class QuantizedCase(Case):
+    @property
+    def data(self) -> Path:
+        return self.program.with_name(f"{self.name}.npz")
+
+    def prepare(self) -> None:
+        if not (self.program.exists() and self.data.exists()):
+            subprocess.run([sys.executable, __file__, self.name], check=True, stdout=sys.stderr)
+
+    def fault(self, result: np.ndarray) -> str | None:
+        [expected] = self.arrays("output")
+        error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
+        return None if error <= TOLERANCE else f"wrong result: the relative error is {error:.2g}"
+
+
+def cases() -> list[Case]:
+    minilm, resnet = (CACHE / "models" / f"{name}_int8.onnx" for name in ("minilm", "resnet50"))
+    return [
+        *(
+            QuantizedCase("minilm_int8_{}x{}".format(*shape), "model", minilm, (shape,))
+            for shape in MINILM_SHAPES
+        ),
+        QuantizedCase("resnet50_int8", "model", resnet, ((1, 3, 224, 224),)),
+    ]
+
+
+def _write_minilm(path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), path)
+
+
+def _write_resnet(path: Path) -> None:
+    import models
+    import torch
+    from onnxruntime import quantization
+
+    model, x = models.load("resnet50")
+    batches = iter([{"x": torch.randn_like(x).numpy()} for _ in range(4)])
+
+    class Calibration(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(batches, None)
+
+    with tempfile.TemporaryDirectory() as directory:
+        exported = Path(directory, "float.onnx")
+        torch.onnx.export(model, (x,), exported, input_names=["x"], external_data=False, verbose=False)
+        quantization.quantize_static(exported, path, Calibration(), per_channel=True)
+
+
+def _write(case: Case) -> None:
+    import onnxruntime
+
+    is_text, [shape], random = case.name.startswith("minilm"), case.shapes, np.random.default_rng(0)
+    if not case.program.exists():
+        with writing(case.program) as partial:
+            (_write_minilm if is_text else _write_resnet)(partial)
+    if is_text:
+        inputs = [random.integers(1000, 20000, shape), np.ones(shape, np.int64), np.zeros(shape, np.int64)]
+    else:
+        inputs = [random.standard_normal(shape, np.float32)]
+    # Op by op, as the standard defines them.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(case.program, options)
+    [output] = session.run(None, {each.name: x for each, x in zip(session.get_inputs(), inputs)})
+    with writing(case.data) as partial:
+        np.savez(partial, **{f"input_{n}": x for n, x in enumerate(inputs)}, output_0=output)
+
+
+if __name__ == "__main__":
+    for each in cases():
+        if each.name in sys.argv[1:]:
+            _write(each)

@@ -1,0 +1,25 @@
+"""OpenVINO on a model's ONNX file, set for latency, with floats kept in f32."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import openvino
+from cases import Case
+
+from sides import THREADS, Way
+
+SETTINGS = {
+    "PERFORMANCE_HINT": "LATENCY",
+    "INFERENCE_PRECISION_HINT": "f32",
+    "INFERENCE_NUM_THREADS": THREADS,
+}
+
+
+def ways(case: Case, inputs: list[np.ndarray]) -> Iterator[Way]:
+    core = openvino.Core()
+    request = core.compile_model(case.program.with_suffix(".onnx"), "CPU", SETTINGS).create_infer_request()
+
+    def infer() -> np.ndarray:
+        return request.infer(inputs, share_inputs=True)[0]
+
+    yield Way("infer", infer, ())
