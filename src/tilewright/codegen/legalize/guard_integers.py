@@ -13,11 +13,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
 from tilewright.codegen.legalize.math.term import Term, operands_of, replace_with, select
 from tilewright.codegen.legalize.math.wide_product import high_product
+from tilewright.ir.builder import FLOAT_PREDICATES
+from tilewright.ir.effects import users
 from tilewright.ir.index import Index
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import INDEX, bit_width, integer
@@ -42,7 +45,7 @@ def _guarded(op: Operation) -> Term | Sequence[Term] | None:
         case "arith.shli" | "arith.shrui" | "arith.shrsi":
             return _shift(op.name, *operands_of(op))
         case "arith.fptosi" | "arith.fptoui":
-            return _saturate(operands_of(op)[0], bit_width(op.results[0].type), op.name == "arith.fptosi")
+            return _convert(op)
     formula = _COMPOSITES.get(op.name)
     return None if formula is None else formula(*operands_of(op))
 
@@ -118,16 +121,49 @@ def _shift(name: str, x: Term, count: Term) -> Term | None:
 
 
 def _saturate(x: Term, width: int, signed: bool) -> Term:
+    """The result has 32 bits if `width` is less."""
     magnitude_bits = width - signed
     low, high = -(1 << magnitude_bits) if signed else 0, (1 << magnitude_bits) - 1
+    while (unclamped := _unclamped(x, low, high)) is not None:
+        x = unclamped
     # The largest float that is no more than `high`.
     spare_bits = max(0, magnitude_bits - x.format.fraction_bits - 1)
     ceiling = high >> spare_bits << spare_bits
     bounded = select(x > float(low), x, float(low)).at_most(float(ceiling))  # NaN becomes `low`.
     if width < 32:  # Vector units convert to signed 32-bit lanes best.
-        result = bounded.cast("fptosi", integer(32)).resized(width)
+        result = bounded.cast("fptosi", integer(32))
     else:
         result = bounded.cast("fptosi" if signed else "fptoui", integer(width))
     if ceiling != high:
         result = select(x > float(ceiling), high, result)
     return select(x.is_nan(), 0, result) if signed else result
+
+
+def _convert(op: Operation) -> Term:
+    """A code that is widened again at once, as between quantizing and dequantizing, is never narrowed."""
+    [result], signed = op.results, op.name == "arith.fptosi"
+    wide = _saturate(operands_of(op)[0], bit_width(result.type), signed)
+    for user in users(result):
+        if user.name == ("arith.extsi" if signed else "arith.extui") and user.results[0].type == wide.type:
+            user.results[0].replace_all_uses_with(wide.value)
+    return wide.resized(bit_width(result.type))
+
+
+def _unclamped(x: Term, low: int, high: int) -> Term | None:
+    """The operand of a clamp that keeps NaN and changes nothing between the limits."""
+    op = x.value.owner
+    if not isinstance(op, Operation):
+        return None
+    if op.name in ("arith.maximumf", "arith.minimumf"):
+        (inner, limit), is_lower = op.operands, op.name == "arith.maximumf"
+    elif op.name == "arith.select" and isinstance(test := op.operands[0].owner, arith.CmpfOp):
+        limit, inner = op.operands[1:]
+        predicate = FLOAT_PREDICATES[test.predicate.value.data]
+        if predicate not in ("olt", "ogt") or list(test.operands) != [inner, limit]:
+            return None
+        is_lower = predicate == "olt"
+    else:
+        return None
+    number = Term(x.scope, limit).constant
+    is_needless = number is not None and (number <= low if is_lower else number >= high)
+    return Term(x.scope, inner) if is_needless else None

@@ -12,7 +12,7 @@ from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import is_reorderable
-from tilewright.ir.types import element_bytes, is_float
+from tilewright.ir.types import bit_width, element_bytes, is_float
 from tilewright.machine import Machine
 
 _ACCUMULATORS = 8
@@ -50,6 +50,8 @@ def plan_vectors(nest: Nest, machine: Machine) -> Schedule:
             _unroll_rows(
                 nest, unroll, order, vector, _ACCUMULATORS // unroll[vector] if any(nest.reductions) else 1
             )
+        elif _fills_bytes(nest, vector, machine):
+            lanes = machine.vector_bytes
         else:
             _unroll(nest, unroll, order, vector, lanes)
         for loop in _field_loops(nest) - {vector}:
@@ -76,6 +78,22 @@ def selecting_loops(nest: Nest) -> set[int]:
         if assumed(extents[loop]) <= _LONGEST_SELECTION and not nest.reductions[loop]
     }
     return loops if len(loops) <= 2 else set()
+
+
+def _fills_bytes(nest: Nest, vector: int, machine: Machine) -> bool:
+    """Whether a long body ends in bytes, as quantizing does, and so runs a register of them at once.
+
+    Each wider op is then several independent instructions, and the results pack together cheaply.
+    """
+    extent = nest.static_extents()[vector]
+    return (
+        not any(nest.reductions)
+        and all(bit_width(output.value.type) == 8 for output in nest.outputs)
+        and all(stride(access, vector) in (0, 1) for access in nest.accesses)
+        and (extent or 0) % machine.vector_bytes == 0
+        and body_cycles(nest) >= _HEAVY_CYCLES
+        and not any(op.regions or op.name == "memref.load" for op in nest.body.ops)
+    )
 
 
 def _field_loops(nest: Nest) -> set[int]:

@@ -141,7 +141,7 @@ class Buffer:
         )
 
     def _fills_words(self, indices: Sequence[Index], stride: int) -> bool:
-        """Whether each lane reads one part of its own 32-bit word, and the whole word is in the buffer."""
+        """Whether each lane reads one part of its own word, and the whole word is in the buffer."""
         is_part = (
             indices[-1].static is not None
             and self.descriptor.sizes[-1] == stride
@@ -150,15 +150,15 @@ class Buffer:
         return (
             is_part
             and stride > 1
-            and stride * bit_width(self.element) == 32 == 8 * stride * element_bytes(self.element)
+            and stride * bit_width(self.element) == 8 * stride * element_bytes(self.element) in (16, 32)
         )
 
     def _from_words(
         self, builder: Builder, first: Index, part: int, parts: int, mask: Mask | None
     ) -> SSAValue:
         """Shifts instead of shuffles: when the body packs the parts together again, LLVM cancels them all."""
-        count, bits = self.lanes.count, 32 // parts
-        words = vector_type(count, i32)
+        count, bits = self.lanes.count, bit_width(self.element)
+        words = vector_type(count, integer(bits * parts))
         if (key := (self.flat, first - part, mask, words)) not in builder.known:
             spread = [(0, lane // parts) for lane in range(count * parts)]
             active = mask and Mask(pick(builder, [mask.value], spread))
