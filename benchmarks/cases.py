@@ -69,7 +69,9 @@ class Case:
                     [sys.executable, HERE / "onnx_files.py", self.name], check=True, stdout=sys.stderr
                 )
         elif self.operation == "model":
-            if not all(self.program.with_suffix(suffix).exists() for suffix in (".mlir", ".onnx", ".npz")):
+            if not all(
+                self.program.with_suffix(suffix).exists() for suffix in (".pt2", ".mlir", ".onnx", ".npz")
+            ):
                 subprocess.run([sys.executable, HERE / "models.py", self.name], check=True, stdout=sys.stderr)
         elif self.operation == "training":
             if not self.data.exists():

@@ -1,4 +1,4 @@
-"""Exports the benchmark's models: MLIR through torch-mlir, ONNX, and the inputs with PyTorch's outputs.
+"""Exports the benchmark's models as .pt2, MLIR and ONNX, and the inputs with PyTorch's outputs.
 
 python benchmarks/models.py [--directory DIR] [NAME...]
 """
@@ -59,6 +59,10 @@ MODELS: dict[str, Callable[[], Example]] = {
         _pretrained("AutoModelForCausalLM", "distilbert/distilgpt2", use_cache=False),
         torch.randint(50257, (1, 64)),
     ),
+    "minilm": lambda: (
+        _pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"),
+        torch.randint(30000, (1, 128)),
+    ),
     "layers_4": lambda: _stack(4),
     "layers_40": lambda: _stack(40),
 }
@@ -72,13 +76,16 @@ def load(name: str) -> Example:
 
 
 def export(name: str, directory: Path) -> None:
-    """Writes whichever of NAME.npz, NAME.mlir and NAME.onnx are missing."""
+    """Writes whichever of NAME.npz, NAME.pt2, NAME.mlir and NAME.onnx are missing."""
     from torch_mlir import fx
 
     model, x = load(name)
     if not (path := directory / f"{name}.npz").exists():
         with writing(path) as partial:
             np.savez(partial, input_0=x.numpy(), output_0=model(x).numpy())
+    if not (path := directory / f"{name}.pt2").exists():
+        with writing(path) as partial:
+            torch.export.save(torch.export.export(model, (x,)), partial)
     if not (path := directory / f"{name}.mlir").exists():
         with writing(path) as partial, partial.open("w") as file:
             fx.export_and_import(model, x, output_type="linalg-on-tensors").operation.print(file=file)

@@ -59,7 +59,9 @@ def _difference(graph: Any, x: Any, _: Any, __: Any, before: Any, ___: Any) -> A
     import torch
 
     def part(start: int, end: int) -> Any:
-        return graph.op("Slice", whole, *(graph.op("Constant", value_t=torch.tensor([n])) for n in (start, end, -1)))
+        return graph.op(
+            "Slice", whole, *(graph.op("Constant", value_t=torch.tensor([n])) for n in (start, end, -1))
+        )
 
     whole = graph.op("Concat", before, x, axis_i=-1)
     return graph.op("Sub", part(1, sys.maxsize), part(0, -1))

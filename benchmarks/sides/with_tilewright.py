@@ -10,4 +10,6 @@ from sides import Way
 
 
 def ways(case: Case, inputs: list[np.ndarray], **options: object) -> Iterator[Way]:
-    yield Way("compiled", tilewright.compile(case.program, cache=False, **options).main, tuple(inputs))
+    is_exported = case.operation == "model" and case.program.suffix == ".mlir"  # That text is for IREE.
+    source = case.program.with_suffix(".pt2") if is_exported else case.program
+    yield Way("compiled", tilewright.compile(source, cache=False, **options).main, tuple(inputs))

@@ -64,7 +64,7 @@ class _Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C goes to this process alone, which then stops its workers.
+            process_group=0,  # Ctrl-C goes to this process alone, which then stops its workers.
         )
         self.is_ready = False
 
