@@ -16,6 +16,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 HERE = Path(__file__).parent
 MODELS = ("mlp", "resnet50", "dinov2", "distilgpt2")
 LAYERNORM_EPSILON = 1e-5
+JAX_SHAPES = {
+    "attention": ((4, 256, 256), *[(256, 256)] * 4),
+    "convolutions": ((8, 32, 32, 3), (3, 3, 3, 32), (3, 3, 32, 64), (3, 3, 64, 64), (3, 3, 64, 128)),
+    "gradient": ((128, 784), (128, 10), (784, 512), (512, 512), (512, 10)),
+    "recurrence": ((200, 16, 128), (128, 384), (128, 384)),
+    "all_pairs": ((2048, 3), (2048,)),
+}
+"""The arguments of each function in jax_functions.py."""
 
 DTYPES = {
     "f64": np.dtype(np.float64),
@@ -135,6 +143,13 @@ def _expected(case: Case, x: np.ndarray, *rest: np.ndarray) -> np.ndarray:
             return x.T
         case "attention":
             return _attention(x, *rest, case.horizon)
+        case "jax":
+            import jax
+            from jax_functions import FUNCTIONS
+
+            with jax.enable_x64():
+                results = jax.tree.leaves(FUNCTIONS[case.name](*map(jax.numpy.asarray, (x, *rest))))
+            return np.concatenate([np.ravel(result) for result in results])
         case "add":
             return x + rest[0]
     raise ValueError(f"unknown operation {case.operation}")
@@ -174,6 +189,10 @@ def training_steps() -> list[Case]:
     return [
         Case(name, "training", HERE / "training.py") for name in ("mlp", "resnet20", "resnet18", "minilm")
     ]
+
+
+def jax_functions() -> list[Case]:
+    return [Case(name, "jax", HERE / "jax_functions.py", shapes) for name, shapes in JAX_SHAPES.items()]
 
 
 def models(names: tuple[str, ...] = MODELS) -> list[Case]:

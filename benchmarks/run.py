@@ -19,7 +19,7 @@ import machine
 import onnx_files
 import quantized
 import report
-from cases import MODELS, Case, kernels, models, onnx_models, training_steps
+from cases import MODELS, Case, jax_functions, kernels, models, onnx_models, training_steps
 from race import Process, Side, race
 from sweep import add, matmul, sweep
 
@@ -28,6 +28,10 @@ LIMIT = Side(report.LIMIT, "limit", is_peer=False)
 IREE = Side("IREE", "with_iree", {"flags": "default"}), Side("IREE O3", "with_iree", {"flags": "O3"})
 NUMPY = Side("NumPy", "with_numpy")
 FRAMEWORKS = Side("PyTorch", "with_torch"), Side("ONNX Runtime", "with_onnxruntime")
+JAX = (
+    Side("jax.jit", "with_jax"),
+    Side("jax.jit inline", "with_jax", environment={"JAX_CPU_ENABLE_ASYNC_DISPATCH": "0"}),
+)
 HASWELL = {"OPENBLAS_CORETYPE": "Haswell", "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR"}
 
 
@@ -82,6 +86,12 @@ SUITES = {
         lambda _: quantized.cases(),
         [OURS, FRAMEWORKS[1], Side("OpenVINO", "with_openvino")],
         seconds=0.2,
+    ),
+    "jax": Suite(
+        "JAX functions",
+        lambda _: jax_functions(),
+        [Side("Tilewright", "with_jax", {"ours": True}, is_peer=False), *JAX],
+        seconds=0.1,
     ),
     "avx2": Suite(
         "Kernels on AVX2 alone",

@@ -1,17 +1,18 @@
 """Rules for assertions: JAX's on dynamic shapes, and the checks of StableHLO's tests."""
 
 import re
+from typing import Any
 
 import ml_dtypes
 from xdsl.dialects.builtin import FloatAttr, f32
 
 from tilewright.importers.stablehlo.movement import literal
 from tilewright.importers.stablehlo.rules import Op, rule
-from tilewright.importers.tensors import complex, control
+from tilewright.importers.tensors import complex, control, sizes
 from tilewright.importers.tensors.complex import Complex, Numeric
 from tilewright.importers.tensors.core import Tensor, as_tensor, conform, scalar
 from tilewright.importers.tensors.scope import builder
-from tilewright.importers.tensors.types import BOOL
+from tilewright.importers.tensors.types import BOOL, INT32, INT64
 
 CLOSE_EPSILONS = 4
 ALMOST_EQUAL = 1e-3
@@ -20,9 +21,16 @@ ALMOST_EQUAL = 1e-3
 @rule("@shape_assertion")
 def _shape_assertion(op: Op, holds: Tensor, *numbers: Tensor) -> list[Tensor]:
     """A message is fixed when the program is compiled, so it cannot hold the numbers."""
-    if holds.array is None or not holds.array:
-        message = re.sub(r" Obtained dimension variables:.*| Please see .*", "", op["error_message"])
-        control.require(holds, re.sub(r"\{\d+\}", "?", message))
+    message = re.sub(r" Obtained dimension variables:.*| Please see .*", "", op["error_message"])
+    message, test = re.sub(r"\{\d+\}", "?", message), op.producer(0)
+    direction = test.attributes.get("comparison_direction") if test else None
+    sides: list[Any] = [op.scope[name][0] for name in test.operands] if test else []
+    if direction in ("EQ", "GE") and sides[0].dtype in (INT32, INT64):
+        # Said of sizes, it tells the library which are equal, and which are not 0.
+        [left], [right] = map(op.sizes, sides)
+        (sizes.require_equal if direction == "EQ" else sizes.require_at_most)(right, left, message)
+    else:
+        control.require(holds, message)
     return []
 
 

@@ -121,10 +121,17 @@ def _fitted(number: Size | None, dtype: DType) -> Size | None:
 
 
 def _compare(op: Op, left: Size, right: Size) -> bool | None:
-    low, high = Index.of(left - right).bounds()
-    test = getattr(operator, op["comparison_direction"].lower())
-    answers = {test(difference, 0) for difference in (low, high, min(max(0, low), high))}
+    signs = {
+        *([] if sizes.is_at_most(right, left) else [-1]),
+        *([] if sizes.is_at_most(left + 1, right) or sizes.is_at_most(right + 1, left) else [0]),
+        *([] if sizes.is_at_most(left, right) else [1]),
+    }
+    answers = {getattr(operator, op["comparison_direction"].lower())(sign, 0) for sign in signs}
     return answers.pop() if len(answers) == 1 else None
+
+
+def _sign(op: Op, x: Size) -> int | None:
+    return 1 if sizes.is_at_most(1, x) else -1 if sizes.is_at_most(x, -1) else 0 if x == 0 else None
 
 
 def _dividing(function: Callable[[Size, Size], Size]) -> Callable[..., Size | None]:
@@ -163,6 +170,6 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "or": _static(operator.or_),
     "remainder": _dividing(sizes.remainder),
     "select": lambda _, condition, x, y: x if condition else y,
-    "sign": _static(lambda x: (x > 0) - (x < 0)),
+    "sign": _sign,
     "subtract": lambda _, x, y: x - y,
 }

@@ -43,6 +43,7 @@ class Op:
     node: Node
     types: Sequence[Any]
     """Of the results."""
+    region: Region
     scope: Scope
     translator: Translator
 
@@ -84,6 +85,10 @@ class Op:
     def sizes(self, x: Tensor) -> list[Size]:
         """The elements of a small integer tensor."""
         return self.translator.numbers.sizes(x)
+
+    def producer(self, position: int) -> Node | None:
+        """The op that made an operand, if it is in the same region."""
+        return self.region.definition(self.node.operands[position])
 
     def run(self, region: Region, arguments: Sequence[Value]) -> list[Any]:
         return self.translator.run(region, arguments, self.scope)

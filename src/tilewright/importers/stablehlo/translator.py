@@ -1,5 +1,6 @@
 """Walks the public functions of a module, with every call inlined, and applies the rule of each op."""
 
+import re
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from linecache import getline
@@ -60,7 +61,10 @@ class Translator:
 
     def _entry(self, name: str, interface: Interface | None) -> None:
         body = self.functions[name].regions[0]
-        names = [self._name(origin) or own[1:] for own, origin in zip(body.arguments, body.origins)]
+        names = [
+            self._name(origin) or re.sub(r"^(arg)?\d+$", f"arg{number}", own[1:])
+            for number, (own, origin) in enumerate(zip(body.arguments, body.origins))
+        ]
         arguments: list[Any] = [None] * len(names)
         entries: list[tuple[str, Type, int | None]] = [*zip(names, body.types, range(len(names)))]
         if interface is not None:
@@ -106,7 +110,7 @@ class Translator:
         arguments = _conformed(arguments, region.types, "argument")
         scope = ChainMap(dict(zip(region.arguments, zip(arguments, region.types))), outer)  # type: ignore[arg-type]
         for node in region.nodes[:-1]:
-            self._guarded(node, lambda: self._step(node, scope))  # noqa: B023
+            self._guarded(node, lambda: self._step(node, region, scope))  # noqa: B023
         return self._guarded(region.nodes[-1], lambda: self._operands(region.nodes[-1], scope))  # type: ignore[no-any-return]
 
     def run_on_scalars(self, region: Region, elements: Sequence[Value], outer: Scope) -> list[Any]:
@@ -126,10 +130,10 @@ class Translator:
             return [x if isinstance(x, tuple) or x.rank else x[()] for x in values]
         return values
 
-    def _step(self, node: Node, scope: dict[str, tuple[Value, Type]] | ChainMap[str, Any]) -> None:
+    def _step(self, node: Node, region: Region, scope: ChainMap[str, tuple[Value, Type]]) -> None:
         if node.target not in RULES:
             raise Error("it is not supported")
-        operands, op = self._operands(node, scope), Op(node, node.types, scope, self)
+        operands, op = self._operands(node, scope), Op(node, node.types, region, scope, self)
         types = [scope[name][1] for name in node.operands]
         results: Any
         if quantization.applies(op, types):

@@ -1,0 +1,32 @@
+"""`jax.jit` on the CPU, with its arguments already on the device; or Tilewright on what JAX lowers."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from cases import Case
+from jax_functions import FUNCTIONS
+
+from sides import Way
+
+
+def flattened(results: object) -> np.ndarray:
+    return np.concatenate([np.ravel(result) for result in jax.tree.leaves(results)])
+
+
+def ways(case: Case, inputs: list[np.ndarray], ours: bool = False, **options: object) -> Iterator[Way]:
+    lowered = jax.jit(FUNCTIONS[case.name]).lower(*inputs)
+    if ours:
+        import tilewright
+
+        yield Way(
+            "compiled", tilewright.compile(lowered, cache=False, **options).main, tuple(inputs), flattened
+        )
+        return
+    compiled = lowered.compile()
+    yield Way(
+        "jit",
+        lambda *arguments: jax.block_until_ready(compiled(*arguments)),
+        tuple(map(jax.device_put, inputs)),
+        flattened,
+    )
