@@ -7,7 +7,8 @@ After:   %w = arith.constant : tensor<16x768x64xf32>
          linalg.generic ins(%x, %w)       // (m, n, k) -> (n floordiv 64, k, n mod 64)
 
 The last panel is padded with zeros. For a depthwise filter, or any other constant that a kernel
-would have to gather, the vector loop's dimension simply moves last.
+would have to gather, the vector loop's dimension simply moves last. An operand that is no constant but stays
+the same through a loop, as a recurrent layer's weights do, is packed once before the loop.
 """
 
 from collections.abc import Hashable, Sequence
@@ -17,7 +18,7 @@ from functools import partial
 import numpy as np
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.cost.estimates import footprint, stride
 from tilewright.cost.register_tile import best_panel_width, common_panel_width, oriented, panel_layout
@@ -30,14 +31,16 @@ from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.generics import is_regular, tensor_generics
 from tilewright.ir.index import Index, Remainder, map_indices
-from tilewright.ir.nest import Access, Nest, loop_indices
+from tilewright.ir.nest import Access, Nest, fill, generic, loop_indices
 from tilewright.ir.passes import Pass, ops_of
-from tilewright.ir.types import element_bytes, element_type, tensor_type
+from tilewright.ir.shaped import Slice, empty, insert_slice, sizes_of
+from tilewright.ir.types import element_bytes, element_type, static_shape, tensor_type
 from tilewright.machine import Machine
 from tilewright.runtime import weights
 from tilewright.runtime.digests import array_digests, digest, side_by_side
 
 _MATVEC_VECTORS = 4
+_FEWEST_ROUNDS = 4
 _SHARED_BYTES = 256 << 10
 """A matrix so large is packed alike for any number of rows, so that all graphs of a model use one copy."""
 
@@ -53,7 +56,13 @@ class PackWeights(Pass):
         for op in tensor_generics(module):
             if wanted := self._layouts(op):
                 builder, inputs = Builder.before(op), Nest.of(op).inputs
-                with_inputs(op, {n: store.pack(builder, inputs[n], layout) for n, layout in wanted.items()})
+                changed = {
+                    n: store.pack(builder, inputs[n], layout)
+                    if constant_attribute(inputs[n].value) is not None
+                    else _pack_before_loop(op, inputs[n], layout)
+                    for n, layout in wanted.items()
+                }
+                with_inputs(op, changed)
         for lookup in ops_of(module, tensor.ExtractOp):
             store.redirect(lookup)
         packed = [attribute.elements.data for attribute in store.packed.values()]
@@ -65,7 +74,8 @@ class PackWeights(Pass):
         constants = [
             n
             for n, access in enumerate(nest.inputs)
-            if constant_attribute(access.value) is not None and access.plain_loops()
+            if access.plain_loops()
+            and (constant_attribute(access.value) is not None or _loop_reusing(op, access.value))
         ]
         if not constants or not is_regular(nest) or not nest.outputs[0].indices:
             return {}
@@ -100,6 +110,44 @@ def _vector_times_matrix(op: GenericOp) -> Contraction | None:
     product = product if product.n else product.swapped()
     is_wide = (product.nest.static_extents()[product.n[-1]] or 0) >= 64
     return product if is_wide and product.output.indices[-1].only_loop == product.n[-1] else None
+
+
+def _loop_reusing(op: Operation, value: SSAValue) -> Operation | None:
+    """The outermost loop around `op` in which a tensor of static shape stays the same, if it has many rounds."""
+    found, home = None, value.owner if isinstance(value.owner, Block) else value.owner.parent
+    while op.parent is not home and (parent := op.parent_op()) is not None and parent.name.startswith("scf."):
+        if parent.name == "scf.while" or (parent.name == "scf.for" and _has_many_rounds(parent)):
+            found = parent
+        op = parent
+    return found if static_shape(value.type) else None
+
+
+def _has_many_rounds(loop: Operation) -> bool:
+    lower, upper, step = (Index.of(bound) for bound in loop.operands[:3])
+    return (span := (upper - lower).static) is None or span >= _FEWEST_ROUNDS * (step.static or 1)
+
+
+def _pack_before_loop(op: GenericOp, access: Access, layout: Sequence[Index]) -> Access:
+    """As `_packed`, but when the program runs."""
+    loop, source = _loop_reusing(op, access.value), access.value
+    assert loop is not None
+    builder, element = Builder.before(loop), element_type(source.type)
+    sizes, order = sizes_of(builder, source), [min(index.loops()) for index in layout]
+    shape = [sizes[dimension] for dimension in order]
+    place = list(loop_indices([order.index(dimension) for dimension in range(len(sizes))]))
+    if isinstance(atom := layout[-1].only_atom, Remainder):
+        split, panels = order[-1], order.index(order[-1])
+        shape[panels], shape[-1] = sizes[split].ceil_div(atom.divisor), Index(atom.divisor)
+        place[split] = place[split] * atom.divisor + Index.loop(len(order) - 1)
+        if sizes[split] % atom.divisor != 0:
+            whole = [*sizes[:split], shape[panels] * atom.divisor, *sizes[split + 1 :]]
+            zeros = fill(builder, builder.constant(0, element), empty(builder, whole, element)).res[0]
+            source = insert_slice(builder, source, zeros, Slice.box([Index(0)] * len(sizes), sizes))
+    output = Access(empty(builder, shape, element), loop_indices(len(shape)))
+    copy = generic(
+        builder, [Access(source, tuple(place))], [output], [False] * len(shape), lambda _, each: each[:1]
+    )
+    return Access(copy.res[0], tuple(index.at(access.indices) for index in layout))
 
 
 def _with_last(access: Access, loop: int) -> tuple[Index, ...]:

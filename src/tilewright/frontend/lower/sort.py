@@ -6,8 +6,8 @@ After:   for each row:
            for width = 1, 2, 4, ...:  merge each two runs of that width into the other half
            copy it out
 
-A top-k sorts the values kept so far together with the new ones, and keeps the first k. To keep only
-the first, as `arg_compare` does, is a reduction.
+A top-k inserts each new value among the sorted ones kept so far; for a large k it sorts them all together. To
+keep only the first, as `arg_compare` does, is a reduction.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,11 +34,14 @@ from tilewright.frontend.rewriting import (
     tabulate,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
+from tilewright.ir.index import Index, IndexLike
 from tilewright.ir.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import allocate, sizes_of
 from tilewright.ir.types import element_type
+
+_MOST_INSERTED = 128
+"""Up to this k, even input in the worst order costs about as much to insert as to sort."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +80,52 @@ def _top(builder: Builder, op: Operation) -> Sequence[SSAValue]:
                 lambda body, _: cast_index(body, loop_value(body, Index.loop(dimension)), type),
             )
         )
+    if 0 < (kept[dimension].static or 0) <= _MOST_INSERTED:
+        results = _sorted(builder, op, outputs, kept)
+        _insert_all(builder, op, given, results)
+        return _delivered(builder, results, outputs)
     kept[dimension] += sizes[dimension]
     candidates = [
         concatenate(builder, [as_tensor(builder, old), new], dimension, kept)
         for old, new in zip(outputs, given)
     ]
     return _sort_into(builder, op, candidates, outputs)
+
+
+def _insert_all(builder: Builder, op: Operation, given: Sequence[SSAValue], kept: Sequence[SSAValue]) -> None:
+    """Puts each element in its place among the sorted memrefs `kept`. Most fail one test, against the last."""
+    dimension, sizes = integer_property(op, "dimension"), sizes_of(builder, given[0])
+    last, comparator = sizes_of(builder, kept[0])[dimension] - 1, op.regions[0].block
+
+    def consider(outer: Builder, position: Sequence[SSAValue]) -> None:
+        *row, column = position
+
+        def at(index: IndexLike) -> list[IndexLike]:
+            return [*row[:dimension], index, *row[dimension:]]
+
+        def passes(inner: Builder, index: IndexLike) -> SSAValue:
+            return _precedes(inner, comparator, [new], [load(inner, kept[0], at(index))])
+
+        def shift(inner: Builder, counted: Sequence[SSAValue]) -> None:
+            place = inner.index(last - Index.of(counted[0]))
+            above = inner.pure("arith.maxsi", inner.index(Index.of(place) - 1), inner.constant(0))
+            is_below_top = inner.compare("sgt", place, inner.constant(0))
+            moves, changes = (
+                inner.pure("arith.andi", is_below_top, passes(inner, above)),
+                passes(inner, place),
+            )
+            for source, memref in zip(given, kept):
+                value = inner.select(moves, load(inner, memref, at(above)), load(inner, source, at(column)))
+                store(inner, inner.select(changes, value, load(inner, memref, at(place))), memref, at(place))
+
+        def insert(inner: Builder) -> list[SSAValue]:
+            for_each(inner, [last + 1], shift)
+            return []
+
+        new = load(outer, given[0], at(column))
+        outer.branch(instantiate(outer, comparator, [new, load(outer, kept[0], at(last))])[0], insert)
+
+    for_each(builder, [*sizes[:dimension], *sizes[dimension + 1 :], sizes[dimension]], consider)
 
 
 def _first(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -115,7 +158,19 @@ def _sort_into(
     builder: Builder, op: Operation, sources: Sequence[SSAValue], outputs: Sequence[SSAValue]
 ) -> Sequence[SSAValue]:
     """Sorts `sources` together; the outputs take as many of the first elements as they have room for."""
-    dimension, sizes = integer_property(op, "dimension"), sizes_of(builder, outputs[0])
+    return _delivered(builder, _sorted(builder, op, sources, sizes_of(builder, outputs[0])), outputs)
+
+
+def _delivered(builder: Builder, memrefs: Sequence[SSAValue], outputs: Sequence[SSAValue]) -> list[SSAValue]:
+    pairs = zip(memrefs, outputs)
+    return [value for memref, output in pairs for value in deliver(builder, release(builder, memref), output)]
+
+
+def _sorted(
+    builder: Builder, op: Operation, sources: Sequence[SSAValue], sizes: Sequence[Index]
+) -> list[SSAValue]:
+    """New memrefs of these sizes."""
+    dimension = integer_property(op, "dimension")
     length = sizes_of(builder, sources[0])[dimension]
     results = [allocate(builder, sizes, element_type(source.type)) for source in sources]
     scratch = [allocate(builder, [Index(2), length], element_type(source.type)) for source in sources]
@@ -138,11 +193,7 @@ def _sort_into(
     for_each(builder, [*sizes[:dimension], *sizes[dimension + 1 :]], sort_row)
     for halves in scratch:
         builder.op("memref.dealloc", [halves])
-    return [
-        value
-        for result, output in zip(results, outputs)
-        for value in deliver(builder, release(builder, result), output)
-    ]
+    return results
 
 
 def _merge_sort(builder: Builder, scratch: Sequence[SSAValue], length: Index, comparator: Block) -> SSAValue:

@@ -4,8 +4,11 @@ import re
 from typing import Any
 
 import ml_dtypes
+import numpy as np
 from xdsl.dialects.builtin import FloatAttr, f32
+from xdsl.ir import Operation
 
+from tilewright.importers.stablehlo.control import BARRIER
 from tilewright.importers.stablehlo.movement import literal
 from tilewright.importers.stablehlo.rules import Op, rule
 from tilewright.importers.tensors import complex, control, sizes
@@ -13,6 +16,7 @@ from tilewright.importers.tensors.complex import Complex, Numeric
 from tilewright.importers.tensors.core import Tensor, as_tensor, conform, scalar
 from tilewright.importers.tensors.scope import builder
 from tilewright.importers.tensors.types import BOOL, INT32, INT64
+from tilewright.ir.constants import constant_array
 
 CLOSE_EPSILONS = 4
 ALMOST_EQUAL = 1e-3
@@ -39,9 +43,9 @@ def _shape_assertion(op: Op, holds: Tensor, *numbers: Tensor) -> list[Tensor]:
 @rule("check.expect_eq_const check.expect_almost_eq_const")
 def _check(op: Op, actual: Numeric, expected: Numeric | None = None) -> list[Tensor]:
     """As our own `check` ops. docs/jax.md gives the tolerances."""
+    expected = literal(op) if expected is None else expected
     left, right = (
-        complex.interleaved(x) if isinstance(x, Complex) else as_tensor(x)
-        for x in (actual, literal(op) if expected is None else expected)
+        complex.interleaved(x) if isinstance(x, Complex) else as_tensor(x) for x in (actual, expected)
     )
     operands, kind = [left.value, conform(right, left.shape).value], op.node.target.partition("check.")[2]
     if not left.is_float:
@@ -49,9 +53,24 @@ def _check(op: Op, actual: Numeric, expected: Numeric | None = None) -> list[Ten
     else:
         absolute = relative = 0.0
         if not kind.startswith("expect_eq"):
-            limits = ml_dtypes.finfo(left.dtype)
-            relative = max(CLOSE_EPSILONS, op.get("max_ulp_difference", 0)) * float(limits.eps)
-            absolute = 0.0 if kind == "expect_close" else op.get("tolerance", ALMOST_EQUAL)
+            epsilon = float(ml_dtypes.finfo(left.dtype).eps)
+            relative = max(CLOSE_EPSILONS, op.get("max_ulp_difference", 0)) * epsilon
+            absolute = relative * _typical_size(expected)
+            absolute += 0 if kind == "expect_close" else op.get("tolerance", ALMOST_EQUAL)
         tolerances = {"atol": FloatAttr(absolute, f32), "rtol": FloatAttr(relative, f32)}
         builder().op("check.expect_almost_eq", operands, [], tolerances)
     return [scalar(True, BOOL) for _ in op.types]
+
+
+def _typical_size(x: Numeric) -> float:
+    """Of a constant. A sum in another order errs by the size of its terms, however small the result is."""
+    owners = [part.value.owner for part in complex.parts(x)]
+    arrays = [
+        constant_array(op.operands[0] if op.name == BARRIER else op.results[0])
+        for op in owners
+        if isinstance(op, Operation)
+    ]
+    with np.errstate(invalid="ignore"):
+        numbers = np.abs(np.ravel([array for array in arrays if array is not None]).astype(np.float64))
+    numbers = numbers[(numbers > 0) & (numbers < 1e30)]
+    return float(np.median(numbers)) if numbers.size else 0.0

@@ -13,6 +13,8 @@ from tilewright.importers.tensors.scope import Unsupported, builder
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import INT32, INT64
 
+BARRIER = "util.optimization_barrier"
+
 _MOST_UNROLLED_OPS = 512
 _MOST_UNROLLED_ROUNDS = 8
 _HEAVY = ("dot", "conv", "fft", "cholesky", "triangular_solve", "custom_call", "dynamic_update_slice")
@@ -30,9 +32,7 @@ def _call(op: Op, *operands: Value) -> list[Any]:
 
 
 def _opaque(x: Tensor) -> Tensor:
-    return Tensor(
-        builder().op("util.optimization_barrier", [x.value], [x.value.type]).results[0], x.shape, x.dtype
-    )
+    return Tensor(builder().op(BARRIER, [x.value], [x.value.type]).results[0], x.shape, x.dtype)
 
 
 @rule("optimization_barrier tensor.cast sdy.sharding_constraint sdy.reshard")
@@ -113,10 +113,8 @@ def _while(op: Op, *initial: Any) -> list[Any]:
     ]
 
     def carried(values: Sequence[Value]) -> list[Tensor]:
-        """Integers of rank 0 go round as scalars."""
-        return [
-            x if x.rank or x.is_float else x[()] for x in flattened(values[number] for number in changing)
-        ]
+        """Those of rank 0 go round as scalars."""
+        return [x if x.rank else x[()] for x in flattened(values[number] for number in changing)]
 
     def state(tensors: list[Tensor], count: Size | None = None) -> list[Any]:
         values = dict(zip(changing, rebuilt(tensors, [op.types[number] for number in changing])))

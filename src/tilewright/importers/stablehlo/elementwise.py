@@ -22,11 +22,11 @@ _Formula = Callable[..., Any]
 
 
 def _aligned(*operands: Numeric) -> list[Any]:
-    """With one shape. An integer of rank 0 is an index or a condition, which the host had better compute."""
+    """With one shape. Those of rank 0 become scalars, which need no dispatch."""
     if len({x.rank for x in operands}) > 1:
         raise Error("its operands must have one shape")
     shape = operands[0].shape
-    return [complex.each(lambda x: conform(x, shape) if shape or x.is_float else x[()], x) for x in operands]
+    return [complex.each(lambda x: conform(x, shape) if shape else x[()], x) for x in operands]
 
 
 def _elementwise(on_reals: _Formula | None, on_complexes: _Formula | None = None) -> _Formula:

@@ -185,7 +185,9 @@ def _one_by_one(
         corner = [as_position(where(inside, scalar(index), 0)) for index in place]
         old = regrouped([x[corner] for x in tensors], inputs)
         new = parts(*combine(*old, *(x[position] for x in updates)))
-        cells = [shapes.reshape(where(inside, *pair), [1] * len(corner)) for pair in zip(new, parts(*old))]
-        return [shapes.insert(x, cell, corner) for x, cell in zip(tensors, cells)]
+        return [
+            shapes.with_element(x, corner, where(inside, *pair))
+            for x, *pair in zip(tensors, new, parts(*old))
+        ]
 
     return regrouped(control.repeat(sizes.count(shape), parts(*inputs), step), inputs)

@@ -67,11 +67,8 @@ def _reshape(op: Op, x: Tensor, shape: Tensor | None = None) -> Tensor:
     extents = op.shape if shape is None else op.sizes(shape)
     if x.shape == tuple(extents):
         return x
-    return (
-        x[[0] * x.rank]
-        if not extents and all(size == 1 for size in x.shape) and not x.is_float
-        else shapes.reshape(x, extents)
-    )
+    is_element = not extents and all(size == 1 for size in x.shape)
+    return x[[0] * x.rank] if is_element else shapes.reshape(x, extents)
 
 
 @_on_parts("broadcast_in_dim dynamic_broadcast_in_dim")
@@ -153,10 +150,16 @@ def _dynamic_slice(op: Op, x: Tensor, *starts: Tensor) -> Tensor:
     )
 
 
-@_on_parts("dynamic_update_slice", moved=2)
-def _dynamic_update_slice(op: Op, x: Tensor, part: Tensor, *starts: Tensor) -> Tensor:
-    place = clamped([op.sizes(start)[0] for start in starts], part.shape, x.shape)
-    return shapes.insert(x, part, place) if x.rank else part
+@rule("dynamic_update_slice")
+def _dynamic_update_slice(op: Op, x: Numeric, part: Numeric, *starts: Tensor) -> Any:
+    place, source = clamped([op.sizes(start)[0] for start in starts], part.shape, x.shape), op.producer(1)
+    if not x.rank:
+        return part
+    if sizes.count(part.shape) == 1 and source and source.name == "stablehlo.broadcast_in_dim":
+        element: Any = op.scope[source.operands[0]][0]
+        if not element.rank:  # as each step of a scan over scalars stores its result
+            return each(lambda whole, one: shapes.with_element(whole, place, one), x, element)
+    return each(lambda whole, box: shapes.insert(whole, box, place), x, part)
 
 
 @_on_parts("pad dynamic_pad", moved=2)

@@ -167,12 +167,8 @@ def _top(op: Op, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
     [k] = [op.get("mhlo.attributes", op)["k"]] if count is None else op.sizes(count)
     axis = x.rank - 1
     sizes.require_at_most(k, x.shape[axis], "k is more than the last dimension")
-    ranked = sorting.sort_by(
-        [x, shapes.iota(x.shape, axis, op.types[1].dtype)],
-        axis,
-        lambda a, b, *_: total_order(a) > total_order(b),
-    )
-    return [shapes.narrow(each, axis, 0, k) for each in ranked]
+    values, places = sorting.first_by(x, axis, k, lambda a, b: total_order(a) > total_order(b))
+    return [values, cast(places, op.types[1].dtype)]
 
 
 @rule("@ApproxTopK @stablehlo.dynamic_approx_top_k")

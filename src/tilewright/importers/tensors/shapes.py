@@ -105,6 +105,11 @@ def insert(x: Tensor, part: Tensor, starts: Shape, steps: Shape | None = None) -
     return Tensor(shaped.insert_slice(builder(), part.value, x.value, box), x.shape, x.dtype)
 
 
+def with_element(x: Tensor, position: Shape, element: Tensor) -> Tensor:
+    operands = [element[()].value, x.value, *map(sizes.value_of, position)]
+    return Tensor(builder().op("tensor.insert", operands, [x.value.type]).results[0], x.shape, x.dtype)
+
+
 def narrow(x: Tensor, axis: int, start: Size, length: Size, step: Size = 1) -> Tensor:
     zeros, ones = [0] * x.rank, [1] * x.rank
     return extract(

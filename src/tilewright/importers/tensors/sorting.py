@@ -44,7 +44,24 @@ def sort(x: Tensor, axis: int, descending: bool = False) -> list[Tensor]:
 
 
 def top(x: Tensor, axis: int, count: Size, largest: bool = True) -> list[Tensor]:
-    return [shapes.narrow(part, axis, 0, count) for part in sort(x, axis, largest)]
+    return first_by(x, axis, count, (lambda a, b: is_before(b, a)) if largest else is_before)
+
+
+def first_by(x: Tensor, axis: int, count: Size, precedes: Callable[[Tensor, Tensor], Tensor]) -> list[Tensor]:
+    """The elements that a stable sort would put first, and where each came from."""
+    both = [x, shapes.iota(x.shape, axis)]
+    kept = [shapes.narrow(each, axis, 0, count) for each in both]
+    if 0 in kept[0].shape:
+        return kept
+    rest = [shapes.narrow(each, axis, count, x.shape[axis] - count) for each in both]
+    op = builder().op(
+        "iree_linalg_ext.topk",
+        [each.value for each in (*rest, *kept)],
+        [each.value.type for each in kept],
+        {"dimension": IntegerAttr(axis, i64), **segments(2, 2)},
+        [scalar_region([x.dtype] * 2, precedes)],
+    )
+    return [Tensor(result, like.shape, like.dtype) for result, like in zip(op.results, kept)]
 
 
 def bisect(length: Size, is_below: Callable[[Tensor], Tensor]) -> Tensor:

@@ -1,8 +1,12 @@
-"""Special functions. Each is a textbook series or recurrence in f64, rounded once to the operand's type."""
+"""Special functions. Most are a textbook series or recurrence in f64, rounded once to the operand's type."""
 
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, wraps
+from statistics import NormalDist
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from tilewright.importers.tensors import control
 from tilewright.importers.tensors.core import Operand, Tensor, alike, as_size, cast, pointwise, scalar
@@ -16,6 +20,7 @@ from tilewright.importers.tensors.elementwise import (
     erfc,
     exp,
     floor,
+    formula,
     is_infinite,
     log,
     log1p,
@@ -133,9 +138,34 @@ def _inverse_error(value: Tensor, complement: Tensor) -> Tensor:
     return where(complement.equals(0), math.inf, x)
 
 
-@_in_double
 def inverse_erf(x: Tensor) -> Tensor:
-    return copysign(_inverse_error(absolute(x), 1 - absolute(x)), x)
+    if x.dtype == FLOAT64:
+        return pointwise(lambda each: copysign(_inverse_error(absolute(each), 1 - absolute(each)), each), x)
+    return _inverse_erf_in_single(x)
+
+
+@formula
+def _inverse_erf_in_single(x: Tensor) -> Tensor:
+    """Every normal random number takes one. As Giles found, its ratio to `x` is nearly a polynomial in `w`."""
+    w = -log((1 - x) * (1 + x))
+    is_central = w < 5
+    step = where(is_central, w - 2.5, sqrt(w) - 3.125)
+    ratio = scalar(0, x.dtype)
+    for central, tail in reversed([*zip(_ratio_fit(2.5, 2.5, 1), _ratio_fit(3.125, 0.9, 2))]):
+        ratio = ratio * step + where(is_central, scalar(central, x.dtype), tail)
+    return x * where(absolute(x).equals(1), math.inf, ratio)
+
+
+@cache
+def _ratio_fit(middle: float, radius: float, power: int) -> list[float]:
+    """The coefficients of `inverse_erf(x) / x` in `t`, where `w = (middle + t) ** power`."""
+
+    def ratio(t: float) -> float:
+        x = math.sqrt(-math.expm1(-((middle + t) ** power)))
+        return -NormalDist().inv_cdf((1 - x) / 2) / math.sqrt(2) / x
+
+    fit = Chebyshev.interpolate(np.vectorize(ratio), 9, [-radius, radius])
+    return [*map(float, fit.convert(kind=Polynomial).coef)]
 
 
 @_in_double
