@@ -54,25 +54,51 @@ def test_the_generic_form_is_read_as_the_custom_one(name, pytestconfig):
         pytest.skip("needs --all-jax")
     function, arguments, _ = CASES[name]
     operation = jax.jit(function).lower(*arguments).compiler_ir().operation
-    custom, generic = (to_text(sources.read(operation.get_asm(print_generic_op_form=form))) for form in (False, True))
+    custom, generic = (
+        to_text(sources.read(operation.get_asm(print_generic_op_form=form))) for form in (False, True)
+    )
     assert custom == generic
 
 
 def _sequence_model(x, ids):
     weights = jax.nn.softmax(jnp.where(jnp.tri(x.shape[1], dtype=bool), x @ x.mT, -jnp.inf))
-    return (weights @ x).mean(1), jnp.take_along_axis(x, ids[..., None], 1), x.reshape(-1, 2), x[:, -1], x.size
+    return (
+        (weights @ x).mean(1),
+        jnp.take_along_axis(x, ids[..., None], 1),
+        x.reshape(-1, 2),
+        x[:, -1],
+        x.size,
+    )
 
 
 def _windows(x, ids):
     pooled = lax.reduce_window(x, -np.inf, lax.max, (1, 2, 1), (1, 2, 1), "SAME")
-    convolved = lax.conv_general_dilated(x, np.ones((3, 4, 2), "f"), (2,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
-    return pooled, convolved, jnp.cumsum(x, 1), jnp.pad(x, ((0, 0), (1, x.shape[0]), (0, 0)))[:, ::2], jnp.flip(x, 1)
+    convolved = lax.conv_general_dilated(
+        x, np.ones((3, 4, 2), "f"), (2,), "SAME", dimension_numbers=("NWC", "WIO", "NWC")
+    )
+    return (
+        pooled,
+        convolved,
+        jnp.cumsum(x, 1),
+        jnp.pad(x, ((0, 0), (1, x.shape[0]), (0, 0)))[:, ::2],
+        jnp.flip(x, 1),
+    )
 
 
 def _others(x, ids):
     scanned = lax.scan(lambda total, row: (total + row, total), x[0], x)
-    drawn = jax.random.bits(jax.random.key(1), ids.shape), lax.rng_bit_generator(np.uint32([1, 2, 3, 4]), ids.shape)
-    return scanned, drawn, lax.top_k(x.mT, x.shape[1] - 1), jnp.sort(x, 0), x.at[0, ids[0]].add(1), jnp.concatenate([x, x], 1)
+    drawn = (
+        jax.random.bits(jax.random.key(1), ids.shape),
+        lax.rng_bit_generator(np.uint32([1, 2, 3, 4]), ids.shape),
+    )
+    return (
+        scanned,
+        drawn,
+        lax.top_k(x.mT, x.shape[1] - 1),
+        jnp.sort(x, 0),
+        x.at[0, ids[0]].add(1),
+        jnp.concatenate([x, x], 1),
+    )
 
 
 @pytest.mark.parametrize("function", [_sequence_model, _windows, _others])
@@ -96,7 +122,11 @@ def test_arguments_are_flattened_and_unused_ones_are_kept(how):
 
     arguments = {"scale": np.float32(3), "bias": floats(2)}, jax.random.key(0), floats(2)
     jitted = jax.jit(function)
-    model = jitted.lower(*arguments) if how == "lower" else export.export(jitted, platforms=["tpu", "cpu"])(*arguments)
+    model = (
+        jitted.lower(*arguments)
+        if how == "lower"
+        else export.export(jitted, platforms=["tpu", "cpu"])(*arguments)
+    )
     module, x = tilewright.compile(model), arguments[2]
     assert module.signatures["main"].argument_names[1::2] == ("weights['scale']", "x")
     assert_same(module.main(floats(2), 3, jax.random.key_data(arguments[1]), x=x), function(*arguments))
@@ -106,5 +136,7 @@ def test_an_error_names_the_line_of_python():
     def function(x):
         return jnp.linalg.eigh(x)
 
-    with pytest.raises(tilewright.Error, match=r"test_jax.py:\d+:16: .*custom call '@lapack_ssyevd_ffi'.*\n.*eigh\(x\)"):
+    with pytest.raises(
+        tilewright.Error, match=r"test_jax.py:\d+:16: .*custom call '@lapack_ssyevd_ffi'.*\n.*eigh\(x\)"
+    ):
         tilewright.compile(jax.jit(function).lower(floats(3, 3)))

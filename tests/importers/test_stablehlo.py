@@ -168,7 +168,9 @@ def program(name):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_agrees_with_numpy(name):
-    np.testing.assert_allclose(tilewright.compile(program(name)).main(X), PROGRAMS[name][1], 1e-5, 1e-5, strict=True)
+    np.testing.assert_allclose(
+        tilewright.compile(program(name)).main(X), PROGRAMS[name][1], 1e-5, 1e-5, strict=True
+    )
 
 
 def test_a_dynamic_size_of_one_is_broadcast():
@@ -184,13 +186,19 @@ def test_a_dynamic_size_of_one_is_broadcast():
 def test_rng_draws_anew_on_each_call(distribution, mean, deviation):
     body = f"""{vector("shape", 20000, type="i64")}
       %r = stablehlo.rng %a, %b, %shape, distribution = {distribution} : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<20000xf32>"""
-    main = tilewright.compile(function(body, "tensor<20000xf32>", "%a: tensor<f32>, %b: tensor<f32>"), "reference").main
+    main = tilewright.compile(
+        function(body, "tensor<20000xf32>", "%a: tensor<f32>, %b: tensor<f32>"), "reference"
+    ).main
     first, second = main(2, 3), main(2, 3)
     np.testing.assert_allclose([first.mean(), first.std()], [mean, deviation], atol=0.03 * deviation)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
 
 
-SQUARE = function("%r = stablehlo.multiply %z, %z : tensor<?xcomplex<f64>>", "tensor<?xcomplex<f64>>", "%z: tensor<?xcomplex<f64>>")
+SQUARE = function(
+    "%r = stablehlo.multiply %z, %z : tensor<?xcomplex<f64>>",
+    "tensor<?xcomplex<f64>>",
+    "%z: tensor<?xcomplex<f64>>",
+)
 
 
 @pytest.mark.parametrize("target", ["cpu", "vmvx", "reference"])
@@ -214,7 +222,12 @@ def test_complex_numbers_on_the_command_line(tmp_path):
 def test_complex_numbers_in_a_c_library(tmp_path):
     assert run(tmp_path, SQUARE, "compile", "--emit=shared", "-o", tmp_path / "libm2.so").exit_code == 0
     result, count = ctypes.POINTER(ctypes.c_double)(), ctypes.c_int64()
-    arguments = (ctypes.c_double * 4)(1, 2, 3, 0), ctypes.c_int64(2), ctypes.byref(result), ctypes.byref(count)
+    arguments = (
+        (ctypes.c_double * 4)(1, 2, 3, 0),
+        ctypes.c_int64(2),
+        ctypes.byref(result),
+        ctypes.byref(count),
+    )
     assert ctypes.CDLL(tmp_path / "libm2.so").m2_main(*arguments) == 0
     assert (result[:4], count.value) == ([-3, 4, 9, 0], 2)
 

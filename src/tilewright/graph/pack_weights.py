@@ -113,7 +113,7 @@ def _vector_times_matrix(op: GenericOp) -> Contraction | None:
 
 
 def _loop_reusing(op: Operation, value: SSAValue) -> Operation | None:
-    """The outermost loop around `op` in which a tensor of static shape stays the same, if it has many rounds."""
+    """The outermost loop of many rounds around `op` in which a tensor of static shape stays the same."""
     found, home = None, value.owner if isinstance(value.owner, Block) else value.owner.parent
     while op.parent is not home and (parent := op.parent_op()) is not None and parent.name.startswith("scf."):
         if parent.name == "scf.while" or (parent.name == "scf.for" and _has_many_rounds(parent)):

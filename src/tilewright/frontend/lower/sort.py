@@ -93,7 +93,7 @@ def _top(builder: Builder, op: Operation) -> Sequence[SSAValue]:
 
 
 def _insert_all(builder: Builder, op: Operation, given: Sequence[SSAValue], kept: Sequence[SSAValue]) -> None:
-    """Puts each element in its place among the sorted memrefs `kept`. Most fail one test, against the last."""
+    """Puts each element in its place among the sorted memrefs `kept`. Most fail against the last."""
     dimension, sizes = integer_property(op, "dimension"), sizes_of(builder, given[0])
     last, comparator = sizes_of(builder, kept[0])[dimension] - 1, op.regions[0].block
 

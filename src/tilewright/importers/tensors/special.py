@@ -146,7 +146,7 @@ def inverse_erf(x: Tensor) -> Tensor:
 
 @formula
 def _inverse_erf_in_single(x: Tensor) -> Tensor:
-    """Every normal random number takes one. As Giles found, its ratio to `x` is nearly a polynomial in `w`."""
+    """Every normal random number takes one. As Giles found, it is nearly `x` times a polynomial."""
     w = -log((1 - x) * (1 + x))
     is_central = w < 5
     step = where(is_central, w - 2.5, sqrt(w) - 3.125)
