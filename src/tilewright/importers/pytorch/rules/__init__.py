@@ -7,6 +7,7 @@ from tilewright.importers.pytorch.rules import (  # noqa: F401
     layers,
     pointwise,
     products,
+    quantized,
     reductions,
     resizing,
     shapes,
