@@ -111,7 +111,7 @@ def test_an_export_with_dynamic_sizes(function, pytestconfig):
     for shape in ((1, 1), (3, 7)):
         x, ids = floats(*shape, 4), np.random.default_rng(0).integers(0, shape[1], shape, "i")
         assert_same(main(x, ids), jax.jit(function)(x, ids))
-    with pytest.raises(tilewright.Error, match="Input shapes do not match.*length"):
+    with pytest.raises(tilewright.Error, match=r"Input shapes do not match.*length"):
         main(x, ids[:, 1:].copy())
 
 

@@ -17,6 +17,7 @@ BARRIER = "util.optimization_barrier"
 
 _MOST_UNROLLED_OPS = 512
 _MOST_UNROLLED_ROUNDS = 8
+_SMALL_TENSOR = 1024
 _HEAVY = ("dot", "conv", "fft", "cholesky", "triangular_solve", "custom_call", "dynamic_update_slice")
 
 
@@ -135,7 +136,7 @@ def _while(op: Op, *initial: Any) -> list[Any]:
     def advance(done: Size, tensors: list[Tensor]) -> list[Tensor]:
         return carried(op.run(body, state(tensors, start + done)))
 
-    if isinstance(times, int) and _is_worth_unrolling(op, body, times):
+    if isinstance(times, int) and _is_worth_unrolling(op, body, times, results):
         for done in range(times):
             results = advance(done, results)
     else:
@@ -174,8 +175,10 @@ def _has_effect(node: Node) -> bool:
     return bool(node.regions or node.callees) or node.name in ("stablehlo.custom_call", "stablehlo.rng")
 
 
-def _is_worth_unrolling(op: Op, body: Region, times: int) -> bool:
+def _is_worth_unrolling(op: Op, body: Region, times: int, carried: Sequence[Tensor]) -> bool:
     """A few rounds of elementwise ops, such as a hash's, then fuse into one pass over memory."""
+    if all(sizes.is_at_most(sizes.count(x.shape), _SMALL_TENSOR) for x in carried):
+        return False
 
     def nodes(region: Region) -> Iterator[Node]:
         for node in region.nodes:
