@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from differential import compare, iree
+from differential.attention import attention
 from differential.compare import Compiler, Failure
 from differential.generate import generate
 from differential.program import Function
@@ -70,6 +71,7 @@ def save(functions: Sequence[Function], failure: Failure, folder: Path) -> Path:
     help="Interpret the IR after a stage.",
 )
 @click.option("--state", is_flag=True, help="Programs that change globals and arguments, each called twice.")
+@click.option("--attention", "attends", is_flag=True, help="Attention in many forms, with many masks.")
 @click.option("--iree", "tools", type=Path, help="Compare with the IREE in this directory of tools.")
 @click.option(
     "--timeout", default=120.0, show_default=True, help="The seconds after which a module counts as hung."
@@ -91,6 +93,7 @@ def main(
     batch: int,
     stage: str | None,
     state: bool,
+    attends: bool,
     tools: Path | None,
     timeout: float,
     shrinks: int,
@@ -140,7 +143,7 @@ def main(
 
     start, seeds = time.monotonic(), range(first, first + count)
     for done in range(0, count, batch):
-        make = stateful if state else partial(generate, portable=tools is not None)
+        make = stateful if state else attention if attends else partial(generate, portable=tools is not None)
         has_failure(list(map(make, seeds[done : done + batch])))
         if (done + batch) // 100 > done // 100:
             click.echo(f"{done + batch} programs so far, {kinds.total()} failed")
