@@ -43,6 +43,7 @@ from tilewright.graph.quantization.narrow import NarrowWeights
 from tilewright.graph.separate_bias import SeparateBias
 from tilewright.graph.skip_zeros import SkipZeros
 from tilewright.graph.split_reductions import SplitReductions
+from tilewright.graph.update_through_views import UpdateThroughViews
 from tilewright.graph.widen_accumulators import WidenAccumulators
 from tilewright.graph.winograd import Winograd
 from tilewright.graph.winograd.gradient import WinogradGradients
@@ -80,6 +81,7 @@ def graph_passes(options: Options) -> list[Pass]:
 
     passes = [
         Simplify(),
+        UpdateThroughViews(),
         DropUnitDims(),
         Simplify(),
         NarrowToSlices(),

@@ -122,8 +122,9 @@ def _changed(w: Writer, old: Value) -> Value:
     if kind == "slice":
         text, part = movements.random_slice(w, old)
         source = w.cast(tamed(w, w.source(part.element, part.shape), 4), part.dynamic)
-        if w.chance(0.4):
-            source = another(w, w.emit(part, f"tensor.extract_slice {old}{text} : {old.type} to {part.type}"))
+        if w.chance(0.5):
+            view = w.emit(part, f"tensor.extract_slice {old}{text} : {old.type} to {part.type}")
+            source = _changed(w, view) if view.rank and w.chance(0.7) else another(w, view)
         return w.emit(
             w.like(old), f"tensor.insert_slice {source} into {old}{text} : {source.type} into {old.type}"
         )

@@ -34,6 +34,15 @@ def moves_slices(op: ScatterOp) -> bool:
     return len(shape_of(op.outputs[0].type)) > depth_of(op)
 
 
+def chosen(body: Builder, loop: int, options: Sequence[Index]) -> SSAValue:
+    """The coordinate that a loop's counter names, in the body of a generic that computes indices."""
+    value = body.index(options[-1])
+    for number, option in reversed(list(enumerate(options[:-1]))):
+        is_this = body.compare("eq", loop_value(body, Index.loop(loop)), body.constant(number))
+        value = body.select(is_this, body.index(option), value)
+    return value
+
+
 def as_stores(
     builder: Builder, op: ScatterOp, destination: SSAValue, inlined: Container[Operation] = ()
 ) -> GenericOp:

@@ -34,7 +34,7 @@ from tilewright.ir.effects import touches_memory
 from tilewright.ir.index import Index, product
 from tilewright.ir.nest import Access, loop_indices, loop_value
 from tilewright.ir.passes import Pass
-from tilewright.ir.scatter import as_stores
+from tilewright.ir.scatter import as_stores, chosen
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import INDEX, element_type, shape_of
 
@@ -106,7 +106,7 @@ class _Scatter:
                 place[axis] += Index.of(cast_index(body, start))
             for axis, loop in zip(self.window, range(rank, len(batch))):
                 place[axis] += Index.of(loop_value(body, Index.loop(loop)))
-            return _chosen(body, len(batch), place)
+            return chosen(body, len(batch), place)
 
         return tabulate(builder, [*batch, Index(depth)], INDEX, given, formula)
 
@@ -157,15 +157,6 @@ class _Scatter:
         op = builder.op(ScatterOp.name, [*inputs, whole], types, properties, [Region(block)])
         assert isinstance(op, ScatterOp)
         return op
-
-
-def _chosen(body: Builder, loop: int, options: Sequence[Index]) -> SSAValue:
-    """The option that a loop's counter names."""
-    value = body.index(options[-1])
-    for number, option in reversed(list(enumerate(options[:-1]))):
-        is_this = body.compare("eq", loop_value(body, Index.loop(loop)), body.constant(number))
-        value = body.select(is_this, body.index(option), value)
-    return value
 
 
 def _windows(builder: Builder, op: Operation) -> Sequence[SSAValue]:
