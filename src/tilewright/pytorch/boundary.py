@@ -1,5 +1,6 @@
 """Some nodes of a graph as a function of their own, which takes and gives each tensor in its memory order."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from tilewright.importers.tensors import complex
 from tilewright.importers.tensors.program import Program
 from tilewright.ir import types
 from tilewright.ir.builder import Builder
+from tilewright.pytorch.mutations import is_write
 
 Refusals = dict[Node, str]
 """Why each of some nodes cannot be compiled."""
@@ -54,16 +56,19 @@ def import_part(graph: Graph, members: Collection[Node], results: Sequence[Node]
     # Numbers come last, so that a size is read from a tensor where one has it.
     inputs.sort(key=lambda each: each.order is None)
     importer, outputs = Importer(), [Value.of(node) for node in results]
+    writes = {node.args[0]: node.args[1] for node in nodes if is_write(node)}
     with Program() as program:
-        for each in inputs:
-            importer.add_input(program, each.node, each.node.name, each.order)
+        given = {
+            each: importer.add_input(program, each.node, each.node.name, each.order, each.node in writes)
+            for each in inputs
+        }
         needed = _symbols_of([*nodes, *used])
         for node in graph.find_nodes(op="placeholder"):
             if (_symbols_of([node]) & needed) - set(importer.symbols.known) and node not in used:
                 inputs.append(Value.of(node))
                 importer.add_input(program, node, node.name, inputs[-1].order)
         importer.relate_sizes()
-        for node in nodes:
+        for node in itertools.filterfalse(is_write, nodes):
             try:
                 importer.run(node)
             except Exception as error:  # Whatever a rule did not foresee, PyTorch can still compute.
@@ -73,6 +78,10 @@ def import_part(graph: Graph, members: Collection[Node], results: Sequence[Node]
                 importer.values[node] = tree_map(
                     lambda each: _stand_in(program, importer, each), example_of(node)
                 )
+        for each, old in given.items():
+            if each.node in writes:
+                new = importer.fitted(importer.values[writes[each.node]], example_of(each.node))
+                program.update(old, complex.transpose(new, each.order or ()))
         tensors = [complex.transpose(importer.tensor(each.node), each.order or ()) for each in outputs]
         return Part(program.finish(tensors), inputs, outputs)
 

@@ -60,13 +60,16 @@ def _trace(
     from torch._dynamo.backends.common import aot_autograd
 
     from tilewright.importers.pytorch.decompositions import decompositions
+    from tilewright.pytorch.mutations import return_inputs_themselves
     from tilewright.pytorch.partition import compile_graph
     from tilewright.pytorch.saved import split_joint_graph
 
     def for_inference(aten_graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        metadata = torch._guards.TracingContext.get().fw_metadata
+        return_inputs_themselves(aten_graph.graph, metadata)
         compiled = compile_graph(aten_graph, _weights(), settings)
         if traces is not None and compiled.is_whole and len(inputs) == len(example_inputs):
-            traces.store(compiled.module, torch._guards.TracingContext.get().fw_metadata)
+            traces.store(compiled.module, metadata)
         return compiled
 
     # In training, weights change at every step, so none is a constant.
@@ -75,6 +78,7 @@ def _trace(
         fw_compiler=lambda aten_graph, _: compile_graph(aten_graph, [], settings),
         partition_fn=split_joint_graph,
         decompositions=decompositions(),
+        keep_inference_input_mutations=True,
     )(graph, example_inputs)
     return function
 

@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from tilewright import api
 from tilewright.elements import DTYPES, Array
-from tilewright.importers.pytorch.arrays import to_array, to_tensor
+from tilewright.importers.pytorch.arrays import to_array, to_tensor, to_written_array
 from tilewright.options import Options
 from tilewright.pytorch.weights import snapshots
 from tilewright.runtime.digests import array_digests, unchanging
@@ -44,8 +44,8 @@ class _Version:
     """The part compiled for some values of its weights."""
 
     function: Callable[..., Any]
-    arguments: Sequence[tuple[int, np.dtype[Any]]]
-    """The position and the dtype of each value that is passed."""
+    arguments: Sequence[tuple[int, np.dtype[Any], bool]]
+    """The position and the dtype of each value that is passed, and whether the part writes it."""
     constants: Mapping[int, torch.Tensor]
     """The snapshot of each weight that is compiled in, by its position."""
     addresses: Sequence[int]
@@ -94,7 +94,7 @@ class CompiledPart:
             with self.lock:
                 version = self.version = self._version_for(values)
         arrays = version.function(
-            *[_argument(values[i], self.orders[i], dtype) for i, dtype in version.arguments]
+            *[_argument(values[i], self.orders[i], dtype, writes) for i, dtype, writes in version.arguments]
         )
         results = []
         for (dtype, order), array in zip(self.outputs, [arrays] if len(self.outputs) == 1 else arrays):
@@ -138,8 +138,9 @@ class CompiledPart:
         else:
             module = api.compile_with(self._with_constants(arrays), options, cache=False, name=name)
         passed = [position for position in range(len(self.orders)) if position not in constants]
-        dtypes = [DTYPES[type.element] for type in module.signatures["main"].arguments]
-        return _Version(module.main, list(zip(passed, dtypes)), constants, _addresses(constants))
+        types = module.signatures["main"].arguments
+        arguments = [(i, DTYPES[type.element], type.kind == "memref") for i, type in zip(passed, types)]
+        return _Version(module.main, arguments, constants, _addresses(constants))
 
     def _with_constants(self, arrays: Mapping[int, Array]) -> ModuleOp:
         from tilewright.pytorch.boundary import bind
@@ -157,7 +158,8 @@ def _addresses(snapshots: Mapping[int, torch.Tensor]) -> list[int]:
     return [snapshot.const_data_ptr() for snapshot in snapshots.values()]
 
 
-def _argument(value: Any, order: _Order, dtype: np.dtype[Any] | None) -> Array:
+def _argument(value: Any, order: _Order, dtype: np.dtype[Any] | None, writes: bool = False) -> Array:
     if not isinstance(value, torch.Tensor):
         return np.array(value, dtype)
-    return to_array(value.permute(order) if order else value, dtype)
+    tensor = value.permute(order) if order else value
+    return to_written_array(tensor, dtype) if writes and dtype is not None else to_array(tensor, dtype)

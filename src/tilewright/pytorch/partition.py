@@ -26,6 +26,7 @@ from tilewright.importers.pytorch.nodes import (
     refusal,
 )
 from tilewright.pytorch.boundary import Part, Refusals, import_part
+from tilewright.pytorch.mutations import bypass_writes, can_compile, is_write, readers
 from tilewright.pytorch.part import CompiledPart, Settings
 
 aten = torch.ops.aten
@@ -47,8 +48,9 @@ class CompiledGraph:
 def compile_graph(module: GraphModule, weights: Collection[int], settings: Settings) -> CompiledGraph:
     """`weights` are the positions of the arguments that may become constants."""
     graph = module.graph
+    bypass_writes(graph)
     placeholders = graph.find_nodes(op="placeholder")
-    refused = {node: reason for node in graph.nodes if (reason := obstacle(node)) is not None}
+    refused = {node: reason for node in graph.nodes if not is_write(node) and (reason := obstacle(node))}
     while True:
         if refused and not settings.fallback:
             raise refusal(*next(iter(refused.items())))
@@ -69,12 +71,16 @@ def compile_graph(module: GraphModule, weights: Collection[int], settings: Setti
 
 class _Plan:
     def __init__(self, graph: Graph, refused: Refusals):
-        self.graph, self.refused = graph, refused
+        self.graph, self.refused = graph, dict(refused)
         self.stages: dict[Node, int] = {}
         eager = 0
         for node in graph.nodes:
             stage = max((self.stages[each] for each in node.all_input_nodes), default=0)
-            if node in refused:
+            if is_write(node):
+                stage = max(self.stages.get(each, stage) for each in (*readers(node.args[0]), node.args[1]))
+                if not (self._is_compiled(layouts.storage_owner(node.args[1])) and can_compile(node)):
+                    self.refused[node] = "a part would only copy"
+            if node in self.refused:
                 # In their own order, since they may draw random numbers or have other effects.
                 stage = eager = max(stage + stage % 2, eager)
             self.stages[node] = stage | 1 if self._is_compiled(node) else stage
@@ -104,11 +110,11 @@ class _Plan:
     def import_parts(self, refusals: Refusals) -> dict[int, Part]:
         """From the last to the first, since what a part takes is what those before it must give."""
         self._want_in_pytorch([self.graph.output_node(), *self.refused])
-        checks = [node for node in self.graph.nodes if self._is_compiled(node) and _is_check(node)]
+        effects = [node for node in self.graph.nodes if self._is_compiled(node) and _has_effect(node)]
         parts = {}
         for stage in sorted({stage for stage in self.stages.values() if stage % 2}, reverse=True):
             results = self.results.get(stage, [])
-            if roots := results + [node for node in checks if self.stages[node] == stage]:
+            if roots := results + [node for node in effects if self.stages[node] == stage]:
                 parts[stage] = import_part(self.graph, self._members(roots, stage), results, refusals)
                 self._want_in_pytorch(each.node for each in parts[stage].inputs)
         return parts
@@ -139,5 +145,9 @@ class _Plan:
         return outer
 
 
-def _is_check(node: Node) -> bool:
-    return name_of(node) in ("aten._assert_scalar", "aten._assert_async", "aten._assert_async.msg")
+def _has_effect(node: Node) -> bool:
+    return is_write(node) or name_of(node) in (
+        "aten._assert_scalar",
+        "aten._assert_async",
+        "aten._assert_async.msg",
+    )

@@ -25,17 +25,18 @@ def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
 
 
 class _Borrowed:
-    """Lends a tensor's memory for reading, and keeps it alive.
+    """Lends a tensor's memory, by default only for reading, and keeps it alive.
 
     `Tensor.numpy` and DLPack ask for writable memory, which ends a copy-on-write sharing; the first also
     forbids resizing the tensor ever after.
     """
 
-    def __init__(self, tensor: torch.Tensor):
+    def __init__(self, tensor: torch.Tensor, is_written: bool = False):
         self.tensor = tensor
         self.__array_interface__ = {
             "version": 3,
-            "data": (tensor.const_data_ptr(), True),
+            "data": (tensor.data_ptr(), False) if is_written else (tensor.const_data_ptr(), True),
+            "strides": tuple(step * tensor.itemsize for step in tensor.stride()) if is_written else None,
             "shape": tensor.shape,
             "typestr": _BITS[tensor.itemsize].str,
         }
@@ -49,6 +50,13 @@ def to_array(tensor: torch.Tensor, dtype: np.dtype[Any] | None = None) -> Array:
         return np.empty(tensor.shape, dtype or _BITS[tensor.itemsize])
     bits = np.asarray(_Borrowed(tensor))
     return bits if dtype is None else bits.view(dtype)
+
+
+def to_written_array(tensor: torch.Tensor, dtype: np.dtype[Any]) -> Array:
+    """A writable view, with the tensor's own strides."""
+    return (
+        np.asarray(_Borrowed(tensor, True)).view(dtype) if tensor.numel() else np.empty(tensor.shape, dtype)
+    )
 
 
 def to_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:

@@ -182,14 +182,14 @@ class Importer:
         name: str,
         order: layouts.Order | None = None,
         written: bool = False,
-    ) -> None:
-        """Makes a node an argument: a tensor whose dimensions come in this `order`, or a number."""
+    ) -> Any:
+        """Makes a node an argument, and gives that: a tensor in this `order` of dimensions, or a number."""
         example = example_of(node)
         if not isinstance(example, torch.Tensor):
             kind = BOOL if isinstance(example, torch.SymBool | bool) else INT64
             dtype = FLOAT64 if isinstance(example, torch.SymFloat | float) else kind
             self.values[node] = self._number(example, program.input(name, [], dtype))
-            return
+            return self.values[node]
         order = tuple(range(example.ndim)) if order is None else order
         extents = [expression_of(example.shape[dimension]) for dimension in order]
         labels = [int(extent) if extent.is_Integer else str(extent) for extent in extents]
@@ -203,6 +203,7 @@ class Importer:
             if extent.is_Symbol:
                 self.symbols.learn(extent, size)
         self.values[node] = complex.transpose(x, layouts.inverse(order))
+        return x
 
     def relate_sizes(self) -> None:
         """Once all inputs are there, ties the sizes that are expressions, like `2 * s`, to their symbols."""

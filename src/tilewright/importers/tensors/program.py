@@ -27,7 +27,7 @@ from tilewright.importers.tensors.core import Tensor, as_tensor, conform
 from tilewright.importers.tensors.scope import builder, building
 from tilewright.importers.tensors.sizes import Size
 from tilewright.ir.builder import Builder
-from tilewright.ir.constants import array_attribute
+from tilewright.ir.constants import array_attribute, splat
 from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import dtype_of, memref_type, shape_of, tensor_type
 
@@ -86,6 +86,8 @@ class Program:
     def state(self, name: str, initial: Array) -> Tensor:
         """What a tensor that lasts from call to call holds when this call begins."""
         type = tensor_type(initial.shape, types.element_of(initial.dtype))
+        if initial.size and not np.ascontiguousarray(initial).reshape(-1).view(np.uint8).any():
+            initial = splat(0, initial.shape, initial.dtype)  # An empty cache takes no room in an artifact.
         symbol = StringAttr(f"state.{name}")  # Apart from the function's, whatever the name.
         properties = {
             "sym_name": symbol,

@@ -99,6 +99,7 @@ _ARITHMETIC: dict[str, Formula] = {
     "sign sgn": lambda x: x if x.dtype == BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype),
     "angle": lambda x: where(x < 0, math.pi, where(is_nan(x), x, 0)),
     "mul": operator.mul,
+    "prims::fma": lambda x, y, z: x * y + z,
     "div.Tensor div.Scalar true_divide": operator.truediv,
     "floor_divide": lambda x, y: each.floor_divide(x, _nonzero(y)),
     "fmod": lambda x, y: x % _nonzero(y),
