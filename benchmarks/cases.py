@@ -186,9 +186,8 @@ def kernels() -> list[Case]:
 
 
 def training_steps() -> list[Case]:
-    return [
-        Case(name, "training", HERE / "training.py") for name in ("mlp", "resnet20", "resnet18", "minilm")
-    ]
+    names = ("mlp", "resnet20", "resnet18", "minilm", "minilm_dropout")
+    return [Case(name, "training", HERE / "training.py") for name in names]
 
 
 def jax_functions() -> list[Case]:

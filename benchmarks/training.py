@@ -57,11 +57,15 @@ def _resnet18() -> Problem:
     return FirstOutput(ResNetForImageClassification(config)), torch.randn(16, 3, 112, 112), 100
 
 
-def _minilm() -> Problem:
-    """With its dropout, whose draws both sides take from PyTorch's generator."""
+def _minilm(dropout: float) -> Problem:
+    """Both sides draw dropout from PyTorch's generator. Without it, eager mode has fused attention."""
     from transformers import AutoModelForSequenceClassification
 
-    model = AutoModelForSequenceClassification.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model = AutoModelForSequenceClassification.from_pretrained(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        hidden_dropout_prob=dropout,
+        attention_probs_dropout_prob=dropout,
+    )
     return FirstOutput(model), torch.randint(model.config.vocab_size, (8, 128)), 2
 
 
@@ -69,7 +73,8 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
     "mlp": _mlp,
     "resnet20": _resnet20,
     "resnet18": _resnet18,
-    "minilm": _minilm,
+    "minilm": lambda: _minilm(0.0),
+    "minilm_dropout": lambda: _minilm(0.1),
 }
 
 
