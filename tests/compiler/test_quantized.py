@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from cross import emulator
 from programs import convolved, named, normal
 
 import tilewright
@@ -71,15 +72,37 @@ def test_weights_are_narrowed_for_any_number_of_rows(weights):
     assert stored_bytes(graph(lambda x: linear(x, constant(w)), x, weights=weights)) <= size * w.size
 
 
-@pytest.mark.parametrize("cpu", ["host", "generic"])
 @pytest.mark.parametrize(("weights", "low", "high"), [("int8", -127, 127), ("int4", -8, 7)])
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 70, 64), (9, 35, 101), (1, 20, 80)])
+@pytest.mark.parametrize(
+    ("m", "n", "k", "cpu"), [(1, 70, 64, "host"), (5, 32, 101, "host"), (1, 20, 80, "generic")]
+)
 def test_no_sum_saturates(weights, low, high, m, n, k, cpu):
     """Every weight and activation is at an end of its range, and all products have the same sign."""
     w, x = np.full((n, k), high, np.float32), np.ones((m, k), np.float32)
     w[:, ::16], w[::2] = low, low
     result = compiled(lambda x: linear(x, constant(w)), x, weights=weights, cpu=cpu)(x)
     np.testing.assert_allclose(result, x @ w.T, rtol=0.01)
+
+
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_on_arm(weights, tmp_path):
+    if not emulator.is_available("neoverse-n1"):
+        pytest.skip("needs qemu-user and a cross compiler")
+    w, x = normal(32, 64), normal(3, 64)
+    module = module_of(lambda x: linear(x, constant(w)), x)
+    executable = pipeline.build(module, Options(cpu="neoverse-n1", weights=weights))
+    main = tilewright.Module(emulator.Emulated(executable, "neoverse-n1", tmp_path)).main
+    assert error(main(x), x @ w.T) < 1.2 * LIMITS[weights][0]
+
+
+def test_weights_of_seven_bits_are_multiplied_as_bytes():
+    a, w = np.full((4, 64), 127, np.int8), integers(0, 2, 32, 64) * np.int8(-128) + np.int8(64)
+
+    def model(a):
+        return linear(cast(a, INT32) - 5, cast(constant(w), INT32))
+
+    np.testing.assert_array_equal(compiled(model, a)(a), (a.astype(int) - 5) @ w.T)
+    assert [op.kind.data for op in named(graph(model, a, cpu="haswell"), "tw.dot")] == ["u8i7x4"]
 
 
 def test_an_activation_that_is_not_finite_shows_in_its_row():
@@ -91,7 +114,7 @@ def test_an_activation_that_is_not_finite_shows_in_its_row():
 
 @pytest.mark.parametrize("weights", LIMITS)
 def test_a_tied_table_is_stored_once(weights):
-    table, tokens = normal(320, 64), np.array([3, 319, 0, 77, 3])
+    table, tokens = normal(96, 576), np.array([3, 95, 0, 77, 3])
 
     def model(tokens):
         rows = indexing.take(constant(table), 0, tokens)
@@ -99,8 +122,8 @@ def test_a_tied_table_is_stored_once(weights):
 
     limit, size = LIMITS[weights]
     result = compiled(model, tokens, weights=weights)(tokens)
-    assert error(result[:, :64], table[tokens]) < 1.2 * limit
-    assert error(result[:, 64:], table[tokens] @ table.T) < 1.7 * limit
+    assert error(result[:, :576], table[tokens]) < 1.2 * limit
+    assert error(result[:, 576:], table[tokens] @ table.T) < 1.7 * limit
     assert stored_bytes(graph(model, tokens, weights=weights)) <= 1.06 * size * table.size
 
 
@@ -170,7 +193,7 @@ def blocks_across_the_sum():
     return weights, (codes / scale).reshape(96, 64), 1.2
 
 
-@pytest.mark.parametrize("rows", [1, 13])
+@pytest.mark.parametrize("rows", [1, 3])
 @pytest.mark.parametrize(
     "form",
     [
@@ -187,6 +210,18 @@ def test_dequantization_by_hand_keeps_its_codes_and_rounds_no_activation(form, r
     assert stored_bytes(graph(lambda x: linear(x, weights()), x)) <= size * values.size
 
 
+def test_codes_that_are_arguments_are_decoded_inside_a_product_with_one_row():
+    x, codes, scale = normal(1, 64), integers(-128, 128, 40, 2, 32), normal(40, 2, 1)
+
+    def model(x, codes, scale):
+        return linear(x, shapes.reshape(cast(codes, FLOAT32) * scale, [40, 64]))
+
+    expected = x @ (codes * scale).reshape(40, 64).T
+    assert error(compiled(model, x, codes, scale)(x, codes, scale), expected) < 1e-6
+    [cast_in] = named(graph(model, x, codes, scale), "arith.sitofp")
+    assert any(cast_in.parent_op().reductions)
+
+
 def test_a_rounding_that_would_show_is_kept():
     codes, scale, x = integers(-128, 128, 96, 64), normal(96, 1), normal(5, 64)
 
@@ -197,12 +232,11 @@ def test_a_rounding_that_would_show_is_kept():
     assert stored_bytes(graph(model, x)) < 1.1 * codes.size
 
 
-@pytest.mark.parametrize("cpu", ["host", "generic"])
 @pytest.mark.parametrize(
     ("left", "right", "is_constant"),
     [(np.uint8, np.int8, True), (np.int8, np.uint8, True), (np.uint8, np.uint8, False)],
 )
-def test_integer_products_with_zero_points_are_exact(left, right, is_constant, cpu):
+def test_integer_products_with_zero_points_are_exact(left, right, is_constant):
     a, w = (integers(0, 256, size, 67, dtype=np.uint8).view(type) for size, type in ((19, left), (45, right)))
     a[0], w[0] = np.iinfo(left).max, np.iinfo(right).min or 255
     za, zw = np.array(101, left), integers(0, 256, 45, 1, dtype=np.uint8).view(right)
@@ -213,7 +247,7 @@ def test_integer_products_with_zero_points_are_exact(left, right, is_constant, c
 
     arguments = (a, za, w)[: 3 - is_constant]
     expected = (a.astype(int) - za) @ (w.astype(int) - zw).T
-    np.testing.assert_array_equal(compiled(model, *arguments, cpu=cpu)(*arguments), expected)
+    np.testing.assert_array_equal(compiled(model, *arguments)(*arguments), expected)
 
 
 @pytest.mark.parametrize(

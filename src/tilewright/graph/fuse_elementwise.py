@@ -55,7 +55,10 @@ class _Fusion:
         self.inputs: dict[Access, SSAValue] = {}
         self.absorbed = {op}
         self.size = len(self.nest.body.ops)
-        self.is_contraction = Contraction.of(op) is not None
+        contraction = Contraction.of(op)
+        self.is_contraction = contraction is not None
+        # A matrix times a vector reads the matrix once, so it may as well compute it, or decode it.
+        self.keeps_operands = contraction is not None and bool(contraction.m) == bool(contraction.n)
 
     def run(self) -> None:
         if not any(producer(access.value) for access in self.nest.inputs):
@@ -106,7 +109,7 @@ class _Fusion:
         if self.is_contraction and only_widens(source):
             # It then reads the narrow operand, and may have a dot-product instruction for it.
             return True
-        if self.is_contraction or not covers(access, self.nest.rank):
+        if self.keeps_operands or not covers(access, self.nest.rank):
             decline(op, "its consumer reads each element more than once")
             return False
         if len(source.inputs) > _MOST_TRANSPOSED_READS and _transposes(self.nest, access):

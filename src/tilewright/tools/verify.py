@@ -21,6 +21,8 @@ from tilewright.tools.verify_dispatches import first_wrong_dispatch
 
 _ROUNDING = ("arith.add", "arith.sub", "arith.mul", "arith.div", "arith.truncf", "math.", "vector.")
 _ROUNDING_WHOLE = ("linalg.softmax", "tm_tensor.attention")
+_WEIGHT_ALLOWANCES: dict[str | None, float] = {"bf16": 0.01, "int8": 0.03, "int4": 0.4}
+"""About five times what rounding the weights does to one product."""
 
 
 def verify_outputs(
@@ -38,6 +40,7 @@ def verify_outputs(
     allowance = compare.rounding_allowance(
         {t: sums.get(t, 1) for t in _rounded_types(module, signature.name)}
     )
+    allowance = max(allowance, _WEIGHT_ALLOWANCES.get(options.weights, 0.0))
     if not (failures := _differences(outputs, expected, allowance)):
         pairs = [(a.array, e.array) for a, e in zip(outputs, expected) if compare.is_float(a.array)]
         error = max((compare.largest_error(*pair) for pair in pairs), default=0.0)
@@ -47,6 +50,10 @@ def verify_outputs(
         return f"[SUCCESS] the results match the reference ({closeness})."
 
     heading = "\n  ".join(["the results differ from the reference", *failures])
+    if options.weights:
+        raise Error(
+            f"{heading}\nthey may only be sensitive to --weights={options.weights}; verify without it to see"
+        )
     for stage in ("input", "graph", "dispatch"):
         module = parse()
         pipeline.lower(module, options, until=stage)

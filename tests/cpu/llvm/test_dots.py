@@ -27,13 +27,14 @@ FACTORS = {
 def program(kind: str, lanes: int) -> str:
     total = "f32" if kind == "bf16x2" else "i32"
     words, sums = f"{lanes}xi32", f"{lanes}x{total}"
+    second = f"{lanes}xi16" if kind == "i16i8x2" else words
     return f"""
-    func.func @dot(%x: memref<{words}>, %y: memref<{words}>, %z: memref<{sums}>) {{
+    func.func @dot(%x: memref<{words}>, %y: memref<{second}>, %z: memref<{sums}>) {{
       %c0 = arith.constant 0 : index
       %a = vector.load %x[%c0] : memref<{words}>, vector<{words}>
-      %b = vector.load %y[%c0] : memref<{words}>, vector<{words}>
+      %b = vector.load %y[%c0] : memref<{second}>, vector<{second}>
       %c = vector.load %z[%c0] : memref<{sums}>, vector<{sums}>
-      %r = tw.dot "{kind}" %a, %b, %c : vector<{words}>, vector<{words}>, vector<{sums}> -> vector<{sums}>
+      %r = tw.dot "{kind}" %a, %b, %c : vector<{words}>, vector<{second}>, vector<{sums}> -> vector<{sums}>
       vector.store %r, %z[%c0] : memref<{sums}>, vector<{sums}>
       return
     }}"""
@@ -63,6 +64,20 @@ def check(module: Module, kind: str, lanes: int) -> None:
 @pytest.mark.parametrize("kind", FACTORS)
 def test_any_kind_works_on_any_cpu_and_length(cpu, kind):
     check(build(program(kind, 31), cpu=cpu), kind, 31)
+
+
+@pytest.mark.parametrize("cpu", ["host", "x86-64"])
+@pytest.mark.parametrize("kind", ["u8i7x4", "u4i8x4", "i16i8x2"])
+def test_narrower_kinds_are_exact_at_the_ends_of_their_ranges(cpu, kind):
+    ends = {"u8i7x4": (255, 64, -64), "u4i8x4": (15, 127, -128), "i16i8x2": (-32768, 127, -128)}[kind]
+    random, shape = np.random.default_rng(0), (31, int(kind[-1]))
+    a = random.choice([ends[0], ends[0], 3], shape).astype(np.int16 if kind[0] == "i" else np.uint8)
+    b, total = random.choice(ends[1:], shape).astype(np.int8), np.full(31, -1, np.int32)
+    products = a.astype(int) * b
+    halves = (products.reshape(31, 2, -1).sum(2) - 1).astype(np.int16).view(np.int32).ravel()
+    second = b.view(f"i{shape[1]}").ravel()
+    build(program(kind, 31), cpu=cpu).dot(a.view(np.int32).ravel(), second, total)
+    np.testing.assert_array_equal(total, halves if kind == "u4i8x4" else products.sum(1) - 1)
 
 
 def test_sdot(tmp_path):

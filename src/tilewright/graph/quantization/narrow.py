@@ -11,7 +11,7 @@ A weight is a float constant that a contraction multiplies by or that a body loo
 memory, such as a table of embeddings and the output layer tied to it, share one copy.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,7 +24,7 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import FLOATS, Array
 from tilewright.graph.quantization.codes import Codes, rounded
 from tilewright.graph.quantization.products import BLOCKS, Products, packed_axes
-from tilewright.graph.quantization.storage import Store, converted, replace_lookup
+from tilewright.graph.quantization.storage import DECODES, Store, converted, replace_lookup
 from tilewright.graph.rewriting import constant_like, drop_if_spent, memory_order, replace_operand
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, is_splat
@@ -38,6 +38,7 @@ from tilewright.ir.shaped import empty_like
 from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import bit_width, element_name, element_type, shape_of
 from tilewright.machine import Machine
+from tilewright.runtime.digests import side_by_side
 
 _FEWEST_WEIGHTS = 1024
 
@@ -84,7 +85,11 @@ class NarrowWeights(Pass):
                     if not self.rows_only or _sums_rows(turned):
                         uses.append(_Use(op, right.access.value, array, turned))
                     break
-        lookups = ((op, _weights(op.tensor)) for op in ops_of(function, tensor.ExtractOp))
+        lookups = (
+            (op, _weights(op.tensor))
+            for op in ops_of(function, tensor.ExtractOp)
+            if DECODES not in op.attributes
+        )
         return uses + [
             _Use(op, op.tensor, array) for op, array in lookups if array is not None and array.ndim > 1
         ]
@@ -92,25 +97,8 @@ class NarrowWeights(Pass):
     def _quantize(self, function: func.FuncOp, uses: list[_Use]) -> None:
         store = Store(function)
         products = self.machine and Products(store, self.machine, may_quantize=True)
-        known: dict[Hashable, Codes | None] = {}
-        for use in uses:
+        for use, axis, codes in self._rounded(uses):
             product = use.product and _current(use)
-            axes = [use.array.ndim - 1] if product is None else packed_axes(product)
-            axis = max(reversed(axes), key=use.array.shape.__getitem__, default=None)
-            if axis is None or use.array.shape[axis] < BLOCKS[-1]:
-                decline(use.op, "its weights have no dimension that is long enough for blocks")
-                continue
-            memory, order = memory_order(use.array)
-            key = memory if product is None else (memory, order.index(axis))
-            if key not in known:
-                block = next((size for size in BLOCKS if use.array.shape[axis] % size == 0), BLOCKS[0])
-                bits = 8 if self.to == "int8" else 4
-                known[key] = rounded(use.array.transpose(order), order.index(axis), block, bits)
-                known.setdefault(memory, known[key])
-            if (codes := known[key]) is None:
-                decline(use.op, "some of its weights are not finite")
-                continue
-            codes = codes.transposed(np.argsort(order).tolist())
             if isinstance(use.op, tensor.ExtractOp):
                 replace_lookup(use.op, store.table(codes))
             elif products and product and isinstance(use.op, GenericOp) and product.rhs.value.type == f32:
@@ -118,6 +106,37 @@ class NarrowWeights(Pass):
             elif product:
                 _decode_ahead(use.op, product.rhs.position, store.table(codes).look_up)
             drop_if_spent(use.value)
+
+    def _rounded(self, uses: list[_Use]) -> Iterator[tuple[_Use, int, Codes]]:
+        """Each use with the dimension that its blocks lie along, and its codes."""
+        jobs: dict[Hashable, tuple[Array, int]] = {}
+        first: dict[Hashable, Hashable] = {}
+        planned = []
+        for use in uses:
+            axes = [use.array.ndim - 1] if use.product is None else packed_axes(use.product)
+            axis = max(reversed(axes), key=use.array.shape.__getitem__, default=None)
+            memory, order = memory_order(use.array)
+            if use.product is None and memory in first:
+                planned.append((use, 0, first[memory], order))
+            elif axis is None or use.array.shape[axis] < BLOCKS[-1]:
+                decline(use.op, "its weights have no dimension that is long enough for blocks")
+            else:
+                key = memory, order.index(axis)
+                jobs[key] = use.array.transpose(order), order.index(axis)
+                first.setdefault(memory, key)
+                planned.append((use, axis, key, order))
+
+        def work(job: tuple[Array, int]) -> Codes | None:
+            block = next((size for size in BLOCKS if job[0].shape[job[1]] % size == 0), BLOCKS[0])
+            return rounded(*job, block, 8 if self.to == "int8" else 4)
+
+        size = sum(array.nbytes for array, _ in jobs.values())
+        done = dict(zip(jobs, side_by_side(work, list(jobs.values()), size)))
+        for use, axis, name, order in planned:
+            if (codes := done[name]) is None:
+                decline(use.op, "some of its weights are not finite")
+            else:
+                yield use, axis, codes.transposed(np.argsort(order).tolist())
 
 
 def _current(use: _Use) -> Contraction:

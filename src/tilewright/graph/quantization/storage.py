@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from xdsl.dialects import func, tensor
-from xdsl.dialects.builtin import bf16, f16, f32, i32
+from xdsl.dialects.builtin import UnitAttr, bf16, f16, f32, i32
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.elements import Array
@@ -15,6 +16,9 @@ from tilewright.ir.builder import Builder, replace
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access
 from tilewright.ir.types import bit_width, dtype_of, element_type, integer, is_float, shape_of
+
+DECODES = "tw.decodes"
+"""Marks a lookup of codes or of their scales, which are no weights to be narrowed again."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,13 @@ class Packing:
         if self.is_signed:
             codes = codes ^ np.uint8(1 << self.bits - 1)
         *others, _ = codes.shape
-        fields = codes.reshape(*others, -1, self.group, self.words, self.parts).swapaxes(-2, -3)
-        if self.bits == 4:
-            fields = fields[..., ::2] | fields[..., 1::2] << 4
-        data = np.ascontiguousarray(fields).reshape(*others, -1, self.words * self.word_bits // 8)
-        return data.view(f"<i{self.word_bits // 8}")
+        fields = codes.reshape(*others, -1, self.group, self.words, self.parts)
+        words = np.zeros((*fields.shape[:-3], self.words), f"u{self.word_bits // 8}")
+        for member, part in np.ndindex(self.group, self.parts):
+            words |= (
+                fields[..., member, :, part].astype(words.dtype) << (member * self.parts + part) * self.bits
+            )
+        return words.view(f"i{words.itemsize}")
 
 
 def float_packing(codes: Codes, axis: int) -> Packing:
@@ -154,6 +160,8 @@ class Weights:
             )
             for name, access in self.operands(Place(indices, block, word)).items()
         }
+        for element in elements.values():
+            cast(Operation, element.owner).attributes[DECODES] = UnitAttr()
         return self.weight(builder, elements, member * packing.parts + part)
 
 
