@@ -25,6 +25,11 @@ class Dot(StrEnum):
         return self.value.startswith("u")
 
     @property
+    def element(self) -> str:
+        """The type whose multiplications it counts as."""
+        return "bf16" if self == Dot.BF16 else "i16" if self.group == 2 else "i8"
+
+    @property
     def group(self) -> int:
         """How many elements one word holds."""
         return int(self.value[-1])

@@ -210,6 +210,13 @@ def test_dequantization_by_hand_keeps_its_codes_and_rounds_no_activation(form, r
     assert stored_bytes(graph(lambda x: linear(x, weights()), x)) <= size * values.size
 
 
+@pytest.mark.parametrize("form", [per_channel_with_zero_points, nibbles_in_blocks])
+def test_codes_with_zero_points_meet_quantized_activations_on_request(form):
+    (weights, values, _), x = form(), normal(3, 64)
+    result = compiled(lambda x: linear(x, weights()), x, weights="int4")(x)
+    assert 1e-6 < error(result, x @ values.T) < 0.01
+
+
 def test_codes_that_are_arguments_are_decoded_inside_a_product_with_one_row():
     x, codes, scale = normal(1, 64), integers(-128, 128, 40, 2, 32), normal(40, 2, 1)
 

@@ -16,6 +16,8 @@ PANEL = "tw.panel"
 """Marks a generic that prepares an operand of a contraction, to be computed a block at a time next to it."""
 ATTENTION = "tw.attention"
 """Marks the generics of `ir/attention.py`, which stay as they are until one pass tiles them all."""
+ROUNDS_ACTIVATIONS = "tw.rounds_activations"
+"""Marks a product with quantized weights whose author allows its other operand to be quantized too."""
 KERNEL = "tw.microkernel"
 """Marks a function that is compiled like a dispatch: nothing it writes overlaps anything else it is given."""
 

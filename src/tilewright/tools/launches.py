@@ -167,7 +167,7 @@ def _operations(op: GenericOp, numbers: _Numbers) -> tuple[int | None, str]:
         dialect, _, name = inner.name.partition(".")
         if isinstance(inner, tw.DotOp):
             count += 2 * Dot(inner.kind.data).group
-            element = inner.kind.data.removeprefix("u8").partition("x")[0]
+            element = Dot(inner.kind.data).element
         elif dialect == "math" or (dialect == "arith" and not name.startswith(_FREE)):
             count += 2 if name == "fma" else element_name(inner.operands[0].type) != "index"
     extents = {

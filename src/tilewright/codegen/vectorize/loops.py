@@ -29,12 +29,13 @@ from tilewright.ir.memrefs.descriptors import root_of
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import Combiner, combiner_of
 from tilewright.ir.subtotals import Section, Subtotal
-from tilewright.ir.types import element_type, vector_type
+from tilewright.ir.types import element_type, is_float, vector_type
 
 Values = Sequence[SSAValue]
 Steps = Sequence[tuple[int, int]]
 """Loops, outermost first, each with the iterations that one tile covers."""
 _STEPS_OF_ONE_ROW = 4
+_FLOAT_SUMS = 8
 
 
 @dataclass(frozen=True)
@@ -301,12 +302,17 @@ class Kernel:
             running, count = list(running), len(within) // len(points)
             self._look_ahead(inner, within)
             for step, group in itertools.product(range(count), range(len(points))):
-                point = within[group * count + step]
-                running[group] = evaluate(inner, subtotal.inner, point, {subtotal.start: running[group]})
+                point, place = within[group * count + step], group * ways + step % ways
+                running[place] = evaluate(inner, subtotal.inner, point, {subtotal.start: running[place]})
             return running
 
+        # A few float sums would each wait for the add before, so their steps take turns among several.
+        most = _FLOAT_SUMS // len(points) if is_float(subtotal.value.type) else 1
+        ways = max(1, min(most, math.prod(step for _, step in steps)))
         zero = self._widened(builder, builder.constant(-0.0, subtotal.value.type))
-        sums = self._walk(builder, steps, points, [zero] * len(points), add_up)
+        parts = self._walk(builder, steps, points, [zero] * (len(points) * ways), add_up)
+        add = functools.partial(builder.pure, "arith.addf")
+        sums = [functools.reduce(add, parts[start : start + ways]) for start in range(0, len(parts), ways)]
         return [
             evaluate(builder, subtotal.outer, point, {subtotal.value: value, self.nest.body.args[-1]: total})
             for point, value, total in zip(points, sums, totals)

@@ -34,6 +34,7 @@ from tilewright.ir.builder import Builder, replace
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, generic, loop_indices, loop_value
+from tilewright.ir.program import ROUNDS_ACTIVATIONS
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.subtotals import subtotal_start
 from tilewright.machine import Dot, Machine
@@ -74,7 +75,9 @@ class Products:
             value = padded(builder, left.value, place, packing.block)
             operands = {"x": loops.split(builder, Access(value, left.indices), place), **operands}
         else:
-            x = self._quantized(op, product, place, packing, weights.stored.zero)
+            x = self._quantized(
+                op, product, place, packing, weights.stored.zero if codes.is_symmetric else -1
+            )
             others = (*left.indices[:place], *left.indices[place + 1 :])
             flat = reshape(builder, x.words, [*sizes_of(builder, x.words)[:-2], Index(loops.steps)])
             numbers = {"x_scale": x.scale, "shift": x.shift}
@@ -89,7 +92,7 @@ class Products:
             if dot is None:
                 term = _float_term(inner, product, weights, loops, elements)
             else:
-                term = _integer_term(inner, dot, packing, loops, elements)
+                term = _integer_term(inner, dot, weights, loops, elements)
             return [inner.pure("arith.addf", values[-1], term)]
 
         inputs, output = list(operands.values()), product.output.at(loops.old)
@@ -101,7 +104,8 @@ class Products:
         whole = length if block >= length else block
         fitting = [size for size in BLOCKS if whole % size == 0]
         dot = next((dot for dot in _DOTS[codes.bits] if dot in self.machine.dots), None)
-        if not (self.may_quantize and dot and fitting and codes.is_symmetric and product.n):
+        may_quantize = self.may_quantize or ROUNDS_ACTIVATIONS in product.nest.attributes
+        if not (may_quantize and dot and fitting and product.n):
             return None, float_packing(codes, axis)
         return dot, Packing(codes.bits, fitting[0], dot.group, is_signed=codes.bits == 8)
 
@@ -175,13 +179,13 @@ def _float_term(
 
 
 def _integer_term(
-    builder: Builder, dot: Dot, packing: Packing, loops: _Loops, elements: dict[str, SSAValue]
+    builder: Builder, dot: Dot, weights: Weights, loops: _Loops, elements: dict[str, SSAValue]
 ) -> SSAValue:
     def multiply(kind: Dot, *operands: SSAValue) -> SSAValue:
         return builder.pure("tw.dot", *operands, properties={"kind": StringAttr(kind.value)})
 
     codes = elements["word"]
-    if packing.parts > 1:
+    if weights.packing.parts > 1:
         codes = builder.pure("arith.shrui", codes, as_i32(builder, _counter(builder, loops.part) * 4))
         mask = 0x0F0F0F0F if dot.group == 4 else 0x000F000F
         codes = builder.pure("arith.andi", codes, builder.constant(mask, i32))
@@ -190,12 +194,19 @@ def _integer_term(
     if dot == Dot.U4_I8:
         subtotal = multiply(Dot.I16, subtotal, builder.constant(0x00010001, i32), builder.constant(0, i32))
     term = builder.pure("arith.mulf", builder.pure("arith.sitofp", subtotal, type=f32), elements["x_scale"])
-    if (shift := elements.get("shift")) is not None:
-        for index in (index for index in (loops.word, loops.part) if index != 0):  # Once for each block.
-            is_first = builder.compare("eq", loop_value(builder, index), builder.constant(0))
-            shift = builder.select(is_first, shift, builder.constant(0, f32))
-        term = builder.pure("arith.addf", term, shift)
-    return builder.pure("arith.mulf", term, as_f32(builder, elements["scale"]))
+    scale, shift = as_f32(builder, elements["scale"]), elements.get("shift")
+    if shift is None:
+        return builder.pure("arith.mulf", term, scale)
+    for index in (index for index in (loops.word, loops.part) if index != 0):  # Once for each block.
+        is_first = builder.compare("eq", loop_value(builder, index), builder.constant(0))
+        shift = builder.select(is_first, shift, builder.constant(0, f32))
+    if not elements.keys() & {"zero", "offset"}:
+        return builder.pure("arith.mulf", builder.pure("arith.addf", term, shift), scale)
+    # The shift is then the plain sum of the activations, which meets the weight that a code of 0 stands for.
+    base = weights.weight(builder, {**elements, "word": builder.constant(0, elements["word"].type)}, Index(0))
+    return builder.pure(
+        "arith.addf", builder.pure("arith.mulf", term, scale), builder.pure("arith.mulf", shift, base)
+    )
 
 
 def _counter(builder: Builder, loop: Index) -> Index:

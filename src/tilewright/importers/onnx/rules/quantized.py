@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Operation
 
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.nodes import RULES, refuse, rule
@@ -20,6 +22,7 @@ from tilewright.importers.tensors.core import Tensor, cast, compute, constant, p
 from tilewright.importers.tensors.elementwise import clamp, round_to_even, sigmoid, where
 from tilewright.importers.tensors.sizes import Size, replaced
 from tilewright.importers.tensors.types import FLOAT32, INT32, DType
+from tilewright.ir.program import ROUNDS_ACTIVATIONS
 
 _BYTE: DType = np.dtype(np.uint8)
 
@@ -313,6 +316,8 @@ def block_matmul(
     wide = cast(shapes.reshape(scales, [N, blocks, 1]), FLOAT32)
     weights = shapes.narrow(shapes.reshape(dequantize(codes, wide, zeros), [N, blocks * block_size]), 1, 0, K)
     result = products.matmul(x, products.swap_last(weights), FLOAT32)
+    if accuracy_level == 4 and isinstance(product := result.value.owner, Operation):
+        product.attributes[ROUNDS_ACTIVATIONS] = UnitAttr()
     return cast(result if bias is None else result + cast(bias, FLOAT32), x.dtype)
 
 
