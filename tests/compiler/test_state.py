@@ -149,15 +149,15 @@ def large_buffers(source):
     ]
 
 
-@pytest.mark.parametrize("kind", WRITES)
-def test_an_update_takes_no_copy(kind):
+@pytest.mark.parametrize(("kind", "target"), [*((kind, "cpu") for kind in WRITES), ("product", "aie")])
+def test_an_update_takes_no_copy(kind, target):
     body, change = WRITES[kind]
     source = program(
         f"{body}\n{total('%after', '%new')}\n{total('%before', '%old')}", f"%before, %after : {ROW}, {ROW}"
     )
     assert large_buffers(source) == []
     module, state, x = (
-        tilewright.compile(source, cache=False),
+        tilewright.compile(source, target=target, cache=False),
         np.ones((64, 24), np.float32),
         whole_numbers(24),
     )
@@ -219,3 +219,35 @@ def test_an_argument_is_updated_in_place_only_if_nothing_may_alias_it(attributes
     tilewright.compile(source, cache=False).step(array, x, 7)
     expected[7] = x
     np.testing.assert_array_equal(array, expected)
+
+
+def test_a_lookup_is_checked_before_an_update_that_its_user_needs():
+    body = f"""%new = {insert(at="%c0")}
+      %table = arith.constant dense<[[1.0], [2.0]]> : tensor<2x1xf32>
+      %found = tensor.generate {{
+        ^bb0(%j: index):
+          %e = tensor.extract %table[%at, %c0] : tensor<2x1xf32>
+          tensor.yield %e : f32
+      }} : {ROW}
+      {total("%sums", "%new")}
+      %r = arith.addf %sums, %found : {ROW}"""
+    module, x = tilewright.compile(program(body, f"%r : {ROW}"), cache=False), whole_numbers(24)
+    with pytest.raises(tilewright.Error, match="out of bounds"):
+        module.step(x, 2)
+    assert (module.read() == 1).all()
+    np.testing.assert_array_equal(module.step(x, 1), 63 + x + 2)
+
+
+@pytest.mark.parametrize("reads_state", [False, True])
+def test_a_function_that_is_not_inlined_sees_the_state_as_it_was_stored(reads_state):
+    source = program(f"%new = {insert()}\n %r = call @other(%x) : ({ROW}) -> {ROW}", f"%r : {ROW}")
+    body = f"%all = util.global.load @state : {T}\n {total('%r', '%all')}"
+    source += f"""func.func private @other(%x: {ROW}) -> {ROW} attributes {{no_inline}} {{
+      {body if reads_state else f"%r = arith.negf %x : {ROW}"}
+      return %r : {ROW}
+    }}"""
+    assert bool(large_buffers(source)) == reads_state
+    x = whole_numbers(24)
+    np.testing.assert_array_equal(
+        tilewright.compile(source, cache=False).step(x, 3), 64 if reads_state else -x
+    )

@@ -25,10 +25,10 @@ from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.dispatch.affinity import belong_together
 from tilewright.dispatch.liveness import DISPATCH, root_of, used_by
 from tilewright.dispatch.materialize import copied, inserted_result
-from tilewright.dispatch.state import may_fail, updates_of
+from tilewright.dispatch.state import updates_of
 from tilewright.ir.attention import role_of
 from tilewright.ir.builder import Builder
-from tilewright.ir.effects import captures, users
+from tilewright.ir.effects import captures, may_fail, users
 from tilewright.ir.generics import is_elementwise, is_empty, is_functional, is_view, unviewed
 from tilewright.ir.nest import Nest
 from tilewright.ir.passes import Pass, walk

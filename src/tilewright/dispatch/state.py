@@ -54,13 +54,16 @@ def states_of(module: ModuleOp) -> Iterator[State]:
     }
     names = ops_of(module, memref.GetGlobalOp) if accesses else []
     exposed = {op.name_ for op in names if not _is_private(op.memref)}
+    called = {op.callee.root_reference for op in ops_of(module, func.CallOp)} if names else set()
+    callees = [function for function in host_functions(module) if function.sym_name in called]
+    shared = {op.name_ for function in callees for op in ops_of(function, memref.GetGlobalOp)}
     for function, found in accesses.items():
-        calls = bool(ops_of(function, func.CallOp))
+        hidden = exposed | shared if shared and ops_of(function, func.CallOp) else exposed
         states: dict[Hashable, State] = {}
         for op in found:
             value = op.operands[-1]
             if isinstance(value.owner, memref.GetGlobalOp):
-                if not calls and value.owner.name_ not in exposed:
+                if value.owner.name_ not in hidden:
                     states.setdefault(value.owner.name_, State()).accesses.append(op)
             elif _is_unaliased(value, function) and _is_private(value):
                 states.setdefault(value, State()).accesses.append(op)
@@ -219,7 +222,3 @@ def updates_of(module: ModuleOp) -> dict[Operation, list[SSAValue]]:
                 if isinstance(link.result, OpResult):
                     updates.setdefault(link.result.op, []).extend(filter(None, [link.old]))
     return updates
-
-
-def may_fail(op: Operation) -> bool:
-    return any(inner.name == "cf.assert" for inner in walk(op))

@@ -24,9 +24,10 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.dispatch.liveness import DISPATCH, Liveness, root_of
-from tilewright.dispatch.state import LOAD, STORE, Link, State, Tracer, may_fail, states_of
+from tilewright.dispatch.state import LOAD, STORE, Link, State, Tracer, states_of
 from tilewright.ir import builder as building
 from tilewright.ir.builder import Builder
+from tilewright.ir.effects import may_fail
 from tilewright.ir.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.shaped import reshape, sizes_of

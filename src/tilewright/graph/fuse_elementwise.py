@@ -10,6 +10,7 @@ once. A cheap one is repeated in each user rather than stored.
 
 from dataclasses import dataclass
 
+from xdsl.dialects import memref
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
@@ -18,11 +19,11 @@ from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.contraction import Contraction
-from tilewright.ir.effects import is_unused
+from tilewright.ir.effects import is_unused, may_fail
 from tilewright.ir.generics import covers, is_elementwise, is_view, only_widens, producer, tensor_generics
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, Nest
-from tilewright.ir.passes import Pass, decline
+from tilewright.ir.passes import Pass, decline, walk
 from tilewright.ir.program import PANEL
 from tilewright.ir.types import element_type
 
@@ -39,19 +40,21 @@ class FuseElementwise(Pass):
     name = "fuse-elementwise"
 
     def run(self, module: ModuleOp) -> None:
+        stores = (op for op in walk(module) if op.name == "bufferization.materialize_in_destination")
+        has_state = any(not isinstance(op.operands[1].owner, memref.AllocOp) for op in stores)
         # Consumers first: a value that one fused body uses twice then has a single user.
         for op in reversed(tensor_generics(module)):
             if is_unused(op):
                 erase(op)
             else:
-                _Fusion(op).run()
+                _Fusion(op, has_state).run()
 
 
 class _Fusion:
     """Grows one consumer's body in place, so that a long chain costs no more than its length."""
 
-    def __init__(self, op: GenericOp):
-        self.op, self.nest = op, Nest.of(op)
+    def __init__(self, op: GenericOp, has_state: bool):
+        self.op, self.nest, self.has_state = op, Nest.of(op), has_state
         self.inputs: dict[Access, SSAValue] = {}
         self.absorbed = {op}
         self.size = len(self.nest.body.ops)
@@ -105,6 +108,9 @@ class _Fusion:
                 _transposes(source, own) for own in source.inputs
             )
         if op.parent is not self.op.parent or len(op.res) > 1:
+            return False
+        if self.has_state and may_fail(op):
+            decline(op, "its check should run before any state is updated")
             return False
         if self.is_contraction and only_widens(source):
             # It then reads the narrow operand, and may have a dot-product instruction for it.

@@ -53,6 +53,10 @@ def _is_quiet(op: Operation) -> bool:
     return on_tensors or op.name in _HARMLESS or op.name in _STRUCTURED or op.name in _YIELDS or is_pure(op)
 
 
+def may_fail(op: Operation) -> bool:
+    return any(inner.name == "cf.assert" for inner in walk(op))
+
+
 def touches_memory(op: Operation) -> bool:
     """Whether an op, or one inside it, works on a memref or calls a function."""
     for value in op.operands:
