@@ -50,7 +50,10 @@ class Schedule:
     fused: int = 0
     """1 on an op that starts or finishes a reduction's accumulators while they are in registers."""
     edge_rows: int = 0
-    """On a product: the rows taken at once in an edge whose size is known only at run time."""
+    """On a product: the rows taken at once in an edge whose size is known only at run time.
+
+    If that is the largest edge, each smaller one is taken at once too.
+    """
     prefetch: tuple[int, ...] = ()
     """The packed inputs whose next block is fetched while this one is used."""
     prefetch_results: int = 0

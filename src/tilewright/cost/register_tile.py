@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir.affine import AffineMap
 
 from tilewright.cost.estimates import panel_width, stride
-from tilewright.cost.sizes import assumed, volume
+from tilewright.cost.sizes import assumed, expected_extents, volume
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.contraction import Contraction
@@ -167,7 +167,7 @@ def _choose(product: Contraction, machine: Machine) -> RegisterTile:
 
 
 def _problem(product: Contraction, lanes: int, machine: Machine) -> _Problem:
-    extents, left, row_loops = product.nest.static_extents(), product.lhs.access, product.m[-2:]
+    extents, left, row_loops = expected_extents(product), product.lhs.access, product.m[-2:]
     columns, packed = assumed(extents[product.n[-1]]), panel_width(product.rhs.access)
     return _Problem(
         columns=extents[product.n[-1]],

@@ -3,6 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from xdsl.dialects.builtin import IntegerAttr
+
+from tilewright.ir.contraction import Contraction
+
+ROWS = "tw.rows"
+"""On a product in a variant of a dispatch: about how many rows it will have."""
 _ASSUMED_EXTENT = 250
 """Fairly long, and a multiple of nothing that matters."""
 _SPREAD = 4
@@ -10,6 +16,17 @@ _SPREAD = 4
 
 def assumed(extent: int | None) -> int:
     return _ASSUMED_EXTENT if extent is None else extent
+
+
+def expected_extents(product: Contraction) -> list[int | None]:
+    """The static extents, with the dynamic rows filled in where the product says how many to expect."""
+    extents = product.nest.static_extents()
+    if isinstance(rows := product.nest.attributes.get(ROWS), IntegerAttr):
+        rest = max(1, rows.value.data // known_volume(extents[loop] for loop in product.m))
+        for loop in reversed(product.m):
+            if extents[loop] is None:
+                extents[loop], rest = rest, 1
+    return extents
 
 
 def volume(extents: Sequence[int | None], loops: Iterable[int]) -> int:

@@ -25,7 +25,7 @@ from tilewright.cost.register_tile import (
     register_tile,
     summation_order,
 )
-from tilewright.cost.sizes import volume
+from tilewright.cost.sizes import expected_extents, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, replace
@@ -60,7 +60,7 @@ class PackOperands(Pass):
                 _pack(op, product.lhs, layout)
 
     def _wants_panels(self, op: GenericOp, tile: RegisterTile) -> bool:
-        product, extents = tile.product, tile.product.nest.static_extents()
+        product, extents = tile.product, expected_extents(tile.product)
         access = product.rhs.access
         if stride(access, tile.vector) != 1 or _is_prepared(product.rhs):
             return True

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from tilewright.codegen.strategy.cuts import Cut, cuts
 from tilewright.cost.estimates import footprint
 from tilewright.cost.register_tile import RegisterTile, step_bytes, summation_order
-from tilewright.cost.sizes import assumed_range, volume
+from tilewright.cost.sizes import assumed_range, expected_extents, volume
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
@@ -68,12 +68,12 @@ Measure = tuple[int, int, int]
 
 
 def has_dynamic_rows(product: Contraction) -> bool:
-    extents = product.nest.static_extents()
+    extents = expected_extents(product)
     return any(extents[loop] is None for loop in product.m)
 
 
 def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) -> Blocks:
-    product, extents = tile.product, tile.product.nest.static_extents()
+    product, extents = tile.product, expected_extents(tile.product)
     groups = (product.batch, product.m, product.n, product.k)
     options = [
         cuts([loop for loop in loops if loop not in around.whole], extents, tile.step, machine.threads)

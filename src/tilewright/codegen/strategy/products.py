@@ -14,7 +14,7 @@ from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import stated_extents
 from tilewright.cost.estimates import footprint, panel_width
 from tilewright.cost.register_tile import RegisterTile, part_loops, register_tile, summation_order
-from tilewright.cost.sizes import volume
+from tilewright.cost.sizes import ROWS, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.program import PANEL
@@ -22,6 +22,7 @@ from tilewright.ir.types import is_float
 from tilewright.machine import Machine
 
 _EDGE_ROWS = 4
+_TALLEST_EXACT_EDGE = 6
 _SHORT_SUM = 3
 _LARGE_PRODUCT = 1 << 18
 
@@ -77,7 +78,7 @@ def _panel(plan: Plan, op: GenericOp, position: int) -> GenericOp | None:
 
 def _streams_weights(plan: Plan, product: Contraction) -> bool:
     """Whether packed weights pass by once, panel after panel, rather than stay in L2 as the rows pass."""
-    if has_dynamic_rows(product):
+    if has_dynamic_rows(product) or ROWS in product.nest.attributes:
         return True
     return footprint(product.rhs.access) > min(plan.machine.l2_bytes // 4, footprint(product.lhs.access))
 
@@ -107,6 +108,9 @@ def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool, machine: Mac
     unroll[summed[-1]] = _sum_unrolling(tile, summed[-1])
     order = (*product.batch, *((*product.n, *product.m) if streams else (*product.m, *product.n)), *summed)
     kind = "convolution" if product.is_windowed else "matmul"
+    # With few rows the edge is much of the work, and repays more code.
+    is_short = ROWS in product.nest.attributes and tile.height <= _TALLEST_EXACT_EDGE
+    edge_rows = tile.height - 1 if is_short else min(tile.height // 2, _EDGE_ROWS)
     return Schedule(
         kind,
         stated_extents(product.nest),
@@ -115,7 +119,7 @@ def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool, machine: Mac
         tile.vector,
         tile.lanes,
         stage=stage,
-        edge_rows=max(1, min(tile.height // 2, _EDGE_ROWS)),
+        edge_rows=max(1, edge_rows),
         prefetch=(product.rhs.position,) if streams else (),
         prefetch_results=int(footprint(product.output) > machine.l2_bytes // 4),
     )

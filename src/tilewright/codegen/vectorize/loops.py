@@ -148,19 +148,19 @@ class Kernel:
         """Single steps; but a product's rows go several at a time first, to share each load of a panel."""
         width = self.lanes.count if loop == self.schedule.vector else 1
         builder.arithmetic(start)  # Its divisions are made here, once, and not in every loop that needs them.
-        if (
-            loop in self.parallel
-            and width == 1
-            and 1 < (rows := self.schedule.edge_rows) < self.schedule.step(loop)
-        ):
+        most, step = self.schedule.edge_rows, self.schedule.step(loop)
+        if loop in self.parallel and width == 1 and 1 < most < step:
+            for rows in range(most, 1, -1) if most == step - 1 else [most]:
 
-            def several(inner: Builder, counter: Index, values: Values) -> Values:
-                points = self._steps(inner, loop, start + counter * rows, rows)
-                return visit(inner, [replace(point, in_unknown_edge=True) for point in points], values)
+                def several(
+                    inner: Builder, counter: Index, values: Values, start: Index = start, rows: int = rows
+                ) -> Values:
+                    points = self._steps(inner, loop, start + counter * rows, rows)
+                    return visit(inner, [replace(point, in_unknown_edge=True) for point in points], values)
 
-            carried = _repeat(builder, size // rows, carried, several)
-            start, size = start + size // rows * rows, size % rows
-            builder.arithmetic(start)
+                carried = _repeat(builder, size // rows, carried, several)
+                start, size = start + size // rows * rows, size % rows
+                builder.arithmetic(start)
 
         def single(inner: Builder, counter: Index, values: Values) -> Values:
             [point] = self._steps(inner, loop, start + counter * width, width)

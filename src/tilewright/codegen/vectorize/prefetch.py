@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import BoolAttr, IntegerAttr, i32
 from xdsl.ir import Block, Operation, SSAValue
 
-from tilewright.codegen.schedule import Schedule
+from tilewright.codegen.schedule import DYNAMIC, Schedule
 from tilewright.codegen.vectorize.memory import Buffer
+from tilewright.cost.sizes import ROWS
 from tilewright.ir.builder import Builder
 from tilewright.ir.index import Index, exact_quotient, product
 from tilewright.ir.nest import Access, Nest
@@ -53,6 +54,11 @@ def prefetch_next_block(
     passes, this_pass = 1, Index(0)
     for loop in (loop for loop in schedule.order if loop not in access.loops() and loop not in summed):
         longest = max(schedule.possible_extents(loop) or [schedule.tile(0)[loop] or 1])
+        if (
+            isinstance(expected := nest.attributes.get(ROWS), IntegerAttr)
+            and schedule.extents[loop] == DYNAMIC
+        ):
+            longest = min(schedule.tile(0)[loop] or expected.value.data, expected.value.data)
         count = math.ceil(longest / schedule.step(loop))
         passes, this_pass = passes * count, this_pass * count + at[loop] // schedule.step(loop)
     share, rows = (

@@ -72,9 +72,12 @@ class CpuExecutable:
         """Calls a function once. Gives the name, count and total seconds of each dispatch that ran."""
         totals = np.zeros((len(self.program.dispatches), 2), np.int64)
         self.function(name, profile=totals.ctypes.data)(*arguments)
+        by_name = dict.fromkeys(self.program.dispatches, np.zeros(2, np.int64))
+        for dispatch, own in zip(self.program.dispatches, totals):  # A dispatch's variants have one name.
+            by_name[dispatch] = by_name[dispatch] + own
         return [
-            (dispatch, count, nanoseconds * 1e-9)
-            for dispatch, (nanoseconds, count) in zip(self.program.dispatches, totals.tolist())
+            (name, int(count), int(nanoseconds) * 1e-9)
+            for name, (nanoseconds, count) in by_name.items()
             if count
         ]
 

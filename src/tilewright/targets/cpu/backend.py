@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.codegen import stage as codegen
 from tilewright.dispatch.units import Unit, split
+from tilewright.dispatch.variants import AddSizeVariants
 from tilewright.errors import Error
 from tilewright.ir.passes import Pass
 from tilewright.options import Options
@@ -24,7 +25,7 @@ _PASSES = ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
 
 
 def program_passes(options: Options) -> list[Pass]:
-    return codegen.program_passes(options)
+    return [*codegen.program_passes(options), AddSizeVariants(machine(options))]
 
 
 def units(module: ModuleOp) -> list[Unit]:

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
 from xdsl.ir import Operation
 
 from tilewright.dialects.array import ArrayElementsAttr, Elements
+from tilewright.dispatch.variants import original_name
 from tilewright.elements import Array
 from tilewright.frontend.signatures import signatures_of
 from tilewright.ir.constants import is_splat
@@ -86,7 +87,7 @@ def executable(module: ModuleOp, code: Code, options: Options) -> CpuExecutable:
         threads=options.threads,
         entries=interface.entries,
         externals=interface.externals,
-        dispatches=list(interface.dispatches),
+        dispatches=list(map(original_name, interface.dispatches)),
         assertions=interface.assertions,
         globals=[Global(_size(op), "constant" not in op.properties) for op in globals],
     )
