@@ -46,6 +46,8 @@ class Case:
     element: str = "f32"
     result_element: str = "f32"
     stride: int = 1
+    tolerance: float | None = None
+    """For a model that magnifies rounding errors."""
     horizon: int | None = None
     """Of attention: query i sees the keys up to i + horizon."""
 
@@ -102,6 +104,7 @@ class Case:
         result, expected = result.astype(np.float64), expected.astype(np.float64)
         error = np.abs(result - expected).max() / np.abs(expected).max()
         tolerance = 1e-3 if self.operation in ("model", "training") else TOLERANCES[self.result_element]
+        tolerance = self.tolerance or tolerance
         return None if error <= tolerance else f"wrong result: the relative error is {error:.2g}"
 
 
@@ -199,4 +202,8 @@ def models(names: tuple[str, ...] = MODELS) -> list[Case]:
 
 
 def onnx_models(names: Iterable[str]) -> list[Case]:
-    return [Case(name, "model", CACHE / "onnx" / f"{name}.onnx") for name in names]
+    # One code that rounds the other way moves all later ones. Kokoro takes sines of angles in the thousands.
+    tolerances = {"minilm_int8": 5e-2, "kokoro": 2e-2}
+    return [
+        Case(name, "model", CACHE / "onnx" / f"{name}.onnx", tolerance=tolerances.get(name)) for name in names
+    ]

@@ -43,6 +43,24 @@ PUBLISHED: dict[str, tuple[str, str, Inputs]] = {
 }
 
 
+def _mute_phases(path: Path) -> None:
+    """Multiplies by 0 the phases that Kokoro takes of a spectrum, which are still computed.
+
+    Where a bin is real or empty, its phase is decided by rounding errors and flips between pi and -pi. ONNX
+    Runtime then gives another waveform at each optimization level, so there is no result to check against.
+    """
+    import onnx
+
+    model = onnx.load(path)
+    nodes = model.graph.node
+    [angles] = (node.output[0] for node in nodes if node.op_type == "Atan")
+    [place] = (place for place, node in enumerate(nodes) if node.op_type == "Where" and angles in node.input)
+    name, nodes[place].output[0] = nodes[place].output[0], "phases"
+    nodes.insert(place + 1, onnx.helper.make_node("Mul", ["phases", "mute"], [name]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0), "mute"))
+    onnx.save(model, path)
+
+
 def _fetch(name: str, path: Path) -> list[np.ndarray]:
     """The inputs, and then ONNX Runtime's result."""
     import onnxruntime
@@ -50,6 +68,8 @@ def _fetch(name: str, path: Path) -> list[np.ndarray]:
 
     repository, file, make_inputs = PUBLISHED[name]
     shutil.copyfile(hf_hub_download(repository, file), path)
+    if name == "kokoro":
+        _mute_phases(path)
     session, inputs = onnxruntime.InferenceSession(path), make_inputs(np.random.default_rng(0))
     return [*inputs, session.run(None, {each.name: x for each, x in zip(session.get_inputs(), inputs)})[0]]
 

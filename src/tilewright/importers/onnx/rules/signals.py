@@ -39,7 +39,6 @@ def _transformed(x: Tensor, axis: int, length: Size, inverse: bool, onesided: bo
         # An imaginary source leads by a quarter turn, and an imaginary result lags by one.
         quarters = (scalar(j) * k % length) * (4 if inverse else -4) + (scalar(source) - part) * length
         result = cos(cast(quarters, FLOAT64) / length * (math.pi / 2))
-        result = where((quarters % (2 * length)).apply("math.absi").equals(length), 0, result)
         if parts == 1:  # Each bin but the first and the middle one stands for its mirror image too.
             result = where((scalar(j) * 2 % length).equals(0), result, result * 2)
         return cast(result / length if inverse else result, wide)
