@@ -142,13 +142,22 @@ def _band(w: _Writer, outer: str) -> Operand:
     numbers = [w.one_of(0, 0, keys - queries, -50, w.random.randint(-keys, keys)) for _ in range(2)]
     offsets = [w.index(number) if w.chance(0.5) else w.constant(number) for number in numbers]
 
-    def position(axis: str) -> Value:
-        return w.emit(w.value("index"), f"linalg.index {axes.index(axis)} : index")
+    tables = {}
+    for axis in w.some(axes, 0.3) if element != "index" else "":
+        if w.sizes[axis] and not w.hidden[axis]:
+            table = w.value(element, [w.sizes[axis]], None, [False])
+            positions = np.arange(w.sizes[axis]) * w.one_of(1, 1, 1, -1, 0, 2) + w.one_of(0, 0, 30)
+            tables[axis] = w.emit(table, f"arith.constant dense<{positions.tolist()}> : {table.type}"), axis
 
-    def edge(offset: Value) -> Value:
-        sides = [position("n"), w.op("arith.addi", position("m"), offset) if "m" in axes else offset]
-        if element != "index":
-            sides = [w.op("arith.index_cast", side, element=element) for side in sides]
+    def typed(index: Value) -> Value:
+        return index if element == "index" else w.op("arith.index_cast", index, element=element)
+
+    def edge(offset: Value, entries: Sequence[Value]) -> Value:
+        at = {
+            axis: typed(w.emit(w.value("index"), f"linalg.index {axes.index(axis)} : index")) for axis in axes
+        }
+        at |= zip(tables, entries)
+        sides = [at["n"], w.op("arith.addi", at["m"], typed(offset)) if "m" in axes else typed(offset)]
         if w.chance(0.15):
             sides = [w.op("arith.divsi", side, 40) for side in sides]
         if w.chance(0.25):
@@ -157,12 +166,14 @@ def _band(w: _Writer, outer: str) -> Operand:
         seen = w.op(f"arith.cmpi {order},", *sides)
         return w.op("arith.xori", seen, 1) if w.chance(0.15) else seen
 
-    def body() -> Value:
+    def body(*entries: Value) -> Value:
         if w.chance(0.6):
-            return edge(offsets[0])
-        return w.op(w.one_of("arith.andi", "arith.andi", "arith.ori"), *map(edge, offsets))
+            return edge(offsets[0], entries)
+        return w.op(
+            w.one_of("arith.andi", "arith.andi", "arith.ori"), *(edge(offset, entries) for offset in offsets)
+        )
 
-    return w.over(axes, [], body, element="i1")
+    return w.over(axes, list(tables.values()), body, element="i1")
 
 
 def _lengths(w: _Writer, outer: str) -> Operand:

@@ -3,6 +3,7 @@
 import pytest
 
 from differential import compare
+from differential.attention import attention
 from differential.generate import generate
 from differential.shrink import shrink
 from differential.state import stateful
@@ -27,6 +28,14 @@ def test_random_programs_agree_with_the_reference(options, seeds):
 @pytest.mark.parametrize(("target", "seeds"), [("cpu", range(16)), ("vmvx", range(16, 22))])
 def test_random_programs_with_state_agree_with_the_reference(target, seeds):
     failure = compare.failure_of(list(map(stateful, seeds)), compare.target(Options(target=target)))
+    assert failure is None, failure.details
+
+
+@pytest.mark.parametrize(
+    ("options", "seeds"), [(Options(threads=3), range(8)), (Options(cpu="generic", threads=1), range(8, 11))]
+)
+def test_random_attention_agrees_with_the_reference(options, seeds):
+    failure = compare.failure_of(list(map(attention, seeds)), compare.target(options))
     assert failure is None, failure.details
 
 

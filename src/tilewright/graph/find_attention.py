@@ -13,15 +13,16 @@ scores and the result, all is computed in the type of the first product's sums.
 import math
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, f32, f64, i1, i64
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, f32, f64
 from xdsl.ir import Attribute
 
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.inliner import Inliner, dependents
-from tilewright.ir.attention import PRODUCT, SUM, TOTAL, Attention, lowest
-from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES, Builder, replace
-from tilewright.ir.constants import constant_attribute
+from tilewright.ir.attention import LARGEST_POSITION, PRODUCT, SUM, TOTAL, Attention, lowest
+from tilewright.ir.builder import FLOAT_PREDICATES, Builder, replace
+from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.effects import users
 from tilewright.ir.formula import LARGEST, Formula, formula_of
 from tilewright.ir.generics import covers, is_elementwise, is_rewritable, producer, tensor_generics
@@ -69,13 +70,6 @@ def _converted(formula: Formula, type: Attribute) -> Formula:
     )
 
 
-def _compare(predicate: str, left: Formula, right: Formula) -> Formula:
-    name, names = (
-        ("arith.cmpf", FLOAT_PREDICATES) if is_float(left.type) else ("arith.cmpi", INTEGER_PREDICATES)
-    )
-    return Formula(name, i1, (left, right), None, (("predicate", IntegerAttr(names.index(predicate), i64)),))
-
-
 def _is_reduced(access: Access) -> bool:
     op = producer(access.value)
     return op is not None and any(op.reductions)
@@ -91,6 +85,24 @@ def _is_wanted(formula: Formula, access: Access) -> bool:
         for node in formula.nodes()
     )
     return is_cheap and all(read.loops() < access.loops() for read in reads)
+
+
+def _as_position(node: Formula) -> Formula | None:
+    """An `arange` that has become a constant, as a formula again, which can be bounded without reading it."""
+    array = constant_array(node.access.value) if node.access else None
+    if node.access is None or array is None or array.ndim != 1 or array.size < 2 or is_float(node.type):
+        return None
+    if (array == array[0]).all():
+        return Formula.constant(int(array[0]), node.type)
+    first, step = int(array[0]), int(array[1]) - int(array[0])
+    if (
+        array.dtype.kind != "i"
+        or max(abs(first), abs(step) * array.size) >= LARGEST_POSITION
+        or (array != first + step * np.arange(array.size)).any()
+    ):
+        return None
+    position = Formula("index", INDEX, leaf=node.access.indices[0] * step + first)
+    return position if node.type == INDEX else position.apply("arith.index_cast", type=node.type)
 
 
 def _powers(weight: Formula) -> tuple[Formula, Formula] | None:
@@ -170,6 +182,7 @@ def _rewrite(op: GenericOp, side: int) -> bool:
     result = with_total(result).replacing(Formula(TOTAL, type), total)
     result = result.replacing(Formula.read(Access(op.res[0], written.indices)), sums)
     score = _converted(weights.score, type).replacing(Formula.read(products), Formula(PRODUCT, type))
+    score = score.rewritten(_as_position)
 
     outer = [loop for loop in written.plain_loops() or [] if loop in weights.score.loops]
     width = [loop for loop in written.plain_loops() or [] if loop not in outer]
@@ -303,14 +316,14 @@ def _sums_and_total(
     """What the second product and the total were, in terms of the new ones."""
     zero, one, nan = (Formula.constant(number, type) for number in (0, 1, math.nan))
     sums, total = Formula(SUM, type), Formula(TOTAL, type)
-    is_empty = _compare("eq", Formula("index", INDEX, leaf=length), Formula.constant(0, INDEX))
+    is_empty = Formula("index", INDEX, leaf=length).compare("eq", Formula.constant(0, INDEX))
 
     def unless_empty(formula: Formula) -> Formula:
         return formula if length.static else is_empty.apply("arith.select", zero, formula)
 
     if floor == -math.inf:
         # Scores that are all minus infinity gave NaN, and now they give a total of 0.
-        sees_none = _compare("oeq", total, zero)
+        sees_none = total.compare("oeq", zero)
         sums, total = (sees_none.apply("arith.select", unless_empty(nan), each) for each in (sums, total))
     if scaling is None:
         return sums, total
@@ -319,5 +332,5 @@ def _sums_and_total(
         "arith.mulf", factor if scaling[0] == "arith.mulf" else one.apply("arith.divf", factor)
     )
     if weights.drops_nan:
-        scaled = _compare("uno", total, total).apply("arith.select", zero, scaled)
+        scaled = total.compare("uno", total).apply("arith.select", zero, scaled)
     return unless_empty(scaled), total

@@ -32,6 +32,8 @@ from tilewright.ir.types import dtype_of
 
 PRODUCT, SUM, TOTAL = "product", "sum", "total"
 """The names of the leaves that stand for an element of `products`, `sums` and `total`."""
+LARGEST_POSITION = 1 << 29
+"""Of a constant that a mask adds to a position without any risk of wrapping round."""
 
 
 def role_of(op: Operation) -> str | None:

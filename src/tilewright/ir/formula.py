@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.dialects.linalg import IndexOp
-from tilewright.ir.builder import Builder
+from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES, Builder
 from tilewright.ir.constants import constant_number
 from tilewright.ir.effects import is_pure
 from tilewright.ir.index import Index, Leaf, NotAffine, Variable, evaluate_map, map_of
@@ -58,6 +58,14 @@ class Formula:
     def apply(self, name: str, *others: Formula, type: Attribute | None = None) -> Formula:
         """An op without properties. Its result has the last operand's type unless told."""
         return Formula(name, type or (self, *others)[-1].type, (self, *others))
+
+    def compare(self, predicate: str, other: Formula) -> Formula:
+        name, names = (
+            ("arith.cmpf", FLOAT_PREDICATES) if is_float(self.type) else ("arith.cmpi", INTEGER_PREDICATES)
+        )
+        return Formula(
+            name, i1, (self, other), None, (("predicate", IntegerAttr(names.index(predicate), i64)),)
+        )
 
     @property
     def access(self) -> Access | None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import ml_dtypes
 from xdsl.dialects.builtin import i1
 
+from tilewright.ir.attention import LARGEST_POSITION
 from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tilewright.ir.formula import Formula
 from tilewright.ir.index import Index, Quotient, Variable
@@ -18,8 +19,6 @@ from tilewright.ir.types import bit_width, dtype_of
 
 _LARGEST_SCORE = 2.0**96
 """Before masking. Only a mask that adds a number far below minus this, as the lowest f32 is, hides a key."""
-_LARGEST_OFFSET = 1 << 30
-"""Of a constant that is added to a position without any risk of wrapping round."""
 
 _RISING = ("arith.addf", "arith.extf", "arith.truncf", "arith.maximumf", "arith.maxnumf", "arith.minimumf")
 _CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.trunci")
@@ -96,7 +95,8 @@ class Block:
         if score.name == "arith.addf":
             own, added = sorted(score.operands, key=lambda operand: not operand.holds(wanted))
             return _both(self.is_plain(own, wanted), self.is_plain(added, Formula.constant(0, score.type)))
-        return _FALSE
+        is_addend = wanted.number == 0 and score.reads() and not score.holds(self.base)
+        return score.compare("oeq", wanted) if is_addend else _FALSE
 
     def _may_be(self, condition: Formula, truth: bool) -> Formula:
         """True wherever a condition has this truth, and if possible the same for the whole block."""
@@ -179,7 +179,7 @@ def _slope(formula: Formula, loop: int) -> int | None:
 def _is_position(node: Formula) -> bool:
     """Whether a node can be part of a position plus an offset, which no data can make wrap round."""
     is_data = node.name in ("read", "outer")
-    return not is_data and abs(node.number or 0) < _LARGEST_OFFSET and bit_width(node.type) >= 32
+    return not is_data and abs(node.number or 0) < LARGEST_POSITION and bit_width(node.type) >= 32
 
 
 def _index_slope(index: Index, loop: int) -> int | None:

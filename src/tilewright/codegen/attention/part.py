@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.ir import Attribute, SSAValue
 
-from tilewright.codegen.legalize.math.term import Scope, Term
+from tilewright.codegen.legalize.math.term import Scope, Term, select
 from tilewright.codegen.schedule import DYNAMIC, Schedule
 from tilewright.codegen.strategy.attention import Unrolling
 from tilewright.codegen.strategy.unrolling import plan_vectors
@@ -74,6 +75,25 @@ class Part:
         """The value of a formula that has no loop of more than one iteration."""
         placed = formula.at({loop: span.start for loop, span in self.spans.items()})
         return self.term(placed.emit(self.builder, {}))
+
+    def highest(self, formula: Formula, block: Formula) -> Term:
+        """Of a formula over the loops of a scratch buffer, `block`. A NaN counts as infinity."""
+
+        def ordered(value: Term) -> Term:
+            return select(value.is_nan(), math.inf, value)
+
+        if not (loops := sorted(block.loops & formula.loops)):
+            return ordered(self.scalar(formula))
+        highest = self.buffer([], formula.type)
+        self.assign([], highest, Formula.constant(-math.inf, formula.type))
+        self.compute(
+            loops,
+            [formula],
+            [highest],
+            lambda new, old: [old.apply("arith.maxnumf", ordered(new))],
+            like=block.at({loop: Index(0) for loop in block.loops - formula.loops}),
+        )
+        return self.scalar(highest)
 
     def assign(
         self,

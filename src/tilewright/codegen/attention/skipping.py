@@ -61,7 +61,7 @@ class KeyLoop:
         passed = self._round(
             part, Index.atom(count[0]), lambda highest: (highest <= _FAINT).equals(is_second)
         )
-        least = -self._highest(part, self.top.apply("arith.negf"))
+        least = -part.highest(self.top.apply("arith.negf"), self.scores)
         vanishing = math.log(np.finfo(dtype_of(self.top.type)).smallest_subnormal) - 1
         return [select(passed >= least + vanishing, part.term(count[0]), 0).value]
 
@@ -72,7 +72,7 @@ class KeyLoop:
             block = self._block(part)
             ceiling = block.ceiling(self.score)
             assert ceiling is not None
-            highest = self._highest(part, ceiling)
+            highest = part.highest(ceiling, self.scores)
             part.when(due := is_due(highest), lambda inner: self.visit(inner, block))
             return select(due, passed, passed.at_least(highest))
 
@@ -91,25 +91,3 @@ class KeyLoop:
     def _block(self, part: Part) -> Block:
         spans = {loop: part.spans[loop] for loop in (*self.rows, self.keys)}
         return Block(self.base, {n: (span.start, span.start + span.size - 1) for n, span in spans.items()})
-
-    def _highest(self, part: Part, formula: Formula) -> Term:
-        """Of a formula throughout a block. A NaN counts as infinity."""
-
-        def ordered(value: Term) -> Term:
-            return select(value.is_nan(), math.inf, value)
-
-        loops = [loop for loop in (*self.rows, self.keys) if loop in formula.loops]
-        if not loops:
-            return ordered(part.scalar(formula))
-        highest = part.buffer([], formula.type)
-        part.assign([], highest, Formula.constant(-math.inf, formula.type))
-        # A formula of positions alone has no operand to state the extents of its loops.
-        extents = self.scores.at({loop: Index(0) for loop in self.scores.loops - formula.loops})
-        part.compute(
-            loops,
-            [formula],
-            [highest],
-            lambda new, old: [old.apply("arith.maxnumf", ordered(new))],
-            like=extents,
-        )
-        return part.scalar(highest)

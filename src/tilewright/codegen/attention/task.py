@@ -147,10 +147,12 @@ class Task:
                 )
 
         is_plain = block.is_plain(attention.score)
-        if early != base or is_plain.number == 0 or is_plain.loops & {*matrix}:
+        is_cheap_to_test = len(is_plain.loops & {*matrix}) <= (0 if self.across is None else 1)
+        if early != base or is_plain.number == 0 or not is_cheap_to_test:
             mask(real)
         else:
-            real.when(~real.scalar(is_plain), mask)
+            matters = is_plain.apply("arith.select", self._number(0), self._number(1))
+            real.when(real.highest(matters, self.scores) > 0, mask)
 
     def _converted(self, part: Part, element: Formula, loops: Sequence[int]) -> Formula:
         """A key or value that must be computed is computed once, and not for each vector of queries."""
