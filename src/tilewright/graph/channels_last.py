@@ -22,7 +22,7 @@ from tilewright.cost.estimates import stride
 from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
-from tilewright.graph.rewriting import transposed
+from tilewright.graph.rewriting import transposed, with_inputs
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.contraction import Contraction
@@ -99,6 +99,7 @@ class _Mover:
             key=lambda place: last.index(written[place]) if written[place] in last else -1,
         )
         if order == sorted(order):
+            self._read_as_stored(op, nest)
             return
         builder, output = Builder.before(op), nest.outputs[0]
         nest.outputs = [
@@ -107,6 +108,16 @@ class _Mover:
             )
         ]
         self._replace(builder, op, nest.build(builder).res[0], order)
+
+    def _read_as_stored(self, op: GenericOp, nest: Nest) -> None:
+        """A reduction such as batch norm's must show its real layout to the pass that may split it."""
+        inputs = {
+            position: Access(found[0], tuple(access.indices[dimension] for dimension in found[1]))
+            for position, access in enumerate(nest.inputs)
+            if (found := self.moved.get(access.value))
+        }
+        if inputs and any(nest.reductions) and len(nest.outputs[0].indices) == 1:
+            with_inputs(op, inputs)
 
     def _channel_loops(self, op: GenericOp, nest: Nest, written: list[int]) -> list[int]:
         """The loops of the output that should be stored last, in order."""

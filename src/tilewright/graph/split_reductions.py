@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
+from tilewright.graph.drop_unit_dims import drop_unit_loops
 from tilewright.graph.rewriting import rebuilt
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.contraction import is_matrix_product
@@ -134,6 +135,8 @@ def _split(op: GenericOp, loop: int, part: int, combiner: Combiner) -> None:
         ]
         total = build_tile(builder, nest, [*tails, Access(total.res[0], output.indices)], cut)
     replace(op, total.res)
+    if part == 1:
+        drop_unit_loops(parts)
 
 
 def _in_parts(
