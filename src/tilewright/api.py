@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -37,6 +38,7 @@ def compile(
     cache: bool = True,
     *,
     weights: Literal["bf16", "int8", "int4"] | None = None,
+    tune: bool | float = False,
     triple: str | None = None,
     coalesce: bool = Options.coalesce,
     outline: Literal["none", "all", "balanced"] = Options.outline,
@@ -52,6 +54,7 @@ def compile(
         target=target,
         cpu=cpu,
         weights=weights,
+        tune=tune,
         triple=triple,
         threads=threads.item() if isinstance(threads, np.integer) else threads,
         coalesce=coalesce,
@@ -130,6 +133,10 @@ def check_options(options: Options) -> None:
         raise Error("the reference target runs a program as it is written, so it cannot round its weights")
     for field in ("coalesce", "winograd", "microkernels"):
         require(isinstance(getattr(options, field), bool), field, "True or False")
+    is_budget = isinstance(options.tune, int | float) and 0 <= options.tune < math.inf
+    require(is_budget, "tune", "True, False or a number of seconds")
+    if options.tune and (options.external_kernels or not target_of(options).is_native):
+        raise Error("only the cpu target can be tuned, and not with micro-kernels that you supply")
     array = options.aie_array
     is_pair = isinstance(array, tuple) and len(array) == 2 and all(is_count(side, 1 << 16) for side in array)
     require(is_pair, "aie_array", "a tuple of rows and columns")
@@ -196,19 +203,19 @@ def _build(
     cache: bool = False,
 ) -> Module:
     """With `cache`, units are looked up and stored."""
-    with progress(name or (source.name if isinstance(source, Path) else "the program")) as finished:
+    with progress(name or (source.name if isinstance(source, Path) else "the program")) as report:
         from tilewright.frontend.parse import with_source_line
 
         try:
             module = sources.read(source, name) if isinstance(source, str | Path) else source
-            finished("parse")
+            report("parse", None)
             if target_of(options).is_interpreted:
                 from tilewright.targets.reference import ReferenceExecutable
 
                 return Module(ReferenceExecutable(module))
             from tilewright import pipeline
 
-            return Module(pipeline.build(module, options, observer, cache, finished))
+            return Module(pipeline.build(module, options, observer, cache, report))
         except Error as error:
             if not isinstance(source, str | Path) or sources.is_model(source):
                 raise

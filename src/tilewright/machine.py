@@ -1,6 +1,7 @@
 """What shared passes may know about a processor. Targets fill the record in."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 
@@ -52,3 +53,17 @@ class Machine:
     line_bytes: int = 64
     has_slow_l3: bool = False
     """Whether a core waits for L3 nearly as it does for memory, as on a mesh of many cores."""
+
+
+BIASES: tuple[Callable[[Machine], Machine], ...] = (
+    lambda true: true,
+    lambda true: replace(true, l2_bytes=true.l2_bytes * 2),
+    lambda true: replace(true, l2_bytes=true.l2_bytes // 2),
+    lambda true: replace(true, threads=true.threads * 4),
+    lambda true: replace(true, has_slow_l3=not true.has_slow_l3),
+    lambda true: replace(true, vector_registers=true.vector_registers * 7 // 8),
+    lambda true: replace(true, l1_bytes=true.l1_bytes * 4, l2_bytes=true.l2_bytes * 4),
+    lambda true: replace(true, l1_bytes=true.l1_bytes // 2, l2_bytes=true.l2_bytes // 4),
+    lambda true: replace(true, threads=1),
+)
+"""What tuning tells the cost models, to get other schedules from them. Any of these gives correct code."""

@@ -24,3 +24,7 @@ class Options:
     """The micro-kernels that the user provides, in place of generated ones."""
     aie_array: tuple[int, int] = (4, 4)
     """Rows and columns of NPU cores."""
+    tune: bool | float = False
+    """Whether to measure schedules on this machine, or for about how many seconds."""
+    bias: int = 0
+    """Which of `machine.BIASES` a unit is planned under. Only tuning sets it."""

@@ -4,7 +4,7 @@ The passes of `graph` and `dispatch` are listed here, those of `input` in fronte
 `codegen` in codegen/stage.py for a CPU and in targets/<name>/backend.py for the others.
 """
 
-from collections.abc import Callable
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -51,8 +51,10 @@ from tilewright.ir.passes import Observer, Pass, run_passes, without_collection
 from tilewright.ir.program import functions
 from tilewright.ir.simplify import Simplify
 from tilewright.jobs import compile_units, workers
+from tilewright.jobs.tune import tuned
 from tilewright.options import Options
 from tilewright.runtime.module import Executable
+from tilewright.runtime.progress import Report
 from tilewright.targets import TARGETS, target_of
 
 STAGES = ("input", "graph", "dispatch", "codegen")
@@ -170,12 +172,12 @@ def build(
     options: Options,
     observer: Observer | None = None,
     cache: bool = False,
-    finished: Callable[[str], None] = lambda step: None,
+    report: Report = lambda step, share: None,
 ) -> Executable:
-    """`observer` sees the passes on the whole program. `finished` is told of those, and of each unit."""
+    """`observer` sees the passes on the whole program. `report` is told of those, and of each unit."""
 
     def observe(step: Pass, module: ModuleOp, seconds: float) -> None:
-        finished(step.name)
+        report(step.name, None)
         if observer is not None:
             observer(step, module, seconds)
 
@@ -190,7 +192,9 @@ def build(
         lower(module, options, "dispatch", observe)
         run_passes(backend.program_passes(options), module, observe)
         units = backend.units(module)
-    return backend.link(module, compile_units(units, options, cache, finished), options)
+    link = partial(backend.link, module, options=options)
+    code = compile_units(units, options, cache, report)
+    return link(tuned(code, link, options, cache, report) if options.tune else code)
 
 
 def emit(module: ModuleOp, options: Options, kind: str) -> str:

@@ -101,8 +101,11 @@ def test_a_long_compile_shows_progress_on_a_terminal(monkeypatch):
     with open(keyboard, "w") as terminal, open(screen, "rb", buffering=0) as shown:
         monkeypatch.setattr(sys, "stderr", terminal)
         with progress.progress("[bold]m.mlir") as finished:
-            finished("fuse")
+            finished("fuse", None)
             text = b""
             while b"after fuse" not in text:
+                text += shown.read(4096)
+            finished("tuning", 0.5)
+            while "━".encode() not in text:
                 text += shown.read(4096)
     assert b"Compiling [bold]m.mlir" in text

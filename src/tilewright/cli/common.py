@@ -54,6 +54,12 @@ _COMPILER_OPTIONS = (
     click.option(
         "--weights", type=click.Choice(["bf16", "int8", "int4"]), help="Round constant weights to this type."
     ),
+    click.option("--tune", is_flag=True, help="Measure schedules on this machine, and keep the fastest."),
+    click.option(
+        "--tune-seconds",
+        type=click.FloatRange(0),
+        help="Tune for about this long.  [default with --tune: 30]",
+    ),
     click.option("--triple", help="An LLVM target triple, to cross-compile."),
     click.option("--threads", type=click.IntRange(1), help="Threads to use.  [default: all it may run on]"),
     click.option(
@@ -90,7 +96,8 @@ def compiler_options(command: Command) -> Command:
     """Adds the compiler's flags to a command, which gets them as `options: Options` and `cache: bool`."""
 
     @wraps(command)
-    def gather(no_cache: bool, **flags: Any) -> None:
+    def gather(no_cache: bool, tune_seconds: float | None, **flags: Any) -> None:
+        flags["tune"] = flags["tune"] if tune_seconds is None else tune_seconds
         chosen = {field.name: flags.pop(field.name) for field in fields(Options) if field.name in flags}
         options = Options(**chosen)
         api.check_options(options)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func, tensor
-from xdsl.dialects.builtin import StringAttr, SymbolRefAttr, UnitAttr
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr, TensorType, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tilewright.dialects import flow, hal
@@ -36,7 +36,7 @@ class Place:
 
 
 @by_identity
-def _binding_types(whole: Attribute) -> dict[str, Attribute]:
+def _binding_types(whole: TensorType[Attribute]) -> dict[str, Attribute]:
     accesses = ("readonly", "writeonly", "readwrite")
     return {access: flow.DispatchTensorType(StringAttr(access), whole) for access in accesses}
 

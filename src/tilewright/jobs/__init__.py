@@ -1,7 +1,7 @@
 """Turns units into code: each distinct one once, from the cache where it can, and on all cores."""
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.dispatch.units import Unit
@@ -11,14 +11,19 @@ from tilewright.jobs.workers import run_all
 from tilewright.options import Options
 from tilewright.runtime import cache
 from tilewright.runtime.cpu import host
+from tilewright.runtime.progress import Report
+
+
+def job_of(unit: Unit, options: Options) -> Job:
+    # A worker must partition for the same threads as this process would.
+    threads = options.threads or host.thread_count()
+    return Job(unit.snapshot, replace(options, target=unit.target, threads=threads, tune=False))
 
 
 def compile_units(
-    units: Sequence[Unit], options: Options, is_cached: bool, finished: Callable[[str], None]
+    units: Sequence[Unit], options: Options, is_cached: bool, report: Report
 ) -> dict[Unit, object]:
-    # A worker must partition for the same threads as this process would.
-    options = replace(options, threads=options.threads or host.thread_count())
-    jobs = {unit: Job(unit.snapshot, replace(options, target=unit.target)) for unit in units}
+    jobs = {unit: job_of(unit, options) for unit in units}
     first: dict[str, Unit] = {}
     for unit, job in jobs.items():
         first.setdefault(job.key, unit)
@@ -29,7 +34,7 @@ def compile_units(
         code[job.key] = result
         if is_cached:
             cache.store(job.key, pickle.dumps(result))
-        finished(f"unit {len(code)} of {len(first)}")
+        report(f"unit {len(code)} of {len(first)}", len(code) / len(first))
 
     run_all(missing, keep)
     for job in missing:

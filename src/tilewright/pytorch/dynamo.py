@@ -19,7 +19,9 @@ from tilewright.pytorch.traces import Traces
 from tilewright.runtime.cpu import host
 
 _SWITCHES = ("fallback", "cache")
-_OPTIONS = [field.name for field in fields(Options) if field.name not in ("triple", "external_kernels")]
+_OPTIONS = [
+    field.name for field in fields(Options) if field.name not in ("triple", "external_kernels", "bias")
+]
 
 
 def backend(

@@ -149,7 +149,7 @@ def _spell_function(function: Any) -> str:
     elif isinstance(function, FunctionType):
         name = f"{function.__module__}.{function.__name__}"
         by_name = getattr(sys.modules.get(function.__module__), function.__name__, None)
-        is_known = by_name is function and function.__code__.co_filename.startswith(_TORCH_FOLDER)
+        is_known = function.__code__.co_filename.startswith(_TORCH_FOLDER) and by_name is function
     elif isinstance(function, BuiltinFunctionType):
         name = f"{function.__module__}.{function.__qualname__}"
         is_known = name.startswith(("torch.", "_operator.", "math.", "builtins."))

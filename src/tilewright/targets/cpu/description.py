@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from tilewright.errors import Error
-from tilewright.machine import Dot, Machine
+from tilewright.machine import BIASES, Dot, Machine
 from tilewright.options import Options
 from tilewright.runtime.cpu import host
 from tilewright.targets.cpu.processors import BASELINES, PROCESSORS, USEFUL_FEATURES, Processor
@@ -92,7 +92,7 @@ def _host() -> Cpu:
 def machine(options: Options) -> Machine:
     cpu = cpu_of(options)
     processor = cpu.processor
-    return Machine(
+    true = Machine(
         vector_bytes=cpu.vector_bytes,
         vector_registers=32 if cpu.has("avx512bw") or cpu.has("neon") else 16,
         has_fma=cpu.has("fma") or cpu.has("neon"),
@@ -105,3 +105,4 @@ def machine(options: Options) -> Machine:
         threads=options.threads or host.thread_count(),
         has_slow_l3=processor.has_slow_l3,
     )
+    return BIASES[options.bias](true)
