@@ -127,6 +127,19 @@ def test_a_tied_table_is_stored_once(weights):
     assert stored_bytes(graph(model, tokens, weights=weights)) <= 1.06 * size * table.size
 
 
+@pytest.mark.parametrize("weights", ["bf16", "int4"])
+def test_masks_and_the_scales_of_codes_are_no_weights(weights):
+    mask = np.where(np.tri(48, 32), normal(48, 32), np.finfo(np.float32).min)
+    codes, scales, rows = integers(-128, 128, 64, 32), normal(64, 32), np.array([0, 47])
+
+    def model(rows):
+        parts = [indexing.take(constant(table), 0, rows) for table in (mask, codes, scales)]
+        return shapes.concatenate([parts[0], cast(parts[1], FLOAT32) * parts[2]], 1)
+
+    expected = np.concatenate([mask[rows], codes[rows] * scales[rows]], 1)
+    np.testing.assert_array_equal(compiled(model, rows, weights=weights)(rows), expected)
+
+
 def test_weights_on_a_target_with_no_decoding_kernel():
     w, x = normal(40, 64), normal(3, 64)
     main = compiled(lambda x: linear(x, constant(w)), x, weights="int4", target="vmvx")

@@ -162,8 +162,11 @@ def _operations(op: GenericOp, numbers: _Numbers) -> tuple[int | None, str]:
     """How many arithmetic ops a generic does, a math function counting as one, and on which type."""
     nest = Nest.of(op)
     element = element_name(nest.accesses[0].value.type)
-    count = 0
-    for inner in walk(op)[1:]:
+    count, steps = 0, walk(op)[1:]
+    if (contraction := Contraction.of(op)) is not None and contraction.subtotal is not None:
+        # Decoding is no useful work, and a multiply-add is two.
+        count, steps = (0, [contraction.subtotal.step]) if contraction.dot else (2, [])
+    for inner in steps:
         dialect, _, name = inner.name.partition(".")
         if isinstance(inner, tw.DotOp):
             count += 2 * Dot(inner.kind.data).group

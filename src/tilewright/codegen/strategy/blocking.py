@@ -96,7 +96,7 @@ def choose_blocks(tile: RegisterTile, around: Surroundings, machine: Machine) ->
         return cut, [cut.measure(loops, sizes.__getitem__) for sizes in guesses]
 
     def cost(choice: Sequence[tuple[Cut, list[Measure]]]) -> float:
-        return sum(map(operator.mul, weights, map(model.slowdown, *(measures for _, measures in choice))))
+        return math.fsum(map(operator.mul, weights, map(model.slowdown, *(each for _, each in choice))))
 
     model = _Model(tile, around, machine)
     choices = itertools.product(

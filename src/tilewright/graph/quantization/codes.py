@@ -8,6 +8,8 @@ import numpy as np
 
 from tilewright.elements import FLOATS, Array
 
+LARGEST_WEIGHT = 1e38
+"""Rounding could make an infinity of a larger one."""
 _FEWEST_PER_SCALE = 4
 _BLOCKS_AT_ONCE = 1 << 11
 """Few enough for the temporaries to stay in L2."""
@@ -84,7 +86,7 @@ def _runs(array: Array) -> list[int]:
 
 
 def rounded(weights: Array, axis: int, block: int, bits: int) -> Codes | None:
-    """Symmetric codes with a bf16 scale for each block along `axis`. None unless all weights are finite."""
+    """Symmetric codes with a bf16 scale for each block along `axis`. None if a weight is too large."""
     *others, length = (moved := np.moveaxis(weights, axis, -1)).shape
     if length % block:
         moved = np.pad(moved, [*[(0, 0)] * len(others), (0, -length % block)])
@@ -96,7 +98,7 @@ def rounded(weights: Array, axis: int, block: int, bits: int) -> Codes | None:
         columns = rows[part].T.astype(np.float32, order="C")
         high, low = columns.max(0), columns.min(0)
         extreme = np.where(high > -low, high, low)
-        if not np.isfinite(extreme).all():
+        if not (np.abs(extreme) < LARGEST_WEIGHT).all():
             return None
         # A little over, so that rounding the scale down never clips the extreme.
         scale[part] = np.abs(extreme) / 126.6 if bits == 8 else _best_int4_scale(columns, extreme)

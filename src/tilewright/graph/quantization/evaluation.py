@@ -25,14 +25,11 @@ class Evaluation:
     def is_constant(self, value: SSAValue) -> bool:
         if value not in self._constant:
             op = value.owner
-            is_function = isinstance(op, Operation) and (
-                is_functional(op) if isinstance(op, GenericOp) else is_pure(op)
-            )
             self._constant[value] = (
                 isinstance(op, Operation)
-                and is_function
                 and static_shape(value.type) is not None
                 and all(map(self.is_constant, op.operands))
+                and (is_functional(op) if isinstance(op, GenericOp) else is_pure(op))
                 and all(map(self.is_constant, captures(op)))
             )
         return self._constant[value]

@@ -22,7 +22,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import FLOATS, Array
-from tilewright.graph.quantization.codes import Codes, rounded
+from tilewright.graph.quantization.codes import LARGEST_WEIGHT, Codes, rounded
 from tilewright.graph.quantization.products import BLOCKS, Products, packed_axes
 from tilewright.graph.quantization.storage import DECODES, Store, converted, replace_lookup
 from tilewright.graph.rewriting import constant_like, drop_if_spent, memory_order, replace_operand
@@ -36,7 +36,7 @@ from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.program import functions
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.simplify import remove_unused
-from tilewright.ir.types import bit_width, element_name, element_type, shape_of
+from tilewright.ir.types import bit_width, element_name, element_type, is_float, shape_of
 from tilewright.machine import Machine
 from tilewright.runtime.digests import side_by_side
 
@@ -85,14 +85,7 @@ class NarrowWeights(Pass):
                     if not self.rows_only or _sums_rows(turned):
                         uses.append(_Use(op, right.access.value, array, turned))
                     break
-        lookups = (
-            (op, _weights(op.tensor))
-            for op in ops_of(function, tensor.ExtractOp)
-            if DECODES not in op.attributes
-        )
-        return uses + [
-            _Use(op, op.tensor, array) for op, array in lookups if array is not None and array.ndim > 1
-        ]
+        return uses + _lookups(function)
 
     def _quantize(self, function: func.FuncOp, uses: list[_Use]) -> None:
         store = Store(function)
@@ -134,9 +127,27 @@ class NarrowWeights(Pass):
         done = dict(zip(jobs, side_by_side(work, list(jobs.values()), size)))
         for use, axis, name, order in planned:
             if (codes := done[name]) is None:
-                decline(use.op, "some of its weights are not finite")
+                decline(use.op, "some of its weights are not finite, or nearly so")
             else:
                 yield use, axis, codes.transposed(np.argsort(order).tolist())
+
+
+def _lookups(function: func.FuncOp) -> list[_Use]:
+    """A table with as many rows as one of bytes holds the scales of those codes."""
+    lookups = [op for op in ops_of(function, tensor.ExtractOp) if DECODES not in op.attributes]
+    tables = [
+        (op, array) for op in lookups if (array := constant_array(op.tensor)) is not None and array.ndim > 1
+    ]
+    coded = {
+        len(array)
+        for op, array in tables
+        if not is_float(op.result.type) and 1 < bit_width(op.result.type) <= 8
+    }
+    return [
+        _Use(op, op.tensor, array)
+        for op, array in tables
+        if _weights(op.tensor) is not None and len(array) not in coded
+    ]
 
 
 def _current(use: _Use) -> Contraction:
@@ -184,8 +195,10 @@ def _round_to_bf16(uses: list[_Use]) -> None:
             continue
         memory, order = memory_order(use.array)
         if memory not in known:
-            with np.errstate(over="ignore"):
-                known[memory] = use.array.transpose(order).astype(FLOATS["bf16"], order="C")
+            if not max(use.array.max(), -use.array.min()) < LARGEST_WEIGHT:
+                decline(use.op, "some of its weights are not finite, or nearly so")
+                continue
+            known[memory] = use.array.transpose(order).astype(FLOATS["bf16"], order="C")
         if use.value not in constants:
             assert isinstance(use.value.owner, Operation)
             array = known[memory].transpose(np.argsort(order))
