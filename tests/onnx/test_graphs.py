@@ -208,6 +208,26 @@ def test_a_sequence_built_in_a_loop():
     agree(model, [floats(3, 4)], target="reference")
 
 
+def test_a_list_of_dynamic_length_as_pytorch_scripts_it():
+    model = parsed(
+        """g (float[n, m] x) => (float[] y) {
+            rows = SplitToSequence<keepdims = 0>(x)
+            count = SequenceLength(rows)
+            nothing = SequenceEmpty()
+            all = Loop(count, yes, nothing) <body = b (int64 i, bool c, seq(float[?]) old) => (bool d, seq(float[?]) new) {
+                d = Identity(c)
+                back = Sub(last, i)
+                row = SequenceAt(rows, back)
+                new = SequenceInsert(old, row)
+            }>
+            y = ConcatFromSequence<axis = 0>(all)
+        }""",
+        yes=True,
+        last=-1,
+    )
+    agree(model, [floats(3, 4)], [floats(1, 2)])
+
+
 def test_random_draws_have_their_distributions_and_are_fresh():
     model = parsed(
         """g (float[n] x, float[1, 3] logits) => (float[] a, float[] b, float[] u, float[] coin, int32[] die) {

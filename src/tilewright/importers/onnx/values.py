@@ -48,9 +48,16 @@ class Known:
         return self.array.dtype != object
 
 
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """A sequence of dynamic length, whose tensors have one shape: the rows of one tensor."""
+
+    rows: Tensor
+
+
 Value: TypeAlias = Tensor | Known
-Tensors: TypeAlias = tuple[Value, ...]
-"""What ONNX calls a sequence. Its length is static."""
+Tensors: TypeAlias = tuple[Value, ...] | Stack
+"""What ONNX calls a sequence."""
 Sizes: TypeAlias = list[Size]
 
 

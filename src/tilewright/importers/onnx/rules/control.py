@@ -10,7 +10,17 @@ import numpy as np
 
 from tilewright.errors import Error
 from tilewright.importers.onnx.nodes import Graph, Node, refuse, rule
-from tilewright.importers.onnx.values import Known, Value, axis_of, numbers_of, scalar_of, sizes_of, tensor_of
+from tilewright.importers.onnx.rules.sequences import rows_of
+from tilewright.importers.onnx.values import (
+    Known,
+    Stack,
+    Value,
+    axis_of,
+    numbers_of,
+    scalar_of,
+    sizes_of,
+    tensor_of,
+)
 from tilewright.importers.tensors import control, shapes, sizes
 from tilewright.importers.tensors.core import Tensor, as_size, conform, empty, scalar
 from tilewright.importers.tensors.scope import Unsupported, builder
@@ -21,6 +31,7 @@ from tilewright.ir.index import Index
 _TRUE = Known.of(True)
 _MOST_UNROLLED = 256
 
+Body = Callable[..., list[Any]]
 Round = Callable[[Size, list[Tensor]], Sequence[Any]]
 """From the round's number and the carried values, the next ones and then a piece of each scanned output."""
 
@@ -66,7 +77,7 @@ def _plan(initial: Sequence[Tensor], body: Round) -> _Plan:
             ]
             results = body(unknown(), carried)
             if any(not isinstance(x, Tensor | Known) for x in results):
-                raise Unsupported("a loop with a dynamic number of rounds gives a sequence")
+                raise Unsupported("a loop gives a sequence or an optional where only a tensor is supported")
             if any(new.rank != old.rank for new, old in zip(results, carried)):
                 raise Unsupported("a value changes its rank in a loop")
             found = [
@@ -151,12 +162,15 @@ def _rounds(
 
 
 @rule("Loop")
-def loop(limit: Value | None = None, condition: Value | None = None, *initial: Any, body: Graph) -> list[Any]:
+def loop(limit: Value | None = None, condition: Value | None = None, *initial: Any, body: Body) -> list[Any]:
     # Like ONNX Runtime, this heeds the body's condition even where the node is given none.
     condition = _TRUE if condition is None else condition
     times = None if limit is None else sizes.greatest(sizes_of(limit)[0], 0)
-    if any(not isinstance(x, Tensor | Known) for x in initial):
-        return _unrolled(times, condition, initial, body)
+    if any(isinstance(x, tuple | Stack) for x in initial):
+        unrolled = (
+            isinstance(times, int) and times <= _MOST_UNROLLED and _unrolled(times, condition, initial, body)
+        )
+        return unrolled or _with_stacks(limit, condition, initial, body)
 
     def run(number: Size, carried: list[Tensor]) -> list[Any]:
         # The body runs only while its condition holds, so one that it passes through stays true.
@@ -178,22 +192,36 @@ def loop(limit: Value | None = None, condition: Value | None = None, *initial: A
     return _rounds(times, start[1:], lambda number, xs: run(number, [start[0], *xs])[1:], plan, stops=False)
 
 
-def _unrolled(times: Size | None, condition: Value, initial: Sequence[Any], body: Graph) -> list[Any]:
-    """A sequence has a static length, so a loop that builds one is written out."""
+def _unrolled(times: int, condition: Value, initial: Sequence[Any], body: Body) -> list[Any] | None:
+    """Written out, a loop may build sequences of any tensors. None if it may stop early."""
     carried = list(initial)
     pieces: list[list[Any]] = []
-    for number in range(_MOST_UNROLLED):
-        known = numbers_of(condition)
-        if number == times or known == [False]:
-            return [*carried, *(shapes.stack([*map(tensor_of, each)], 0) for each in zip(*pieces))]
-        if known is None or not isinstance(times, int | None):
-            break
-        goes_on, *results = body(Known.of(number), _TRUE, *carried)
-        condition, carried = goes_on, results[: len(carried)]
+    for number in range(times):
+        if numbers_of(condition) != [True]:
+            return None
+        condition, *results = body(Known.of(number), _TRUE, *carried)
+        carried = results[: len(carried)]
         pieces.append(results[len(carried) :])
-    raise Unsupported(
-        f"a loop that carries a sequence needs a constant number of rounds, below {_MOST_UNROLLED}"
-    )
+    return [*carried, *(shapes.stack([*map(tensor_of, each)], 0) for each in zip(*pieces))] if times else None
+
+
+def _with_stacks(limit: Value | None, condition: Value, initial: Sequence[Any], body: Body) -> list[Any]:
+    """Each sequence goes round the loop as one tensor. An empty one learns its rank from the first round."""
+    places = [place for place, x in enumerate(initial) if isinstance(x, tuple | Stack)]
+
+    def each(function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+        return [function(x) if place in places else x for place, x in enumerate(values)]
+
+    def on_rows(number: Known, goes_on: Known, *carried: Any) -> list[Any]:
+        goes_on, *results = body(number, goes_on, *each(Stack, carried))
+        return [goes_on, *each(rows_of, results)]
+
+    with control.rehearsal() as unknown:
+        first = each(rows_of, body(Known.of(np.array(unknown(), object)), _TRUE, *initial)[1:])
+    start = [
+        Stack(empty([0] * new.rank, new.dtype)) if old == () else old for old, new in zip(initial, first)
+    ]
+    return each(Stack, loop(limit, condition, *each(rows_of, start), body=on_rows))
 
 
 @rule("Scan")
