@@ -205,9 +205,11 @@ def _build(
     """With `cache`, units are looked up and stored."""
     with progress(name or (source.name if isinstance(source, Path) else "the program")) as report:
         from tilewright.frontend.parse import with_source_line
+        from tilewright.ir.passes import without_collection
 
         try:
-            module = sources.read(source, name) if isinstance(source, str | Path) else source
+            with without_collection():
+                module = sources.read(source, name) if isinstance(source, str | Path) else source
             report("parse", None)
             if target_of(options).is_interpreted:
                 from tilewright.targets.reference import ReferenceExecutable

@@ -59,7 +59,7 @@ from tilewright.targets import TARGETS, target_of
 
 STAGES = ("input", "graph", "dispatch", "codegen")
 
-_OPS_FOR_A_UNIT = 30
+_OPS_FOR_A_UNIT, _MOST_GUESSED_UNITS = 30, 48
 """A guess at the distinct units in a model, made early so that workers start while the first stages run."""
 
 
@@ -185,10 +185,8 @@ def build(
     backend = target.backend
     with without_collection():
         if target.unit_targets:
-            workers.expect(
-                sum(len(block.ops) for each in functions(module) for block in each.body.blocks)
-                // _OPS_FOR_A_UNIT
-            )
+            ops = sum(len(block.ops) for each in functions(module) for block in each.body.blocks)
+            workers.expect(min(ops // _OPS_FOR_A_UNIT, _MOST_GUESSED_UNITS))
         lower(module, options, "dispatch", observe)
         run_passes(backend.program_passes(options), module, observe)
         units = backend.units(module)

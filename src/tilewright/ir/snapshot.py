@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Block, Data, Operation, ParametrizedAttribute, Re
 from tilewright.dialects import op_class
 from tilewright.dialects.array import Elements
 from tilewright.ir.memo import by_identity
-from tilewright.ir.passes import walk
+from tilewright.ir.passes import walk, without_collection
 from tilewright.runtime.digests import digest
 
 _Numbers = tuple[int, ...]
@@ -54,6 +54,7 @@ class Snapshot:
         return Snapshot(recorded, recorder.named(attributes), recorder.attributes, recorder.size)
 
     @staticmethod
+    @without_collection()
     def of_program(module: ModuleOp) -> Snapshot:
         """With the locations, which are part of the errors that the program raises."""
         locations = [op.location for op in walk(module)[1:]]
@@ -68,6 +69,7 @@ class Snapshot:
         places = [_spelling(each)[0] for each in self.locations or ()]
         return digest(self.ops, self.module_attributes, texts, places)
 
+    @without_collection()
     def module(self) -> ModuleOp:
         builder = _Rebuilder(self.attributes, self.locations or map(_line, range(self.size)))
         module = ModuleOp([builder.op(op, []) for op in self.ops], builder.named(self.module_attributes))

@@ -112,8 +112,8 @@ def _most_workers() -> int:
     count = os.environ.get(VARIABLE) or str(host.thread_count())
     if not count.isdecimal() or not int(count):
         raise Error(f"{VARIABLE} must be a positive whole number, not '{count}'")
-    # A frozen application's executable is the application.
-    return 0 if getattr(sys, "frozen", False) or not sys.executable else int(count) - 1
+    # Where Python is frozen into an application or embedded in a server, the executable is that program.
+    return int(count) - 1 if os.path.basename(sys.executable or "").startswith("python") else 0
 
 
 def _retire(worker: _Worker) -> None:

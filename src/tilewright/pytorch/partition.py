@@ -25,6 +25,7 @@ from tilewright.importers.pytorch.nodes import (
     operands_of,
     refusal,
 )
+from tilewright.ir.passes import without_collection
 from tilewright.pytorch.boundary import Part, Refusals, import_part
 from tilewright.pytorch.mutations import bypass_writes, can_compile, is_write, readers
 from tilewright.pytorch.part import CompiledPart, Settings
@@ -45,6 +46,7 @@ class CompiledGraph:
         return self.module.forward(*arguments)
 
 
+@without_collection()
 def compile_graph(module: GraphModule, weights: Collection[int], settings: Settings) -> CompiledGraph:
     """`weights` are the positions of the arguments that may become constants."""
     graph = module.graph

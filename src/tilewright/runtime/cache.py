@@ -5,7 +5,7 @@
     KEY.data      the code of one unit, or a trace of PyTorch's
     KEY.digest    the hash of a large source file
 
-Files appear by renaming and are checked when read, so processes share the directory without locks.
+Files appear by renaming and are checked when read, so processes can share the directory.
 The cache is only ever a shortcut: when it cannot be read or written, the program is compiled.
 """
 
