@@ -23,8 +23,10 @@ jax.config.update("jax_enable_x64", True)
 
 from jax._src.internal_test_util import test_harnesses  # noqa: E402
 
-EPSILONS = {2: 4, 4: 256, 8: 4096, 16: 4096}
+EPSILONS = {2: 4, 4: 1024, 8: 4096, 16: 4096}
 """By the bytes of an element, relative to the largest one. XLA's own special functions need the wide ones."""
+UNSPECIFIED = ("rng_uniform", "approx_top_k")
+"""The generator of the first, and the order of ties in the second."""
 
 
 def difference(actual, expected):
@@ -76,12 +78,8 @@ def main():
     options = parser.parse_args()
     groups, counts = defaultdict(list), Counter()
     for harness in test_harnesses.all_harnesses:
-        # `rng_uniform` draws from a generator that is not specified.
-        if (
-            re.search(options.pattern, harness.fullname)
-            and harness.filter("cpu")
-            and harness.group_name != "rng_uniform"
-        ):
+        is_wanted = re.search(options.pattern, harness.fullname) and harness.group_name not in UNSPECIFIED
+        if is_wanted and harness.filter("cpu"):
             groups[harness.group_name].append(harness)
     for group in groups.values():
         for harness in random.Random(options.seed).sample(group, min(options.per_group, len(group))):

@@ -171,8 +171,16 @@ def _first_fault(matrix: Any, is_sound: Callable[[Any], Tensor]) -> Tensor:
 
 @_lapack("potrf")
 def _lapack_cholesky(op: Op, matrix: Numeric) -> list[Any]:
-    factor = _factor(matrix, _letter(op, "uplo") == "L")
-    return [factor, _first_fault(complex.parts(factor)[0], lambda x: (x > 0) & (x < math.inf))]
+    """The other triangle stays as it was."""
+    lower = _letter(op, "uplo") == "L"
+    factor = _factor(matrix, lower)
+
+    def element(*at: sizes.Size) -> Any:
+        height = scalar(at[-2] - at[-1])
+        return complex.where(height >= 0 if lower else height <= 0, factor[at], matrix[at])
+
+    fault = _first_fault(complex.parts(factor)[0], lambda x: (x > 0) & (x < math.inf))
+    return [complex.compute(matrix.shape, element), fault]
 
 
 @_lapack("trsm")
