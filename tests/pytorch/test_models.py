@@ -131,6 +131,15 @@ def test_dynamic_sizes(function):
     )
 
 
+def test_a_stride_that_is_an_argument():
+    def function(x, stride, order):
+        return nn.functional.conv1d(x, x[:, :, :2], stride=stride).norm(order, -1)
+
+    x, ours = torch.randn(3, 2, 9), compiled(function, dynamic=True)
+    for settings in [(2, 3), (3, 3), (2, 4)]:
+        assert_close(ours(x, *settings), function(x, *settings), rtol=1e-4, atol=1e-4)
+
+
 def test_each_index_keeps_its_own_bounds():
     with pytest.raises(tilewright.Error):
         compiled(lambda x, i: x[i * 0, i], dynamic=True)(torch.ones(3, 4), torch.tensor([0, 4]))

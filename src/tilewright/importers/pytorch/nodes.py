@@ -20,7 +20,7 @@ from tilewright.errors import Error, Location
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import DTYPE_OF, dtype_of, to_array
 from tilewright.importers.pytorch.rules import rule_for
-from tilewright.importers.pytorch.rules.table import Rule
+from tilewright.importers.pytorch.rules.table import SETTINGS, Rule
 from tilewright.importers.pytorch.symbols import (
     COMPARISONS,
     SYMBOLIC,
@@ -29,7 +29,7 @@ from tilewright.importers.pytorch.symbols import (
     compare,
     expression_of,
 )
-from tilewright.importers.tensors import complex, shapes
+from tilewright.importers.tensors import complex, control, shapes
 from tilewright.importers.tensors.complex import Complex
 from tilewright.importers.tensors.core import Tensor, as_size, as_tensor, cast, conform
 from tilewright.importers.tensors.program import Program
@@ -80,7 +80,8 @@ def is_arithmetic(node: Node) -> bool:
 
 def operands_of(node: Node) -> list[Node]:
     """A number needs none, unless data decides it: it follows from the sizes of the graph's arguments."""
-    pending, seen = [node], set()
+    pending = [node]
+    seen: set[Node] = set()
     while pending:
         if is_arithmetic(each := pending.pop()):
             pending += set(each.all_input_nodes) - seen
@@ -257,13 +258,23 @@ class Importer:
 
     def _arguments(self, node: Node) -> list[Any]:
         """In the order of the op's schema, with its defaults."""
-        given, named = map_arg((node.args, node.kwargs), self.values.__getitem__)
-        rest = (
-            node.target._schema.arguments[len(given) :]
-            if isinstance(node.target, torch._ops.OpOverload)
-            else []
-        )
-        return [*given, *(named.get(argument.name, argument.default_value) for argument in rest)]
+        if not isinstance(node.target, torch._ops.OpOverload):
+            return list(map_arg(node.args, self.values.__getitem__))
+        schema = node.target._schema.arguments
+        rest = [node.kwargs.get(each.name, each.default_value) for each in schema[len(node.args) :]]
+        settings = SETTINGS.get(node.target._opname, ())
+        return [
+            map_arg(value, self._setting if each.name in settings else self.values.__getitem__)
+            for each, value in zip(schema, [*node.args, *rest])
+        ]
+
+    def _setting(self, node: Node) -> Any:
+        """Asking PyTorch for a symbol's value makes it compile again for another. The check is for export."""
+        if not isinstance(example := example_of(node), SYMBOLIC):
+            return self.values[node]
+        number = float(example) if isinstance(example, torch.SymFloat) else int(example)
+        control.require(compare(operator.eq, self.values[node], number), f"{node.name} must be {number}")
+        return number
 
     def fitted(self, value: Any, example: Any) -> Any:
         """With exactly the dtype and the shape that PyTorch gives, so a rule need not mind a size of 1."""

@@ -127,7 +127,9 @@ def _put_slices(
 
 @rule("index_add")
 def _add_slices(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Operand) -> Tensor:
-    return _put_slices(call, x, dim, index, source if alpha == 1 else source * convert(alpha, x.dtype), "add")
+    scaled = source if alpha == 1 else source * convert(alpha, x.dtype)
+    result: Tensor = _put_slices(call, x, dim, index, scaled, "add")
+    return result
 
 
 @rule("index_fill")

@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 Call: TypeAlias = "nodes.Call"
 Rule = Callable[..., Any]
 
+SETTINGS = {
+    **dict.fromkeys(
+        ["convolution", "_convolution", "convolution_backward"], ("stride", "dilation", "groups")
+    ),
+    "linalg_vector_norm": ("ord",),
+}
+"""Arguments that a rule needs as constants, though `dynamic=True` makes symbols of them."""
+
 _RULES: dict[tuple[str, bool], Rule] = {}
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from tilewright.importers.pytorch.rules.table import Call, fixed, for_each_axis, rule
 from tilewright.importers.tensors import indexing, reductions, resizing, shapes, sizes, types, windows
 from tilewright.importers.tensors.core import Position, Tensor, cast, compute, full, scalar
+from tilewright.importers.tensors.elementwise import is_nan, where
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import DType
 from tilewright.importers.tensors.windows import Window
@@ -36,7 +37,7 @@ def _convolution(
     if x.shape[1] == 0:
         return full(call.shape, 0, x.dtype)
     if transposed:
-        result = windows.convolve_transposed(x, weights, window, call.shape[2:], *fixed([groups]), dtype=wide)
+        result = windows.convolve_transposed(x, weights, window, call.shape[2:], fixed([groups])[0], wide)
     else:
         result = windows.convolve(x, weights, window, fixed([groups])[0], dtype=wide, counts=call.shape[2:])
     return result if bias is None else result + shapes.along(cast(bias, wide), 1, x.rank)
@@ -179,27 +180,29 @@ def _adaptive_average_gradient(rank: int, _: Call, gradient: Tensor, x: Tensor) 
 
 
 @rule("adaptive_max_pool2d adaptive_max_pool3d")
-def _adaptive_maximum(call: Call, x: Tensor, counts: Shape) -> list[Tensor]:
-    """Lays the windows side by side, where a short one repeats its last element, and pools that."""
-    first, places = x.rank - len(counts), None
-    if (window := _even_window(x.shape, counts)) is None:
-        lengths = [n // count + 2 for n, count in zip(fixed(x.shape[first:]), fixed(counts))]
-        window, places = (
-            _window(len(counts), lengths, lengths, [0]),
-            shapes.iota([sizes.count(x.shape[first:])]),
-        )
-        places = shapes.reshape(places, x.shape[first:])
-        for axis, (count, length) in enumerate(zip(counts, lengths)):
-            members = shapes.flatten(compute([count, length], partial(_member, x.shape[first + axis], count)))
-            x, places = indexing.take(x, first + axis, members), indexing.take(places, axis, members)
-    best = windows.max_pool(x, window, counts)
-    winners = windows.place_in_window(x, window, best)
-    return [best, winners if places is None else indexing.take(shapes.flatten(places), 0, winners)]
+def _adaptive_maximum(_: Call, x: Tensor, counts: Shape) -> list[Tensor]:
+    if (window := _even_window(x.shape, counts)) is not None:
+        best = windows.max_pool(x, window, counts)
+        return [best, windows.place_in_window(x, window, best)]
+    # Gathers each window into a row, where a short one repeats its last elements.
+    rank, first = len(counts), x.rank - len(counts)
+    image = x.shape[first:]
+    lengths = [sizes.quotient(extent, count) + 2 for extent, count in zip(image, counts)]
+
+    def place(*at: Size) -> Tensor:
+        members = map(_member, image, counts, at[:rank], at[rank:])
+        return scalar(sum(map(operator.mul, members, sizes.strides_of(image))))
+
+    places = shapes.reshape(compute([*counts, *lengths], place), [*counts, sizes.count(lengths)])
+    rows = indexing.take(shapes.reshape(x, [*x.shape[:first], sizes.count(image)]), first, places)
+    best = reductions.largest(rows, [x.rank])
+    taps = where(is_nan(best), *(reductions.place_of(rows, x.rank, best, last) for last in (True, False)))
+    return [best, compute(best.shape, lambda *at: places[[*at[first:], taps[at]]])]
 
 
-def _member(extent: Size, count: Size, at: Size, tap: Size) -> Tensor:
+def _member(extent: Size, count: Size, at: Size, tap: Size) -> Size:
     start, end = _ends(at, extent, count)
-    return scalar(sizes.least(start + tap, end - 1))
+    return sizes.least(start + tap, end - 1)
 
 
 for _rank in (2, 3):
