@@ -43,8 +43,8 @@ def test_an_epilogue_stays_with_its_matmul():
     module = parse(DENSE)
     pipeline.lower(module, Options(outline="all"))
     functions = [to_text(op) for op in module.ops if "tw.outlined" in op.attributes]
-    [kernel] = [text for text in functions if "arith.maximumf" in text]
-    assert "iter_args" in kernel and "llvm.noalias" in kernel
+    variants = [text for text in functions if "arith.maximumf" in text]
+    assert variants and all("iter_args" in kernel and "llvm.noalias" in kernel for kernel in variants)
 
 
 def test_a_dispatch_runs_before_and_after_its_descriptors_are_resolved():

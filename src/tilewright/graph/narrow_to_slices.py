@@ -80,7 +80,7 @@ def _past_reshape(op: GenericOp) -> GenericOp:
         parts[loop] = sizes
     if sum(len(parts[loop]) for loop in written) != len(sides(view)[1]):
         return op
-    op.detach()
+    op.detach()  # type: ignore[no-untyped-call]
     new = split_loops(builder.insert(op), parts)
     for slice in users(view.result):
         slice.operands[0] = new.res[0]

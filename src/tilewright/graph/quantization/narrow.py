@@ -56,7 +56,7 @@ class _Use:
 class NarrowWeights(Pass):
     name = "narrow-weights"
 
-    to: Literal["bf16", "int8", "int4"]
+    to: Literal["bf16", "int8", "int4"] = "int8"
     machine: Machine | None = None
     """With none, weights are decoded whole before their product."""
     rows_only: bool = False
