@@ -15,6 +15,7 @@ from differential import compare, iree
 from differential.attention import attention
 from differential.compare import Compiler, Failure
 from differential.generate import generate
+from differential.layers import layers
 from differential.program import Function
 from differential.shrink import shrink
 from differential.state import stateful
@@ -72,6 +73,7 @@ def save(functions: Sequence[Function], failure: Failure, folder: Path) -> Path:
 )
 @click.option("--state", is_flag=True, help="Programs that change globals and arguments, each called twice.")
 @click.option("--attention", "attends", is_flag=True, help="Attention in many forms, with many masks.")
+@click.option("--layers", "has_weights", is_flag=True, help="Products with weights, many of them quantized.")
 @click.option("--iree", "tools", type=Path, help="Compare with the IREE in this directory of tools.")
 @click.option(
     "--timeout", default=120.0, show_default=True, help="The seconds after which a module counts as hung."
@@ -94,6 +96,7 @@ def main(
     stage: str | None,
     state: bool,
     attends: bool,
+    has_weights: bool,
     tools: Path | None,
     timeout: float,
     shrinks: int,
@@ -142,8 +145,9 @@ def main(
         return failure is not None
 
     start, seeds = time.monotonic(), range(first, first + count)
+    make = stateful if state else attention if attends else layers if has_weights else None
+    make = make or partial(generate, portable=tools is not None)
     for done in range(0, count, batch):
-        make = stateful if state else attention if attends else partial(generate, portable=tools is not None)
         has_failure(list(map(make, seeds[done : done + batch])))
         if (done + batch) // 100 > done // 100:
             click.echo(f"{done + batch} programs so far, {kinds.total()} failed")

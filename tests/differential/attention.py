@@ -3,18 +3,17 @@
 Queries and keys are whole numbers and scales are powers of two, so scores are the same on both sides.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import inf
 
 import numpy as np
 
 from differential.facts import Facts, epsilon
-from differential.program import Function, Value, Writer, listed
+from differential.lettered import Lettered, Operand
+from differential.program import Function, Value
 from tilewright.elements import DTYPES
 
-Operand = tuple[Value, str]
-"""A tensor, with a letter for each axis: batch, head, group, query m, key n, depth d and c, width e."""
-
+# Batch, head, group, query m, key n, depth d and c, width e.
 _SIZES = {
     "b": (1, 2, 3),
     "h": (1, 2, 3),
@@ -27,76 +26,8 @@ _SIZES = {
 }
 
 
-class _Writer(Writer):
-    def __init__(self, seed: int):
-        super().__init__(seed, False)
-        self.dynamism = self.one_of(0, 0, 0.3, 1)
-        self.sizes = {axis: 0 if self.chance(0.01) else self.one_of(*sizes) for axis, sizes in _SIZES.items()}
-        self.hidden = {axis: self.chance(self.dynamism) for axis in _SIZES}
-        self.element = self.one_of(*["f32"] * 7, "f64")
-
-    def some(self, axes: str, probability: float = 0.5) -> str:
-        return "".join(axis for axis in axes if self.chance(probability))
-
-    def layout(self, axes: str) -> str:
-        return "".join(self.shuffled(axes)) if self.chance(0.3) else axes
-
-    def given(self, axes: str, element: str, numbers: Callable[[list[int]], object]) -> Operand:
-        axes = self.layout(axes)
-        shape = [self.sizes[axis] for axis in axes]
-        value = self.value(element, shape, None, [self.hidden[axis] for axis in axes])
-        self.tensors.append(self.argument(value, np.asarray(numbers(shape)).astype(DTYPES[element])))
-        return value, axes
-
-    def whole(self, axes: str, low: int, high: int, element: str) -> Operand:
-        return self.given(axes, element, lambda shape: self.numbers.integers(low, high + 1, shape))
-
-    def op(self, name: str, *operands: Value | float, element: str | None = None) -> Value:
-        """Numbers take the type of the last operand that is a value."""
-        type = [operand for operand in operands if isinstance(operand, Value)][-1].element
-        type = element if element and name == "arith.select" else type
-        values = [each if isinstance(each, Value) else self.constant(each, type) for each in operands]
-        result = self.value("i1" if ".cmp" in name else element or type)
-        to = f" to {element}" if element and name != "arith.select" else ""
-        return self.emit(result, f"{name} {listed(values)} : {type}{to}")
-
-    def over(
-        self,
-        axes: str,
-        operands: Sequence[Operand],
-        body: Callable[..., Value],
-        start: float | None = None,
-        element: str | None = None,
-    ) -> Operand:
-        """With a `start`, a reduction, whose body also gets the running value."""
-        loops = list(dict.fromkeys(axes + "".join(own for _, own in operands)))
-        shape, dynamic = ([known[axis] for axis in axes] for known in (self.sizes, self.hidden))
-        if start is None:
-            output = self.empty(element or self.element, shape, dynamic)
-        else:
-            output = self.filled(self.constant(start, self.element), shape, dynamic)
-        *inputs, output = [(value, list(map(loops.index, own))) for value, own in (*operands, (output, axes))]
-        count = len(inputs) + (start is not None)
-        return self.generic(len(loops), inputs, [output], lambda *each: [body(*each[:count])])[0], axes
-
-    def each(self, name: str, first: Operand, *others: Operand | Value | float) -> Operand:
-        tensors = [other for other in others if isinstance(other, tuple)]
-        scalars = [other for other in others if not isinstance(other, tuple)]
-        return self.over(first[1], [first, *tensors], lambda *elements: self.op(name, *elements, *scalars))
-
-    def product(self, axes: str, left: Operand, right: Operand) -> Operand:
-        def body(*elements: Value) -> Value:
-            factors = [
-                x if x.element == self.element else self.op("arith.extf", x, element=self.element)
-                for x in elements[:2]
-            ]
-            return self.op("arith.addf", elements[2], self.op("arith.mulf", *factors))
-
-        return self.over(axes, self.shuffled([left, right]), body, 0)
-
-
 def attention(seed: int) -> Function:
-    w = _Writer(seed)
+    w = Lettered(seed, _SIZES)
     heads, rows, depth = w.some("bh", 0.7), w.some("g", 0.4) + w.some("m", 0.9), "d" + w.some("c", 0.05)
     outer, width, stored = heads + rows, w.some("e", 0.95), w.one_of(*[w.element] * 5, "bf16", "f16")
     query, key = w.whole(outer + depth, -3, 3, w.element), w.whole(heads + "n" + depth, -3, 3, stored)
@@ -123,7 +54,7 @@ def attention(seed: int) -> Function:
     return Function(f"f{seed}", tuple(w.arguments), tuple(w.statements), (result[0].but(facts=facts),))
 
 
-def _masked(w: _Writer, scores: Operand, outer: str, is_inexact: bool) -> Operand:
+def _masked(w: Lettered, scores: Operand, outer: str, is_inexact: bool) -> Operand:
     mask = w.one_of(_band, _band, _band, _lengths, _pattern)(w, outer)
     low = w.one_of(-inf, -inf, -inf, float(np.finfo(DTYPES[w.element]).min), -1e9, -1e4)
     if is_inexact or w.chance(0.6):
@@ -135,7 +66,7 @@ def _masked(w: _Writer, scores: Operand, outer: str, is_inexact: bool) -> Operan
     return w.each("arith.addf", scores, added)
 
 
-def _band(w: _Writer, outer: str) -> Operand:
+def _band(w: Lettered, outer: str) -> Operand:
     """Causal, a sliding window, chunks, and their opposites."""
     axes, element = "mn" if "m" in outer else "n", w.one_of("index", "index", "i64", "i32")
     keys, queries = w.sizes["n"], w.sizes["m"]
@@ -176,7 +107,7 @@ def _band(w: _Writer, outer: str) -> Operand:
     return w.over(axes, list(tables.values()), body, element="i1")
 
 
-def _lengths(w: _Writer, outer: str) -> Operand:
+def _lengths(w: Lettered, outer: str) -> Operand:
     """Padding, or the positions in a cache."""
     lengths = w.whole(w.some(outer), -1, w.sizes["n"], "i64")
 
@@ -191,7 +122,7 @@ def _lengths(w: _Writer, outer: str) -> Operand:
     return w.over(lengths[1] + "n", [lengths], body, element="i1")
 
 
-def _pattern(w: _Writer, outer: str) -> Operand:
+def _pattern(w: Lettered, outer: str) -> Operand:
     """Any booleans, often in patches."""
 
     def numbers(shape: list[int]) -> object:
@@ -202,7 +133,7 @@ def _pattern(w: _Writer, outer: str) -> Operand:
     return w.given(w.some(outer) + w.some("n", 0.95), "i1", numbers)
 
 
-def _weighted(w: _Writer, scores: Operand, value: Operand, axes: str) -> Operand:
+def _weighted(w: Lettered, scores: Operand, value: Operand, axes: str) -> Operand:
     matrix, outer = scores[1], scores[1].replace("n", "")
     kind = w.one_of("op", "quotient", "inverse", "safe", "late", "without NaN")
     if kind == "op":

@@ -5,6 +5,7 @@ import pytest
 from differential import compare
 from differential.attention import attention
 from differential.generate import generate
+from differential.layers import layers
 from differential.shrink import shrink
 from differential.state import stateful
 from tilewright.options import Options
@@ -36,6 +37,15 @@ def test_random_programs_with_state_agree_with_the_reference(target, seeds):
 )
 def test_random_attention_agrees_with_the_reference(options, seeds):
     failure = compare.failure_of(list(map(attention, seeds)), compare.target(options))
+    assert failure is None, failure.details
+
+
+@pytest.mark.parametrize(
+    ("options", "seeds"),
+    [(Options(threads=3), range(12)), (Options(cpu="generic", threads=1), range(12, 18))],
+)
+def test_random_layers_agree_with_the_reference(options, seeds):
+    failure = compare.failure_of(list(map(layers, seeds)), compare.target(options))
     assert failure is None, failure.details
 
 
