@@ -14,6 +14,7 @@ from functools import lru_cache
 from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir.affine import AffineMap
 
+from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.cost.estimates import panel_width, stride
 from tilewright.cost.sizes import assumed, expected_extents, volume
 from tilewright.dialects.linalg import GenericOp, IndexOp
@@ -31,6 +32,8 @@ REGISTER_TILE = "tw.register_tile"
 _LATENCY = 4
 _L2_BYTES_PER_CYCLE = 24
 _PADDING_COST = 0.3
+_SLACK = 0.1
+"""The imbalance that is lost in the jitter of threads."""
 _MOST_VECTORS = 6
 _MOST_FIELDS = 8
 _MOST_ROW_POINTERS = 8
@@ -111,6 +114,8 @@ class _Problem:
     """The extents of the last two `m` loops."""
     row_bytes: tuple[int, ...]
     """Their strides in the left operand."""
+    repeats: int
+    """The iterations of all the other parallel loops."""
     depth: int
     lanes: int
     step_bytes: float
@@ -173,6 +178,7 @@ def _problem(product: Contraction, lanes: int, machine: Machine) -> _Problem:
         columns=extents[product.n[-1]],
         rows=tuple(extents[loop] for loop in row_loops),
         row_bytes=tuple(stride(left, loop) * element_bytes(left.value.type) for loop in row_loops),
+        repeats=volume(extents, (*product.batch, *product.m[:-2], *product.n[:-1])),
         depth=volume(extents, product.k),
         lanes=lanes,
         step_bytes=step_bytes(product),
@@ -216,10 +222,16 @@ def _spare_registers(product: Contraction, machine: Machine) -> int:
 
 
 def _row_shapes(problem: _Problem, most: int) -> list[tuple[int, ...]]:
-    """Part of the last `m` loop; or all of it, when it is short, and part of the one before."""
+    """Part of the last `m` loop; or a divisor of it, which leaves no edge, and part of the one before."""
     *outer, inner = map(assumed, problem.rows)
     shapes = [(*(1 for _ in outer), rows) for rows in range(1, min(most, inner) + 1)]
-    return shapes + [(rows, inner) for extent in outer for rows in range(2, min(most // inner, extent) + 1)]
+    divisors = [rows for rows in range(1, most) if problem.rows[-1] and inner % rows == 0]
+    return shapes + [
+        (count, rows)
+        for extent in outer
+        for rows in divisors
+        for count in range(2, min(most // rows, extent) + 1)
+    ]
 
 
 def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, ...]) -> float:
@@ -244,7 +256,20 @@ def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, 
     total *= (
         1 + _PADDING_COST * (-columns % (vectors * problem.lanes) // problem.lanes * problem.lanes) / columns
     )
-    return total * _conflict_penalty(problem, machine, rows) / math.prod(map(assumed, problem.rows)) / columns
+    total *= _conflict_penalty(problem, machine, rows) * _imbalance(problem, machine, vectors, rows, total)
+    return total / math.prod(map(assumed, problem.rows)) / columns
+
+
+def _imbalance(
+    problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, ...], step: float
+) -> float:
+    """No task is smaller than a tile, so with a few for each thread some threads finish early."""
+    extents = [extent or 0 for extent in (*problem.rows, problem.columns)]
+    if 0 in extents or step * problem.depth * problem.repeats < machine.threads * LAUNCH_CYCLES:
+        return 1.0
+    sizes = (*rows, vectors * problem.lanes)
+    tiles = problem.repeats * math.prod(math.ceil(extent / size) for extent, size in zip(extents, sizes))
+    return max(1.0, math.ceil(tiles / machine.threads) * machine.threads / tiles - _SLACK)
 
 
 def _pieces(extent: int | None, step: int, unit: int) -> list[tuple[int, float]]:

@@ -127,7 +127,7 @@ def _launch(op: hal.DispatchOp, function: func.FuncOp, host: _Numbers) -> Launch
         start = 0 if subspan.byte_offset is None else numbers.integer(subspan.byte_offset)
         size = product([element_bytes(whole), *map(numbers.index, fill_shape(whole, subspan.dynamic_sizes))])
         region = Region(binding.buffer, total([binding.offset, start]), size)
-        moved.append(numbers.bytes_of(tensor))
+        moved.append(_bytes_touched(tensor, numbers))
         (reads if is_load else writes if moved[-1] == size else updates).append(region)
     generics = ops_of(function, GenericOp)
     counts = [_operations(generic, numbers) for generic in generics]
@@ -139,6 +139,16 @@ def _launch(op: hal.DispatchOp, function: func.FuncOp, host: _Numbers) -> Launch
     ops = [*(generic for _, generic in ranked), *filter(_computes, walk(function)), op]
     places = list(dict.fromkeys(filter(None, map(location_of, ops))))
     return Launch(op, name, summary, reads, writes, updates, operations, total(moved), element, places)
+
+
+def _bytes_touched(tensor: SSAValue, numbers: _Numbers) -> int | None:
+    """Of a table that is only looked up in, no more than an element for each lookup."""
+    whole, readers = numbers.bytes_of(tensor), [use.operation for use in tensor.uses]
+    owners = [owner for op in readers if isinstance(owner := op.parent_op(), GenericOp)]
+    lookups = total(_iterations(Nest.of(owner), numbers) for owner in owners)
+    if whole is None or lookups is None or len(owners) < len(readers):
+        return whole
+    return min(whole, lookups * element_bytes(tensor.type))
 
 
 def _computes(op: Operation) -> bool:
@@ -173,13 +183,17 @@ def _operations(op: GenericOp, numbers: _Numbers) -> tuple[int | None, str]:
             element = Dot(inner.kind.data).element
         elif dialect == "math" or (dialect == "arith" and not name.startswith(_FREE)):
             count += 2 if name == "fma" else element_name(inner.operands[0].type) != "index"
+    return product([count, _iterations(nest, numbers)]), element
+
+
+def _iterations(nest: Nest, numbers: _Numbers) -> int | None:
     extents = {
         index.only_loop: size
         for access in nest.accesses
         for index, size in zip(access.indices, numbers.shape(access.value))
         if size is not None
     }
-    return product([count, *map(extents.get, range(nest.rank))]), element
+    return product(map(extents.get, range(nest.rank)))
 
 
 class _Numbers:

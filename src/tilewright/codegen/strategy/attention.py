@@ -21,6 +21,8 @@ _WIDE_ROWS, _WIDE_KEYS = 48, 96
 _NARROW_ROWS, _NARROW_KEYS = 64, 64
 _ONE_BLOCK = 2
 """So many blocks of keys or fewer are taken as one."""
+_TASK_VECTORS = 0.6
+"""A task reads all the keys and values, which takes as long as so many more vectors of queries would."""
 _MOST_STREAMS = 8
 """Rows of keys that a register tile reads side by side."""
 
@@ -69,11 +71,23 @@ def _keys(count: int | None, block: int) -> int:
     return count if count and count <= _ONE_BLOCK * block else block
 
 
+def _vectors_per_task(whole: int, heads: int, most: int, widest: int, machine: Machine) -> int:
+    """As many as fit L1, unless threads would then be left with nothing to do."""
+
+    def cycles(count: int) -> float:
+        rounds = math.ceil(heads * math.ceil(whole / count) / machine.threads)
+        return rounds * (count + _TASK_VECTORS)
+
+    return min((min(count, whole) for count in (most, *range(widest, 0, -1))), key=cycles)
+
+
 def _wide(
     attention: Attention, extents: Sequence[int | None], across: int, lanes: int, machine: Machine
 ) -> Blocks:
     widest = 4 if machine.vector_registers >= 32 else 3 if machine.has_fma else 2
-    count = min(max(1, _WIDE_ROWS // lanes // widest) * widest, math.ceil(assumed(extents[across]) / lanes))
+    others = known_volume(extents[loop] for loop in range(attention.keys) if loop != across)
+    most = max(1, _WIDE_ROWS // lanes // widest) * widest
+    count = _vectors_per_task(math.ceil(assumed(extents[across]) / lanes), others, most, widest, machine)
     vectors, keys = min(count, widest), _keys(extents[attention.keys], _WIDE_KEYS)
     # One register takes the broadcast, and without a multiply-add another takes the product.
     broadcasts = min((machine.vector_registers - (1 if machine.has_fma else 2)) // vectors - 1, _MOST_STREAMS)

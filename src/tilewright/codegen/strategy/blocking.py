@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.codegen.strategy.cuts import Cut, cuts
+from tilewright.cost.algorithms import LAUNCH_CYCLES, PACK_CYCLES_PER_BYTE
 from tilewright.cost.estimates import footprint
 from tilewright.cost.register_tile import RegisterTile, step_bytes, summation_order
 from tilewright.cost.sizes import assumed_range, expected_extents, volume
@@ -19,14 +20,13 @@ from tilewright.ir.contraction import Contraction
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 
-LAUNCH_CYCLES = 3000
-"""To hand work to other threads and collect them again."""
 _TASK_CYCLES = 200
 _READ_CYCLES_PER_BYTE, _SLOW_READ_CYCLES_PER_BYTE = 0.015, 0.08
 """What the kernel loses by reading from L3: on Zen 4, and on a Skylake server."""
 _STREAM_CYCLES_PER_BYTE = 0.3
+_UNHIDDEN = 0.1
+"""The share of the multiplying that adds to the time even when fetching the weights takes longer."""
 _PREPARE_CYCLES_PER_BYTE = 0.1
-_PACK_CYCLES_PER_BYTE = 0.14
 _PACK_CYCLES_PER_ROW = 4
 _WRITE_CYCLES_PER_ROW = 20
 """A short piece of a row is over before the hardware has begun to prefetch it."""
@@ -168,9 +168,10 @@ class _Model:
         if self.splits_lines and columns[0] > 1 and batches[0] * rows[0] % self.threads:
             cycles += batches[1] * rows[1] * blocks * _SHARED_LINE_CYCLES / rounds
         if around.packs_rhs:
-            cycles += right * _PACK_CYCLES_PER_BYTE + batches[1] * total_depth * _PACK_CYCLES_PER_ROW
+            cycles += right * PACK_CYCLES_PER_BYTE + batches[1] * total_depth * _PACK_CYCLES_PER_ROW
         elif around.streams:
-            cycles = max(cycles, right * _STREAM_CYCLES_PER_BYTE) + right * self.read_cycles / 2
+            fetching = right * _STREAM_CYCLES_PER_BYTE + _UNHIDDEN * cycles
+            cycles = max(cycles, fetching) + right * self.read_cycles / 2
         else:
             right_stays = right * columns[0] <= self.cache / 2
             cycles += right * self.read_cycles / (max(1, rounds // columns[0]) if right_stays else 1)

@@ -32,7 +32,7 @@ def cuts(
         if any(extents[inner] is None for inner in loops[place + 1 :]):
             continue
         steps = math.ceil(assumed(extents[loop]) / step(loop))
-        parts = [*_PARTS, *(threads * times for times in (1, 2, 3)), steps]
+        parts = [*_PARTS, *range(1, threads), *(threads * times for times in (1, 2, 3)), steps]
         counts = _DYNAMIC_STEPS if extents[loop] is None else [math.ceil(steps / part) for part in parts]
         for count in counts:
             sizes = [*((outer, step(outer)) for outer in loops[:place]), (loop, count * step(loop))]

@@ -5,9 +5,9 @@ import math
 from xdsl.dialects import memref
 
 from tilewright.codegen.schedule import Level
-from tilewright.codegen.strategy.blocking import LAUNCH_CYCLES
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import selecting_loops
+from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.cost.estimates import body_cycles, footprint, stride
 from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import GenericOp
@@ -16,7 +16,7 @@ from tilewright.ir.reduction import combiner_of, is_reorderable
 from tilewright.ir.types import element_bytes
 
 _TASKS_PER_THREAD = 8
-_SHORTEST_TASK_CYCLES = 2000
+_SHORT_TASK_CYCLES, _SHORTEST_TASK_CYCLES = 2000, 500
 _DYNAMIC_TASK_CYCLES = 8000
 _CYCLES_PER_BYTE = 0.03
 _ROWS_IN_FLIGHT = 8
@@ -64,7 +64,10 @@ def plan_rows(plan: Plan) -> None:
     cycles = sum(_cycles(plan, op) for op in plan.ops)
     is_dynamic = None in plan.extents.values()
     tasks = plan.machine.threads * (1 if any(plan.schedules[anchor].tile(Level.CACHE)) else _TASKS_PER_THREAD)
-    wanted = max(_SHORTEST_TASK_CYCLES, cycles / tasks)
+    # Short tasks are better than idle threads.
+    wanted = max(
+        min(_SHORT_TASK_CYCLES, cycles / plan.machine.threads), _SHORTEST_TASK_CYCLES, cycles / tasks
+    )
     if is_dynamic and any(plan.extents[axis] is None for axis in rows):
         wanted = _DYNAMIC_TASK_CYCLES
     elif not is_dynamic and (cycles < 3 * LAUNCH_CYCLES or plan.machine.threads == 1):

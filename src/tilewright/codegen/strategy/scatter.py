@@ -5,9 +5,9 @@ import math
 from xdsl.ir import BlockArgument
 
 from tilewright.codegen.schedule import NO_LOOP, Schedule
-from tilewright.codegen.strategy.blocking import LAUNCH_CYCLES
 from tilewright.codegen.strategy.unrolling import stated_extents
 from tilewright.codegen.vectorize.body import can_widen
+from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.cost.estimates import body_cycles
 from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import IndexOp
