@@ -43,6 +43,7 @@ def compile(
     coalesce: bool = Options.coalesce,
     outline: Literal["none", "all", "balanced"] = Options.outline,
     winograd: bool = Options.winograd,
+    strassen: bool = Options.strassen,
     microkernels: bool | Mapping[str, object] = Options.microkernels,
     aie_array: tuple[int, int] = Options.aie_array,
 ) -> Module:
@@ -60,6 +61,7 @@ def compile(
         coalesce=coalesce,
         outline=outline,
         winograd=winograd,
+        strassen=strassen,
         microkernels=True if isinstance(microkernels, Mapping) else microkernels,
         external_kernels=tuple(kernels),
         aie_array=aie_array,
@@ -131,7 +133,7 @@ def check_options(options: Options) -> None:
     require(options.weights in (None, "bf16", "int8", "int4"), "weights", "None, bf16, int8 or int4")
     if options.weights and options.target == "reference":
         raise Error("the reference target runs a program as it is written, so it cannot round its weights")
-    for field in ("coalesce", "winograd", "microkernels"):
+    for field in ("coalesce", "winograd", "strassen", "microkernels"):
         require(isinstance(getattr(options, field), bool), field, "True or False")
     is_budget = isinstance(options.tune, int | float) and 0 <= options.tune < math.inf
     require(is_budget, "tune", "True, False or a number of seconds")

@@ -16,6 +16,7 @@ class Options:
     """Whether all the loops over tiles are spread over threads, or only the outermost."""
     outline: Literal["none", "all", "balanced"] = "balanced"
     winograd: bool = True
+    strassen: bool = True
     weights: Literal["bf16", "int8", "int4"] | None = None
     """What to round constant weights to."""
     microkernels: bool = False

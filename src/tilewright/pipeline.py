@@ -43,6 +43,7 @@ from tilewright.graph.quantization.narrow import NarrowWeights
 from tilewright.graph.separate_bias import SeparateBias
 from tilewright.graph.skip_zeros import SkipZeros
 from tilewright.graph.split_reductions import SplitReductions
+from tilewright.graph.strassen import Strassen
 from tilewright.graph.update_through_views import UpdateThroughViews
 from tilewright.graph.widen_accumulators import WidenAccumulators
 from tilewright.graph.winograd import Winograd
@@ -106,10 +107,11 @@ def graph_passes(options: Options) -> list[Pass]:
     ]
     if machine is not None:
         passes += [
-            *([WinogradGradients()] if options.winograd else []),
+            *([WinogradGradients(machine)] if options.winograd else []),
             # Leaves transposes for fusion to fold away.
             ChannelsLast(machine),
-            *([Winograd()] if options.winograd and not options.weights else []),
+            *([Winograd(machine)] if options.winograd and not options.weights else []),
+            *([Strassen(machine)] if options.strassen and not options.weights else []),
             SplitReductions(machine),
             *fuse,
             # Convolutions, now that their scales are folded in and their channels last.

@@ -71,6 +71,16 @@ def test_winograd_saves_multiplications_within_its_tolerance(side, is_constant):
     assert np.abs(program.run(result) - expected).max() < 1e-5 * np.abs(expected).max()
 
 
+def test_a_small_image_gets_small_tiles_and_many_threads_none():
+    image, filters = normal(1, 256, 9, 9), normal(256, 256, 3, 3)
+    program = Program()
+    result = program.conv(program.argument(image), program.constant(filters))
+    assert multiplications(graph(program, result, cpu="znver3")) == 4 * 4 * 16 * 256**2
+    assert multiplications(graph(program, result, cpu="znver3", threads=128)) == 7 * 7 * 9 * 256**2
+    expected = convolved(image, filters)
+    assert np.abs(program.run(result) - expected).max() < 1e-5 * np.abs(expected).max()
+
+
 def transposed_convolution(filters, step, offset):
     image = whole_numbers(1, 6, 5, 7)
     spread = np.zeros((1, 6, *((size - 1) * step + 1 + 2 * offset for size in (5, 7))), np.float32)

@@ -87,6 +87,11 @@ _COMPILER_OPTIONS = (
         default=_DEFAULTS.winograd,
         help="Allow Winograd's form of 3x3 convolutions (the default).",
     ),
+    click.option(
+        "--strassen/--no-strassen",
+        default=_DEFAULTS.strassen,
+        help="Allow Strassen's method for products with large constant weights (the default).",
+    ),
     click.option("--microkernels", is_flag=True, help="Turn contractions into calls to micro-kernels."),
     click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of compiled modules."),
 )

@@ -114,12 +114,6 @@ def _widens_codes(sources: list[SSAValue], largest: int) -> bool:
     )
 
 
-def fold(op: GenericOp) -> None:
-    """Folds a generic whose inputs are constant, however large its result."""
-    if (arrays := _run(op)) is not None:
-        _replace_by_arrays(op, arrays)
-
-
 def _replace_by_arrays(op: Operation, arrays: list[Array]) -> None:
     builder, sources = Builder.before(op), list(op.operands)
     replace(op, [builder.array(array, type) for array, type in zip(arrays, op.result_types)])

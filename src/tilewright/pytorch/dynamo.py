@@ -51,7 +51,9 @@ def _settings(given: dict[str, Any]) -> Settings:
             raise Error(f"{name} must be True or False, not {value!r}")
     if unknown := sorted(set(given) - set(_OPTIONS)):
         raise Error(f"unknown option {unknown[0]!r}; the options are {', '.join([*_SWITCHES, *_OPTIONS])}")
-    options = replace(Options(threads=min(torch.get_num_threads(), host.thread_count())), **given)
+    # A model's graphs share one copy of its weights, which Strassen's method would store differently.
+    defaults = Options(threads=min(torch.get_num_threads(), host.thread_count()), strassen=False)
+    options = replace(defaults, **given)
     check_options(options)
     return Settings(options, **switches)
 

@@ -1,4 +1,4 @@
-"""Compute 3x3 convolutions by Winograd's F(4x4, 3x3), with a quarter of the multiplications.
+"""Compute 3x3 convolutions by Winograd's F(4x4, 3x3) or F(2x2, 3x3), with 1/4 or 4/9 of the multiplications.
 
 Before:  %y = conv ins(%x : tensor<58x58x64xf32>, %w)
 
@@ -7,83 +7,74 @@ After:   %v = each 6x6 patch of %x, evaluated at 6x6 points    : tensor<14x14x6x
          %m = a matrix product for each point                  : tensor<14x14x6x6x64xf32>
          %y = each 4x4 tile, interpolated from %m
 
+The smaller tile suits small images, where fetching the larger filters would take longer than multiplying.
 The result is a little less accurate, and an infinity or NaN spreads over its tile.
 """
 
-import math
 from dataclasses import dataclass
 
-from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import SSAValue
 
-from tilewright.graph.fold_constants import fold
-from tilewright.graph.rewriting import transposed
+from tilewright.cost.algorithms import MOST_ADDED_BYTES
+from tilewright.graph.rewriting import constant_like, drop_if_spent, transposed
 from tilewright.graph.winograd.convolution import Convolution
-from tilewright.graph.winograd.transforms import (
-    POINTS,
-    TAPS,
-    TILE,
-    evaluate_filter,
-    interpolate,
-    square,
-    transform,
-)
+from tilewright.graph.winograd.transforms import TAPS, Scheme, square, transform
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.constants import constant_attribute
+from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.generics import tensor_generics
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, fill, generic, loop_indices
-from tilewright.ir.passes import Pass, ops_of
+from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import Slice, empty, extract_slice, reshape, sizes_of
-from tilewright.ir.types import element_bytes, static_shape
-
-_MANY_OUTPUTS = 24 * 24
-"""Enough to repay transforming the filters on every call."""
-_STORED_GROWTH = 0.07
-"""Transformed filters are four times as large. They are stored while they add this share to the weights."""
+from tilewright.machine import Machine
 
 
 @dataclass(frozen=True)
 class Winograd(Pass):
     name = "winograd"
 
+    machine: Machine
+
     def run(self, module: ModuleOp) -> None:
         convolutions = [found for op in tensor_generics(module) if (found := Convolution.of(op))]
-        types = [op.result.type for op in ops_of(module, arith.ConstantOp)] if convolutions else []
-        budget = _STORED_GROWTH * sum(
-            math.prod(static_shape(type) or ()) * element_bytes(type) for type in types
-        )
-        for found in sorted(convolutions, key=lambda found: found.growth):
-            stores = (
-                constant_attribute(found.op.operands[found.product.rhs.position]) is not None
-                and found.growth <= budget
-            )
-            budget -= found.growth if stores else 0
-            if stores or found.outputs >= _MANY_OUTPUTS:
+        room = MOST_ADDED_BYTES
+        # The same room saves the most where the most results share each filter.
+        for found in sorted(convolutions, key=lambda found: -found.outputs):
+            is_constant = constant_attribute(found.op.operands[found.product.rhs.position]) is not None
+            scheme = found.cheapest(self.machine, stores_filters=is_constant)
+            if is_constant and scheme and found.growth(scheme) > room:
+                is_constant, scheme = False, found.cheapest(self.machine, stores_filters=False)
+            if scheme is not None:
+                room -= found.growth(scheme) if is_constant else 0
                 # Found afresh, since an earlier rewrite may have replaced its input.
-                _rewrite(Convolution.of(found.op) or found, stores)
+                _rewrite(Convolution.of(found.op) or found, scheme, is_constant)
 
 
-def _rewrite(found: Convolution, stores_filters: bool) -> None:
+def _evaluated_filters(builder: Builder, found: Convolution, scheme: Scheme, stores: bool) -> SSAValue:
+    """`[points, points, channel, filter]`."""
+    weights, last = found.product.rhs.access, found.product.n[0]
+    if stores and (array := constant_array(weights.value)) is not None:
+        order = [weights.indices.index(Index.loop(loop)) for loop in (*found.taps, found.channel, last)]
+        return constant_like(builder, scheme.evaluated_filters(array.transpose(order)), f32)
+    base = {found.channel: Index.loop(2), last: Index.loop(3)}
+    taps = square(TAPS, lambda i, j: found.at(weights, base | dict(zip(found.taps, (i, j)))))
+    sizes = list(map(Index, (scheme.points, scheme.points, *found.channels)))
+    return transform(builder, taps, sizes, (0, 1), scheme.evaluate_filter).res[0]
+
+
+def _rewrite(found: Convolution, scheme: Scheme, stores_filters: bool) -> None:
     op, product, builder = found.op, found.product, Builder.before(found.op)
-    extents, inputs = product.nest.extents(builder), found.evaluated_image(builder)
+    extents, inputs = product.nest.extents(builder), found.evaluated_image(builder, scheme)
     images, tiles = sizes_of(builder, inputs)[:-5], sizes_of(builder, inputs)[-5:-3]
-    points, rows = [Index(POINTS)] * 2, len(images) + 2
-    channels, count = extents[found.channel], extents[product.n[0]]
-
-    base = {found.channel: Index.loop(2), product.n[0]: Index.loop(3)}
-    taps = square(TAPS, lambda i, j: found.at(product.rhs.access, base | dict(zip(found.taps, (i, j)))))
-    filters = transform(builder, taps, [*points, channels, count], (0, 1), evaluate_filter)
+    points, rows, count = [Index(scheme.points)] * 2, len(images) + 2, extents[product.n[0]]
+    filters = _evaluated_filters(builder, found, scheme, stores_filters)
 
     *shared, filter_loop, summed = loop_indices(rows + 4)
     zeros = fill(builder, builder.constant(0, f32), empty(builder, [*images, *tiles, *points, count], f32))
     products = generic(
         builder,
-        [
-            Access(inputs, (*shared, summed)),
-            Access(filters.res[0], (*shared[rows:], summed, filter_loop)),
-        ],
+        [Access(inputs, (*shared, summed)), Access(filters, (*shared[rows:], summed, filter_loop))],
         [Access(zeros.res[0], (*shared, filter_loop))],
         [False] * (rows + 3) + [True],
         lambda b, x: [b.pure("arith.addf", x[2], b.pure("arith.mulf", x[0], x[1]))],
@@ -91,13 +82,12 @@ def _rewrite(found: Convolution, stores_filters: bool) -> None:
 
     # Loops: images, tile row, row in it, tile column, column in it, filters.
     *outer, top, _, left, _, last = loop_indices(rows + 3)
-    values = square(POINTS, lambda i, j: Access(products.res[0], (*outer, top, left, i, j, last)))
-    sizes = [*images, tiles[0], Index(TILE), tiles[1], Index(TILE), count]
-    result: SSAValue = transform(builder, values, sizes, (rows - 1, rows + 1), interpolate).res[0]
-    result = reshape(builder, result, [*images, *(size * TILE for size in tiles), count])
+    values = square(scheme.points, lambda i, j: Access(products.res[0], (*outer, top, left, i, j, last)))
+    sizes = [*images, tiles[0], Index(scheme.tile), tiles[1], Index(scheme.tile), count]
+    result: SSAValue = transform(builder, values, sizes, (rows - 1, rows + 1), scheme.interpolate).res[0]
+    result = reshape(builder, result, [*images, *(size * scheme.tile for size in tiles), count])
     stored = [*found.images, *found.places, *product.n]
     result = extract_slice(builder, result, Slice.whole([extents[loop] for loop in stored]))
     result = transposed(builder, result, [stored.index(loop) for loop in product.output.plain_loops() or []])
     replace(op, [reshape(builder, result, sizes_of(builder, op.res[0]), op.res[0].type)])
-    if stores_filters:
-        fold(filters)
+    drop_if_spent(product.rhs.access.value)

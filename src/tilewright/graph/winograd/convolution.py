@@ -6,20 +6,23 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
+from tilewright.cost.algorithms import packing_cycles, product_cycles, transform_cycles
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import transposed
-from tilewright.graph.winograd.transforms import POINTS, TAPS, TILE, Rule, evaluate_row, square, transform
+from tilewright.graph.winograd.transforms import SCHEMES, TAPS, Rule, Scheme, square, transform
 from tilewright.ir.builder import Builder
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.generics import starts_at_zero
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, fill, loop_indices
+from tilewright.ir.passes import decline
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, sizes_of
 from tilewright.ir.types import element_type, static_shape
+from tilewright.machine import Machine
 
-_FEWEST_CHANNELS = 32
-_FEWEST_OUTPUTS = 14 * 14
+_LEAST_GAIN = 0.2
+"""Of the time. Less is not worth the larger errors and the two more dispatches to compile."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,43 @@ class Convolution:
     places: list[int]
     taps: list[int]
     channel: int
-    outputs: int
-    """For each filter."""
+    count: int
+    """Of images, as far as that is known."""
+    sides: tuple[int, int]
+    channels: tuple[int, int]
+    """In and out."""
 
     @property
-    def growth(self) -> int:
-        return 3 * 4 * math.prod(static_shape(self.product.rhs.access.value.type) or ())
+    def outputs(self) -> int:
+        """For each filter."""
+        return self.count * math.prod(self.sides)
+
+    def growth(self, scheme: Scheme) -> int:
+        """The bytes that evaluating adds to the filters."""
+        return 4 * (scheme.points**2 - TAPS**2) * math.prod(self.channels)
+
+    def cheapest(self, machine: Machine, stores_filters: bool = False) -> Scheme | None:
+        """None if the direct method is about as fast."""
+
+        def product(rows: int, taps: int) -> float:
+            weights = taps * math.prod(self.channels)
+            return product_cycles(rows, weights, machine) + (0 if stores_filters else packing_cycles(weights))
+
+        def cycles(scheme: Scheme) -> float:
+            tiles = self.count * math.prod(math.ceil(side / scheme.tile) for side in self.sides)
+            points = scheme.points**2
+            # The product feels about half of its own trip through the evaluated tiles.
+            images = sum(
+                transform_cycles((self.outputs + 1.5 * tiles * points) * n, machine) for n in self.channels
+            )
+            filters = transform_cycles((TAPS**2 + points) * math.prod(self.channels), machine)
+            return product(tiles, points) + images + (0 if stores_filters else filters)
+
+        best = min(SCHEMES, key=cycles)
+        if cycles(best) <= (1 - _LEAST_GAIN) * product(self.outputs, TAPS**2):
+            return best
+        decline(self.op, "its transforms would take about as long as they save")
+        return None
 
     @staticmethod
     def of(op: GenericOp, is_gradient: bool = False) -> "Convolution | None":
@@ -77,50 +111,48 @@ class Convolution:
         ):
             return None
         height, width, depth, count = (extents[loop] or 0 for loop in (*places, *channels, *product.n))
-        fills_tiles = height * width > 0.7 * _round_up(height) * _round_up(width)
-        outputs = height * width * known_volume(extents[loop] for loop in images)
-        pays = min(depth, count) >= _FEWEST_CHANNELS and outputs >= _FEWEST_OUTPUTS and fills_tiles
         is_whole = sorted(filters.plain_loops() or []) == sorted([*product.k, *product.n])
         is_simple = is_whole and (is_gradient or static_shape(filters.value.type)) and starts_at_zero(op)
-        return (
-            Convolution(op, product, images, places, taps, channels[0], outputs)
-            if pays and is_simple
-            else None
+        if not (is_simple and height and width and depth and count):
+            return None
+        known = known_volume(extents[loop] for loop in images)
+        return Convolution(
+            op, product, images, places, taps, channels[0], known, (height, width), (depth, count)
         )
 
     def at(self, access: Access, where: dict[int, Index]) -> Access:
         return access.at([where.get(loop, Index(0)) for loop in range(self.product.nest.rank)])
 
-    def evaluated_image(self, builder: Builder) -> SSAValue:
-        return self.in_tiles(builder, self.product.lhs.access, self.channel, POINTS, evaluate_row)
+    def evaluated_image(self, builder: Builder, scheme: Scheme) -> SSAValue:
+        image = self.product.lhs.access
+        return self.in_tiles(builder, image, self.channel, scheme, scheme.points, scheme.evaluate_row)
 
-    def in_tiles(self, builder: Builder, source: Access, channel: int, side: int, rule: Rule) -> SSAValue:
-        """`[images, row of tiles, column, 6, 6, channel]`, from the square of that `side` at each tile."""
+    def in_tiles(
+        self, builder: Builder, source: Access, channel: int, scheme: Scheme, side: int, rule: Rule
+    ) -> SSAValue:
+        """`[images, row of tiles, column, point, point, channel]`, from each tile's square of that side."""
+        tile = scheme.tile
         extents = self.product.nest.extents(builder)
-        tiles = {loop: extents[loop].ceil_div(TILE) for loop in self.places}
+        tiles = {loop: extents[loop].ceil_div(tile) for loop in self.places}
         rows = len(self.images) + 2
         order = sorted(range(rows + 1), key=lambda place: source.indices[place].only_loop == channel)
         image = Access(
             transposed(builder, source.value, order), tuple(source.indices[place] for place in order)
         )
-        image = _padded(builder, image, {loop: (count - 1) * TILE + side for loop, count in tiles.items()})
+        image = _padded(builder, image, {loop: (count - 1) * tile + side for loop, count in tiles.items()})
         *outer, top, left, _, _, last = loop_indices(rows + 3)
         base = dict(zip([*self.images, channel], [*outer, last]))
         patch = square(
             side,
-            lambda i, j: self.at(image, base | dict(zip(self.places, (top * TILE + i, left * TILE + j)))),
+            lambda i, j: self.at(image, base | dict(zip(self.places, (top * tile + i, left * tile + j)))),
         )
         sizes = [
             *(extents[loop] for loop in self.images),
             *tiles.values(),
-            *[Index(POINTS)] * 2,
+            *[Index(scheme.points)] * 2,
             extents[channel],
         ]
         return transform(builder, patch, sizes, (rows, rows + 1), rule).res[0]
-
-
-def _round_up(size: int) -> int:
-    return size + -size % TILE
 
 
 def _padded(builder: Builder, image: Access, ends: dict[int, Index]) -> Access:

@@ -14,46 +14,41 @@ from xdsl.dialects.builtin import ModuleOp, f32
 
 from tilewright.graph.rewriting import transposed
 from tilewright.graph.winograd.convolution import Convolution
-from tilewright.graph.winograd.transforms import (
-    POINTS,
-    TAPS,
-    TILE,
-    collect_filter,
-    spread_results,
-    square,
-    transform,
-)
+from tilewright.graph.winograd.transforms import TAPS, Scheme, square, transform
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.generics import tensor_generics
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, fill, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import empty, reshape, sizes_of
-
-_MANY_PIXELS = 24 * 24
-"""With fewer, the sums are too short to repay storing a result for each point."""
+from tilewright.machine import Machine
 
 
 @dataclass(frozen=True)
 class WinogradGradients(Pass):
     name = "winograd-gradients"
 
+    machine: Machine
+
     def run(self, module: ModuleOp) -> None:
         for op in tensor_generics(module):
-            if (found := Convolution.of(op, is_gradient=True)) and found.outputs >= _MANY_PIXELS:
-                _rewrite(found)
+            # It moves as much as the convolution does when the filters are no constants.
+            if (found := Convolution.of(op, is_gradient=True)) and (scheme := found.cheapest(self.machine)):
+                _rewrite(found, scheme)
 
 
-def _rewrite(found: Convolution) -> None:
+def _rewrite(found: Convolution, scheme: Scheme) -> None:
     op, product, builder = found.op, found.product, Builder.before(found.op)
-    image = found.evaluated_image(builder)
-    results = found.in_tiles(builder, product.rhs.access, product.n[0], TILE, spread_results)
+    image = found.evaluated_image(builder, scheme)
+    results = found.in_tiles(
+        builder, product.rhs.access, product.n[0], scheme, scheme.tile, scheme.spread_results
+    )
     channels, count = (sizes_of(builder, value)[-1] for value in (image, results))
 
     summed = len(found.images) + 2
     row, column, channel, own, *tile = loop_indices(4 + summed)
     zeros = fill(
-        builder, builder.constant(0, f32), empty(builder, [*[Index(POINTS)] * 2, channels, count], f32)
+        builder, builder.constant(0, f32), empty(builder, [*[Index(scheme.points)] * 2, channels, count], f32)
     )
     sums = generic(
         builder,
@@ -62,8 +57,10 @@ def _rewrite(found: Convolution) -> None:
         [False] * 4 + [True] * summed,
         lambda b, x: [b.pure("arith.addf", x[2], b.pure("arith.mulf", x[0], x[1]))],
     )
-    points = square(POINTS, lambda i, j: Access(sums.res[0], (i, j, channel, own)))
-    taps = transform(builder, points, [*[Index(TAPS)] * 2, channels, count], (0, 1), collect_filter).res[0]
+    points = square(scheme.points, lambda i, j: Access(sums.res[0], (i, j, channel, own)))
+    taps = transform(
+        builder, points, [*[Index(TAPS)] * 2, channels, count], (0, 1), scheme.collect_filter
+    ).res[0]
     stored = [*found.taps, found.channel, *product.n]
     result = transposed(builder, taps, [stored.index(loop) for loop in product.output.plain_loops() or []])
     replace(op, [reshape(builder, result, sizes_of(builder, op.res[0]), op.res[0].type)])
