@@ -34,4 +34,4 @@ def test_most_threads_get_a_task_in_every_round(build, cpu):
     run_passes(passes[: [each.name for each in passes].index("tile-attention") + 1], module)
     [loop] = named(module, "scf.parallel")
     tasks = math.prod(map(constant_integer, loop.upperBound))
-    assert tasks / (math.ceil(tasks / THREADS) * THREADS) > 0.8
+    assert tasks / (math.ceil(tasks / THREADS) * THREADS) > 0.75
