@@ -18,6 +18,8 @@ ATTENTION = "tw.attention"
 """Marks the generics of `ir/attention.py`, which stay as they are until one pass tiles them all."""
 ROUNDS_ACTIVATIONS = "tw.rounds_activations"
 """Marks a product with quantized weights whose author allows its other operand to be quantized too."""
+NOT_POSITIVE = "tw.not_positive"
+"""Marks the `exp` of a softmax, whose argument is a difference from a maximum."""
 KERNEL = "tw.microkernel"
 """Marks a function that is compiled like a dispatch: nothing it writes overlaps anything else it is given."""
 

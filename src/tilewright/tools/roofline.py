@@ -41,7 +41,7 @@ _LANES: dict[str, tuple[Sequence[Dot], Attribute]] = {
     "i64": ((), i64),
     "i32": ((), i32),
     "i16": ((Dot.I16,), i32),
-    "i8": ((Dot.I8, Dot.U8_I8, Dot.I16), i32),
+    "i8": ((Dot.I8, Dot.U8_I8, Dot.U4_I8, Dot.I16), i32),
 }
 
 _ROWS, _DEPTH = 6, 64

@@ -10,6 +10,7 @@ The buffer is as large as the operand only until tiling, which shrinks it to one
 An operand that another op of the dispatch computes is written as panels in the first place.
 """
 
+import dataclasses
 from dataclasses import dataclass
 
 from xdsl.dialects import memref
@@ -19,6 +20,7 @@ from xdsl.ir.affine import AffineMap
 from tilewright.codegen.buffers.promote import promote_operand
 from tilewright.cost.estimates import panel_width, stride
 from tilewright.cost.register_tile import (
+    REGISTER_TILE,
     RegisterTile,
     oriented,
     panel_layout,
@@ -54,10 +56,22 @@ class PackOperands(Pass):
                 continue
             tile = register_tile(op, product, self.machine)
             layout = panel_layout(product, tile.width, product.rhs.access)
-            if layout is not None and not panel_width(product.rhs.access) and self._wants_panels(op, tile):
-                _pack(op, product.rhs, layout)
+            if not panel_width(product.rhs.access):
+                if layout is not None and self._wants_panels(op, tile):
+                    _pack(op, product.rhs, layout)
+                elif self._holds_mask(tile):
+                    del op.attributes[REGISTER_TILE]
+                    fewer = dataclasses.replace(
+                        self.machine, vector_registers=self.machine.vector_registers - 1
+                    )
+                    tile = register_tile(op, product, fewer)
             if (layout := self._row_layout(tile)) is not None:
                 _pack(op, product.lhs, layout)
+
+    def _holds_mask(self, tile: RegisterTile) -> bool:
+        """Whether a ragged last vector takes a vector register for its mask. A panel is padded instead."""
+        columns = tile.product.nest.static_extents()[tile.vector] or 0
+        return columns % tile.lanes != 0 and not self.machine.has_mask_registers
 
     def _wants_panels(self, op: GenericOp, tile: RegisterTile) -> bool:
         product, extents = tile.product, expected_extents(tile.product)

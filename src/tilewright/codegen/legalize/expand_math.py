@@ -25,6 +25,7 @@ from tilewright.codegen.legalize.math import (
 )
 from tilewright.codegen.legalize.math.term import Term, operands_of, replace_with
 from tilewright.ir.passes import Pass, walk
+from tilewright.ir.program import NOT_POSITIVE
 
 Formula = Callable[..., Term | Sequence[Term]]
 
@@ -77,4 +78,6 @@ class ExpandMath(Pass):
         formulas = _FORMULAS if self.has_fma else _FORMULAS | {"math.fma": rounding.emulated_fma}
         for op in walk(module):
             if (formula := formulas.get(op.name)) is not None:
+                if formula is exponential.exp and NOT_POSITIVE in op.attributes:
+                    formula = exponential.softmax_exp
                 replace_with(op, formula(*operands_of(op, self.has_fma)))

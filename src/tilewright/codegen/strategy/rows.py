@@ -73,7 +73,7 @@ def plan_rows(plan: Plan) -> None:
     elif not is_dynamic and (cycles < 3 * LAUNCH_CYCLES or plan.machine.threads == 1):
         wanted = cycles
     budget = min(
-        count * wanted / max(cycles, 1), count * plan.machine.l1_bytes / 2 / max(_buffer_bytes(plan), 1)
+        count * wanted / max(cycles, 1), count * plan.machine.l1_bytes / 4 / max(_buffer_bytes(plan), 1)
     )
     sizes: dict[int, int] = {}
     floors = {axis: _smallest_tile(plan, anchor, axis) for axis in rows}

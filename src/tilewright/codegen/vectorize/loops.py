@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType
@@ -17,8 +17,10 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.codegen.schedule import NO_LOOP, Schedule
 from tilewright.codegen.vectorize.body import Body, horizontal
+from tilewright.codegen.vectorize.extrema import by_comparison, stays_a_number
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.memory import Buffer
+from tilewright.codegen.vectorize.points import Point, follow
 from tilewright.codegen.vectorize.prefetch import prefetch_elements, prefetch_next_block, tile_prefetches
 from tilewright.cost.estimates import stride
 from tilewright.dialects.linalg import GenericOp, IndexOp
@@ -36,23 +38,6 @@ Steps = Sequence[tuple[int, int]]
 """Loops, outermost first, each with the iterations that one tile covers."""
 _STEPS_OF_ONE_ROW = 4
 _FLOAT_SUMS = 8
-
-
-@dataclass(frozen=True)
-class Point:
-    """One vector of iterations; or, before all loops are entered, where it lies along some of them."""
-
-    loops: tuple[Index, ...]
-    mask: Mask | None = None
-    slot: int = 0
-    """Which of the tile's vectors along the vector loop it is."""
-    in_unknown_edge: bool = False
-
-    def along(self, loop: int, step: "Point") -> "Point":
-        loops = (*self.loops[:loop], step.loops[0], *self.loops[loop + 1 :])
-        return Point(
-            loops, self.mask or step.mask, self.slot + step.slot, self.in_unknown_edge or step.in_unknown_edge
-        )
 
 
 Visit = Callable[[Builder, list[Point], Values], Values]
@@ -91,6 +76,8 @@ class Kernel:
         # With a reduction along the lanes, each lane of each unrolled vector holds a partial result.
         self.across_lanes = schedule.vector in reducing
         self.slots = schedule.unroll[schedule.vector] if self.across_lanes else 1
+        self.numbers: set[int] = set()
+        """The carried outputs that are never NaN."""
         self.subtotal = None if self.across_lanes else Subtotal.of(self.nest)
         self.unobserved = {
             output.value
@@ -197,13 +184,14 @@ class Kernel:
         if self.schedule.prefetch_results:
             self._prefetch_results(builder, points)
         initial = [self._initial(builder, output, point) for point in points for output in outputs]
+        self.numbers = {
+            n
+            for place, n in enumerate(self.carried)
+            if stays_a_number(combiner_of(self.nest, n), initial[place :: len(outputs)])
+        }
         if self.across_lanes:
-            types = [vector_type(self.lanes.count, element_type(output.value.type)) for output in outputs]
-            neutral = [
-                builder.constant(self._combiner(n).neutral(type), type)
-                for n, type in zip(self.carried, types)
-            ]
-            running = neutral * (len(points) * self.slots)
+            running = [self._partial_start(builder, n, start) for n, start in zip(self.carried, initial)]
+            running *= len(points) * self.slots
         else:
             running = [self._widened(builder, value) for value in initial]
         # A product's small edge tiles do too little of its work to be worth the code of an unrolled sum.
@@ -240,7 +228,7 @@ class Kernel:
         [output], nest = self.nest.outputs, self.finish or self.nest
         if self.finish is not None:
             read = next(access for access in nest.inputs if access.value is output.value)
-            points = [_follow(point, output, read) for point in points]
+            points = [follow(point, output, read) for point in points]
         for access in nest.accesses if self.finish else nest.outputs:
             is_local = isinstance(root_of(access.value).owner, memref.AllocOp)
             if len(access.loops()) == len(output.indices) and not is_local:
@@ -256,11 +244,17 @@ class Kernel:
         assert combiner is not None, "the strategy puts only reorderable reductions along lanes"
         return combiner
 
+    def _partial_start(self, builder: Builder, output: int, start: SSAValue) -> SSAValue:
+        if output in self.numbers:
+            return self._widened(builder, start)
+        type = vector_type(self.lanes.count, element_type(self.nest.outputs[output].value.type))
+        return builder.constant(self._combiner(output).neutral(type), type)
+
     def _initial(self, builder: Builder, output: Access, point: Point) -> SSAValue:
         start = self.starts.get(output.value)
         if start is None:
             return self._load(builder, output, point)
-        return self._evaluate(builder, start, _follow(point, output, start.outputs[0]), {})[0]
+        return self._evaluate(builder, start, follow(point, output, start.outputs[0]), {})[0]
 
     def _accumulate(self, builder: Builder, points: list[Point], running: Values, groups: int) -> Values:
         """`points` holds, for each of the tile's `groups` parallel points, its unrolled reduction steps."""
@@ -278,6 +272,8 @@ class Kernel:
                     self._store(builder, self.nest.outputs[output], point, value)
                     continue
                 place, value = first + self.carried.index(output), self._widened(builder, value)
+                if output in self.numbers:
+                    value = by_comparison(builder, value, running[place])
                 if self.across_lanes and point.mask:
                     value = builder.select(point.mask.value, value, running[place])
                 running[place] = value
@@ -355,7 +351,7 @@ class Kernel:
                 results = {output.value: (output, value) for output, value in zip(outputs, values)}
                 read = {n: access for n, access in enumerate(self.finish.inputs) if access.value in results}
                 access = next(iter(read.values()))
-                place = _follow(point, results[access.value][0], access)
+                place = follow(point, results[access.value][0], access)
                 given = {n: results[access.value][1] for n, access in read.items()}
                 for output, value in zip(
                     self.finish.outputs, self._evaluate(builder, self.finish, place, given)
@@ -426,12 +422,6 @@ def _repeat(
     return builder.loop(
         0, count, 1, carried, lambda inner, counter, values: body(inner, Index.atom(counter), values)
     )
-
-
-def _follow(point: Point, ours: Access, theirs: Access) -> Point:
-    """The point of another op that touches the same element of a shared buffer."""
-    loops = dict(zip(theirs.plain_loops() or [], ours.at(point.loops).indices))
-    return Point(tuple(loops[loop] for loop in range(len(loops))), point.mask)
 
 
 def _only_used_by(value: SSAValue, ops: Sequence[GenericOp]) -> bool:

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.dialects.builtin import ModuleOp, UnitAttr, f32
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.dialects.linalg import SoftmaxOp
@@ -23,6 +23,7 @@ from tilewright.frontend.rewriting import as_tensor, deliver, filled, rewrite, t
 from tilewright.ir.builder import Builder
 from tilewright.ir.nest import Access, generic, loop_indices
 from tilewright.ir.passes import Pass
+from tilewright.ir.program import NOT_POSITIVE
 from tilewright.ir.shaped import sizes_of
 from tilewright.ir.types import bit_width, dtype_of, element_type, shape_of
 
@@ -62,7 +63,9 @@ def softmax(builder: Builder, tensor: SSAValue, dimension: int, masked: bool = F
     whole = loop_indices(len(sizes))
 
     def exponential(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
-        return body.pure("math.exp", body.pure("arith.subf", convert(body, args[0], wide), args[1]))
+        power = body.op("math.exp", [body.pure("arith.subf", convert(body, args[0], wide), args[1])], [wide])
+        power.attributes[NOT_POSITIVE] = UnitAttr()
+        return power.results[0]
 
     def quotient(body: Builder, args: Sequence[SSAValue]) -> SSAValue:
         # The largest power is 1, so only the sum of a row that is all masked is less.
