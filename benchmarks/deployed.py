@@ -1,6 +1,6 @@
-"""Quantized ONNX files as people get them: one from a model hub, and one from ONNX Runtime's static tool.
+"""ONNX files as services run them: MiniLM with dynamic sizes, and files quantized by ONNX Runtime's tools.
 
-python benchmarks/quantized.py NAME writes a case's file, its inputs and the result that they should give.
+python benchmarks/deployed.py NAME writes a case's file, its inputs and the result that they should give.
 """
 
 import shutil
@@ -15,12 +15,13 @@ from cache import CACHE, writing
 from cases import Case
 
 MINILM_SHAPES = ((1, 9), (1, 32), (1, 128), (2, 384))
-TOLERANCE = 0.3
+MINILM_FILES = {"minilm_dynamic": "onnx/model.onnx", "minilm_int8": "onnx/model_quantized.onnx"}
+TOLERANCE, INT8_TOLERANCE = 1e-4, 0.3
 """Of the error's norm over the result's. One code that rounds the other way changes many after it."""
 
 
 @dataclass(frozen=True)
-class QuantizedCase(Case):
+class DeployedCase(Case):
     @property
     def data(self) -> Path:
         return self.program.with_name(f"{self.name}.npz")
@@ -32,24 +33,25 @@ class QuantizedCase(Case):
     def fault(self, result: np.ndarray) -> str | None:
         [expected] = self.arrays("output")
         error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
-        return None if error <= TOLERANCE else f"wrong result: the relative error is {error:.2g}"
+        return None if error <= self.tolerance else f"wrong result: the relative error is {error:.2g}"
 
 
-def cases() -> list[Case]:
-    minilm, resnet = (CACHE / "models" / f"{name}_int8.onnx" for name in ("minilm", "resnet50"))
+def _minilm(name: str, tolerance: float) -> list[Case]:
+    path = CACHE / "models" / f"{name}.onnx"
     return [
-        *(
-            QuantizedCase("minilm_int8_{}x{}".format(*shape), "model", minilm, (shape,))
-            for shape in MINILM_SHAPES
-        ),
-        QuantizedCase("resnet50_int8", "model", resnet, ((1, 3, 224, 224),)),
+        DeployedCase(f"{name}_{rows}x{length}", "model", path, ((rows, length),), tolerance=tolerance)
+        for rows, length in MINILM_SHAPES
     ]
 
 
-def _write_minilm(path: Path) -> None:
-    from huggingface_hub import hf_hub_download
+def dynamic() -> list[Case]:
+    return _minilm("minilm_dynamic", TOLERANCE)
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), path)
+
+def quantized() -> list[Case]:
+    path = CACHE / "models" / "resnet50_int8.onnx"
+    resnet = DeployedCase(path.stem, "model", path, ((1, 3, 224, 224),), tolerance=INT8_TOLERANCE)
+    return [*_minilm("minilm_int8", INT8_TOLERANCE), resnet]
 
 
 def _write_resnet(path: Path) -> None:
@@ -72,11 +74,16 @@ def _write_resnet(path: Path) -> None:
 
 def _write(case: Case) -> None:
     import onnxruntime
+    from huggingface_hub import hf_hub_download
 
     is_text, [shape], random = case.name.startswith("minilm"), case.shapes, np.random.default_rng(0)
     if not case.program.exists():
         with writing(case.program) as partial:
-            (_write_minilm if is_text else _write_resnet)(partial)
+            if is_text:
+                file = MINILM_FILES[case.program.stem]
+                shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), partial)
+            else:
+                _write_resnet(partial)
     if is_text:
         inputs = [random.integers(1000, 20000, shape), np.ones(shape, np.int64), np.zeros(shape, np.int64)]
     else:
@@ -91,6 +98,6 @@ def _write(case: Case) -> None:
 
 
 if __name__ == "__main__":
-    for each in cases():
+    for each in (*dynamic(), *quantized()):
         if each.name in sys.argv[1:]:
             _write(each)

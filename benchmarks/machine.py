@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sides import THREADS
 
-PACKAGES = ("tilewright", "iree-base-compiler", "numpy", "torch", "onnxruntime")
+PACKAGES = ("tilewright", "iree-base-compiler", "numpy", "torch", "onnxruntime", "openvino")
 
 
 def processor() -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Races Tilewright against IREE, NumPy, PyTorch and ONNX Runtime, and prints the tables.
+"""Races Tilewright against its peers, and prints the tables.
 
 The exit status is 1 if Tilewright fails on a case or gets it wrong.
 """
@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import attention
+import deployed
 import graph_families
 import machine
 import onnx_files
-import quantized
 import report
 from cases import MODELS, Case, jax_functions, kernels, models, onnx_models, training_steps
 from race import Process, Side, race
@@ -28,6 +28,8 @@ LIMIT = Side(report.LIMIT, "limit", is_peer=False)
 IREE = Side("IREE", "with_iree", {"flags": "default"}), Side("IREE O3", "with_iree", {"flags": "O3"})
 NUMPY = Side("NumPy", "with_numpy")
 FRAMEWORKS = Side("PyTorch", "with_torch"), Side("ONNX Runtime", "with_onnxruntime")
+OPENVINO = Side("OpenVINO", "with_openvino")
+COMPILED = Side("Tilewright", "with_torch", {"backend": "tilewright"}, is_peer=False)
 JAX = (
     Side("jax.jit", "with_jax"),
     Side("jax.jit inline", "with_jax", environment={"JAX_CPU_ENABLE_ASYNC_DISPATCH": "0"}),
@@ -55,11 +57,23 @@ SUITES = {
     "kernels": Suite("Kernels", _kernels(), [OURS, *IREE, NUMPY, *FRAMEWORKS]),
     "sweep": Suite("Other shapes", sweep, [OURS, *IREE, NUMPY, *FRAMEWORKS], seconds=0.03),
     "attention": Suite("Attention", lambda _: attention.cases(), [OURS, FRAMEWORKS[0]], rounds=7),
-    "models": Suite("Models", lambda _: models(), [OURS, *IREE, *FRAMEWORKS], seconds=0.25),
+    "models": Suite("Models", lambda _: models(), [OURS, *IREE, *FRAMEWORKS, OPENVINO], seconds=0.25),
+    "bf16": Suite(
+        "Models with bf16 weights",
+        lambda _: [replace(case, tolerance=5e-2) for case in models()],
+        [replace(OURS, options={"weights": "bf16"}), replace(OPENVINO, options={"precision": "bf16"})],
+        seconds=0.25,
+    ),
+    "dynamic": Suite(
+        "MiniLM's ONNX file with dynamic sizes",
+        lambda _: deployed.dynamic(),
+        [OURS, FRAMEWORKS[1], OPENVINO],
+        seconds=0.2,
+    ),
     "torch-compile": Suite(
         "Models through torch.compile",
         lambda _: models(),
-        [Side("Tilewright", "with_torch", {"backend": "tilewright"}, is_peer=False), FRAMEWORKS[0]],
+        [COMPILED, FRAMEWORKS[0], Side("Inductor", "with_torch", {"backend": "inductor"})],
         seconds=0.25,
     ),
     "onnx": Suite(
@@ -77,14 +91,14 @@ SUITES = {
     "training": Suite(
         "A training step through torch.compile",
         lambda _: training_steps(),
-        [Side("Tilewright", "with_torch", {"backend": "tilewright"}, is_peer=False), FRAMEWORKS[0]],
+        [COMPILED, FRAMEWORKS[0]],
         rounds=9,
         seconds=0.5,
     ),
     "quantized": Suite(
         "Quantized ONNX models",
-        lambda _: quantized.cases(),
-        [OURS, FRAMEWORKS[1], Side("OpenVINO", "with_openvino")],
+        lambda _: deployed.quantized(),
+        [OURS, FRAMEWORKS[1], OPENVINO],
         seconds=0.2,
     ),
     "jax": Suite(

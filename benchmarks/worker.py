@@ -1,6 +1,7 @@
 """The process of one side. It answers pickled requests from race.py until its input closes."""
 
 import gc
+import math
 import os
 import pickle
 import statistics
@@ -56,14 +57,21 @@ class LimitWorker:
     """Answers with the time that the case's arithmetic would take at the rate of a loop that stays in L1."""
 
     def prepare(self, case: Case, options: dict[str, object]) -> tuple[list[str], bool, list[str]]:
+        from tilewright.machine import Dot
         from tilewright.options import Options
+        from tilewright.targets.cpu.description import machine
         from tilewright.tools.roofline import peak_operations
 
-        self.measure = lambda: case.operations / peak_operations(Options(**options), case.element)
+        # Without these, bytes of any value can be multiplied exactly only as 16-bit numbers.
+        widens = case.element == "i8" and not machine(Options(**options)).dots & {Dot.I8, Dot.U8_I8}
+        element, self.best = "i16" if widens else case.element, math.inf
+        self.measure = lambda: case.operations / peak_operations(Options(**options), element)
         return ["peak loop"], True, []
 
     def time(self, name: str, seconds: float) -> float:
-        return self.measure()
+        """The best so far: a limit that a busy moment has lowered is no limit."""
+        self.best = min(self.best, *(self.measure() for _ in range(3)))
+        return self.best
 
 
 def _samples(way: Way, batch: int, seconds: float) -> list[float]:

@@ -1,4 +1,4 @@
-"""OpenVINO on a model's ONNX file, set for latency, with floats kept in f32."""
+"""OpenVINO on a model's ONNX file, set for latency, with floats kept in f32 unless asked."""
 
 from collections.abc import Iterator
 
@@ -10,14 +10,14 @@ from sides import THREADS, Way
 
 SETTINGS = {
     "PERFORMANCE_HINT": "LATENCY",
-    "INFERENCE_PRECISION_HINT": "f32",
     "INFERENCE_NUM_THREADS": THREADS,
 }
 
 
-def ways(case: Case, inputs: list[np.ndarray]) -> Iterator[Way]:
+def ways(case: Case, inputs: list[np.ndarray], precision: str = "f32") -> Iterator[Way]:
     core = openvino.Core()
-    request = core.compile_model(case.program.with_suffix(".onnx"), "CPU", SETTINGS).create_infer_request()
+    settings = SETTINGS | {"INFERENCE_PRECISION_HINT": precision}
+    request = core.compile_model(case.program.with_suffix(".onnx"), "CPU", settings).create_infer_request()
 
     def infer() -> np.ndarray:
         return request.infer(inputs, share_inputs=True)[0]

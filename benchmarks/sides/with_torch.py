@@ -8,12 +8,15 @@ import numpy as np
 import torch
 import training
 from cases import DTYPES, LAYERNORM_EPSILON, Case
+from torch._inductor import config as inductor
 from torch.nn import functional
 
 from sides import THREADS, Way
 
 torch.set_num_threads(THREADS)
 torch.set_grad_enabled(False)
+# Lets Inductor take weights as constants and pack them, as Tilewright does.
+inductor.freezing = True
 
 FUNCTIONS = {
     "matmul": torch.matmul,
