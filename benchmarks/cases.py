@@ -190,7 +190,11 @@ def kernels() -> list[Case]:
 
 def training_steps() -> list[Case]:
     names = ("mlp", "resnet20", "resnet18", "minilm", "minilm_dropout")
-    return [Case(name, "training", HERE / "training.py") for name in names]
+    # A ReLU near 0 may open either way: eager's own gradients of ResNet-18 are 0.7% from those in f64.
+    return [
+        Case(name, "training", HERE / "training.py", tolerance=2e-2 if "resnet" in name else None)
+        for name in names
+    ]
 
 
 def jax_functions() -> list[Case]:
