@@ -18,6 +18,7 @@ from tilewright.elements import DTYPES, Array
 from tilewright.importers.pytorch.arrays import to_array, to_tensor, to_written_array
 from tilewright.options import Options
 from tilewright.pytorch.weights import snapshots
+from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.runtime.digests import array_digests, unchanging
 
 if TYPE_CHECKING:
@@ -137,6 +138,8 @@ class CompiledPart:
                 module = api.compile_known(key, lambda: self._with_constants(arrays), options, name)
         else:
             module = api.compile_with(self._with_constants(arrays), options, cache=False, name=name)
+        if isinstance(module._executable, CpuExecutable):
+            module._executable.uses_openmp_threads = True
         passed = [position for position in range(len(self.orders)) if position not in constants]
         types = module.signatures["main"].arguments
         arguments = [(i, DTYPES[type.element], type.kind == "memref") for i, type in zip(passed, types)]

@@ -15,7 +15,7 @@ _PREDICATES = {"arith.maxnumf": "ogt", "arith.minnumf": "olt"}
 def stays_a_number(combiner: Combiner | None, starts: Sequence[SSAValue]) -> bool:
     """These two pass over a NaN, so reductions that all start at one number never hold one."""
     number = constant_number(starts[0]) if len(set(starts)) == 1 else None
-    return number is not None and not math.isnan(number) and combiner in map(Combiner, _PREDICATES)
+    return number is not None and not math.isnan(number) and combiner in list(map(Combiner, _PREDICATES))
 
 
 def by_comparison(builder: Builder, value: SSAValue, running: SSAValue) -> SSAValue:

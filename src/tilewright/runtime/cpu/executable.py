@@ -31,6 +31,8 @@ class CpuExecutable:
         self.signatures = signatures
         self.keeps_data_in_place = False
         """Whether constants are used where they are, as in a mapped file, or copied to huge pages."""
+        self.uses_openmp_threads = False
+        """For a caller whose own ops run on them."""
         self.functions: Mapping[str, tuple[int, object]] = {}
         """The address of each function that the user supplied, and the object that keeps it alive."""
         self._image: _Image | None = None
@@ -56,6 +58,8 @@ class CpuExecutable:
             "plan_threads": self.program.threads or host.thread_count(),
             "plan_lock": image.lock.ctypes.data if any(each.mutable for each in self.program.globals) else 0,
             "plan_profile": profile,
+            "plan_invites": self.uses_openmp_threads and support.has_openmp(),
+            "plan_has_shared": True,
         }
         signature = self.signatures[name]
         make = partial(

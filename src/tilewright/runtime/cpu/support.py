@@ -5,13 +5,24 @@ import os
 import threading
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 
 from tilewright.runtime.cpu import host, llvm
-from tilewright.runtime.native import abi, calls, from_python, memory, pool, watch
+from tilewright.runtime.native import abi, calls, from_python, guests, memory, pool, watch
 from tilewright.runtime.native.translate import translate
 
-_EXPORTS = [*abi.SERVICES, "tw_start", "tw_after_fork", "tw_trim", "tw_allow", "tw_from_python"]
+_EXPORTS = [
+    *abi.SERVICES,
+    "tw_start",
+    "tw_after_fork",
+    "tw_trim",
+    "tw_allow",
+    "tw_find_openmp",
+    "tw_from_python",
+]
+_FORKED = 0x40
+"""Linux's `PF_FORKNOEXEC`."""
 
 
 def support_object(triple: str, *front: ModuleType) -> bytes:
@@ -28,7 +39,7 @@ def addresses() -> Mapping[str, int]:
 @cache
 def _load() -> Mapping[str, int]:
     library = llvm.Library(
-        support_object(f"{host.architecture()}-unknown-linux-gnu", from_python), {}, _EXPORTS
+        support_object(f"{host.architecture()}-unknown-linux-gnu", guests, from_python), {}, _EXPORTS
     )
     library.keep_for_ever()  # workers and results outlive every module
     found = library.addresses
@@ -40,6 +51,13 @@ def _load() -> Mapping[str, int]:
 def allow_openmp_processors() -> None:
     for processor in host.openmp_processors():
         ctypes.CFUNCTYPE(None, ctypes.c_int64)(addresses()["tw_allow"])(processor)
+
+
+@cache
+def has_openmp() -> bool:
+    """Whether an OpenMP runtime is loaded, and has not lost its threads to a fork."""
+    flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    return not flags & _FORKED and bool(ctypes.CFUNCTYPE(ctypes.c_size_t)(addresses()["tw_find_openmp"])())
 
 
 def trim() -> None:

@@ -23,6 +23,10 @@ class Call(Record):
     signal_thread: int
     next_check: int
     interpreter: int
+    guests: int
+    """How many threads from outside the pool stand ready to take part."""
+    has_shared: int
+    """Whether any launch has had work for other threads."""
 
 
 CALL_WORDS = len(Call.__annotations__)

@@ -6,6 +6,7 @@ Arguments that are not exactly what the program takes go to a Python function, w
 
 from tilewright.runtime.native.abi import CALL_WORDS, Call
 from tilewright.runtime.native.calls import PROCESS, begin_call, run_call
+from tilewright.runtime.native.guests import run_with_guests
 from tilewright.runtime.native.memory import tw_free
 from tilewright.runtime.native.subset import (
     WORD,
@@ -47,6 +48,10 @@ class Plan(Record):
     plan_threads: int
     plan_lock: int
     plan_profile: Words
+    plan_invites: int
+    """Whether to use the caller's OpenMP threads."""
+    plan_has_shared: int
+    """Of the last call. One with nothing for them should not wait for them to wake."""
     argument_count: int
     argument_words: int
     result_count: int
@@ -216,7 +221,13 @@ def tw_from_python(bound: int, objects: Words, count: int, keywords: int) -> int
     call.check_signals = address_of(run_signal_handlers)
     call.signal_thread = PROCESS.main_thread
     call.interpreter = c.PyEval_SaveThread()
-    run_call(call, plan.entry, arguments, results)
+    # OpenMP's threads do not survive a fork.
+    if plan.plan_invites and plan.plan_has_shared and PROCESS.generation == 1:
+        run_with_guests(call, plan.entry, arguments, results)
+    else:
+        run_call(call, plan.entry, arguments, results)
+    if plan.plan_invites:
+        plan.plan_has_shared = call.has_shared
     c.PyEval_RestoreThread(call.interpreter)
 
     if not call.status:

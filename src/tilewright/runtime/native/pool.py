@@ -6,6 +6,7 @@ steals from the back of other shares. The caller is thread 0. It waits for chunk
 so a worker that is slow to wake costs nothing.
 
 One launch owns the pool at a time. Any other, nested or from another thread, runs its tasks itself.
+A call may bring guests (`guests.py`), and the workers that they stand in for then sleep.
 """
 
 from tilewright.runtime.native.abi import OUT_OF_MEMORY, Call
@@ -49,6 +50,8 @@ class Share(Record):
     ticket: int
     """Changes with each launch that wants this thread."""
     asleep: int
+    seated: int
+    """Whether a worker or a guest is taking part under this number, and so using its scratch."""
     semaphore: int
     """The start of a `sem_t`."""
 
@@ -64,11 +67,14 @@ class Job(Record):
     scratch: int
     scratch_stride: int
     sharers: int
+    job_guests: int
 
 
 class Pool(Record):
     busy: int
     workers: int
+    seats: int
+    """The most threads that any launch has had."""
     scratch_block: Block
     scratch_room: int
     """The bytes of `scratch_block` that each thread has."""
@@ -116,13 +122,20 @@ def drain(thread: int, owner: int) -> None:
         fetch_add(UNFINISHED, -finished)
 
 
-def take_part(thread: int) -> None:
+def drain_all(thread: int) -> None:
     drain(thread, thread)
     sharers = JOB.sharers
     for distance in range(1, sharers):
         if not UNFINISHED[0] or thread >= JOB.sharers:
             return
         drain(thread, (thread + distance) % sharers)
+
+
+def take_part(thread: int) -> None:
+    share = share_of(thread)
+    if not exchange(address_of(share.seated), 1):
+        drain_all(thread)
+        share.seated = 0
 
 
 def spin_while(word: Words, value: int) -> int:
@@ -146,7 +159,7 @@ def work(thread: int) -> None:
     while True:
         ticket = share.ticket
         take_part(thread)
-        if not spin_while(Words(address_of(share.ticket)), ticket):
+        if thread <= JOB.job_guests or not spin_while(Words(address_of(share.ticket)), ticket):
             # Either this thread sees the new ticket, or the launcher sees it asleep and posts once.
             exchange(address_of(share.asleep), 1)
             if share.ticket == ticket or not exchange(address_of(share.asleep), 0):
@@ -181,7 +194,6 @@ def hire(workers: int) -> None:
     c.pthread_attr_setstacksize(attributes, WORKER_STACK)
     c.sigfillset(blocked)
     c.pthread_sigmask(SIG_SETMASK, blocked, previous)
-    drop_scratch()
     while POOL.workers < workers:
         c.sem_init(address_of(share_of(POOL.workers + 1).semaphore), 0, 0)
         if c_int(c.pthread_create(handle, attributes, work, POOL.workers + 1)):
@@ -201,12 +213,15 @@ def drop_scratch() -> None:
     POOL.scratch_room = 0
 
 
-def reserve_scratch(size: int) -> int:
-    """Every worker gets room, since one that is late from an earlier launch may join this one."""
+def reserve_scratch(size: int, sharers: int) -> int:
+    """Every seat gets room, since a thread that is late from an earlier launch may join this one."""
+    if sharers > POOL.seats:
+        drop_scratch()
+        POOL.seats = sharers
     if size > POOL.scratch_room:
         drop_scratch()
         room = size + SHARE_BYTES - 1 & -SHARE_BYTES
-        POOL.scratch_block = take_block(room * (POOL.workers + 1))
+        POOL.scratch_block = take_block(room * POOL.seats)
         if not POOL.scratch_block:
             return False
         POOL.scratch_room = room
@@ -238,15 +253,16 @@ def run_together(call: Call, count: int, sharers: int) -> None:
     JOB.task_count = count
     JOB.grain = grain
     JOB.sharers = sharers
+    JOB.job_guests = call.guests
     UNFINISHED[0] = chunks
     for thread in range(sharers):
         share = share_of(thread)
         front = (thread * chunks + sharers - 1) // sharers
         share.chunks = front + ((thread + 1) * chunks + sharers - 1) // sharers * BACK
         fetch_add(address_of(share.ticket), 1)
-        if share.asleep and exchange(address_of(share.asleep), 0):
+        if thread > call.guests and share.asleep and exchange(address_of(share.asleep), 0):
             c.sem_post(address_of(share.semaphore))
-    take_part(0)
+    drain_all(0)
     unfinished = UNFINISHED[0]
     while unfinished:
         if not spin_while(UNFINISHED, unfinished):
@@ -264,12 +280,14 @@ def tw_launch(call: Call, task: int, closure: int, count: int, scratch_size: int
     if sharers == 1 or scratch_size >> 46 or POOL.busy or exchange(address_of(POOL.busy), 1):
         run_alone(call, task, closure, count, scratch_size)
         return
-    if POOL.workers < sharers - 1:
+    call.has_shared = True
+    if max(POOL.workers, call.guests) < sharers - 1:
         hire(sharers - 1)
-    if reserve_scratch(scratch_size):
+    sharers = min(sharers, max(POOL.workers, call.guests) + 1)
+    if reserve_scratch(scratch_size, sharers):
         JOB.task = task
         JOB.closure = closure
-        run_together(call, count, min(sharers, POOL.workers + 1))
+        run_together(call, count, sharers)
     else:
         run_alone(call, task, closure, count, scratch_size)
     if POOL.scratch_room > KEPT_SCRATCH:
@@ -279,6 +297,6 @@ def tw_launch(call: Call, task: int, closure: int, count: int, scratch_size: int
 
 def reset_pool() -> None:
     """After `fork`, which copies no worker."""
-    c.memset(SHARES, 0, (POOL.workers + 1) * SHARE_BYTES)
+    c.memset(SHARES, 0, MAX_THREADS * SHARE_BYTES)
     c.memset(POOL, 0, SHARE_BYTES)
     c.memset(JOB, 0, SHARE_BYTES)
