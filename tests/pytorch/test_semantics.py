@@ -57,6 +57,8 @@ CASES = {
     "separated indices": (assign, GRID, T([3, 0]), T([1, 2])),
     "writes through views": (write_through_views, GRID),
     "sizes from data": (lambda x: (x[x > 20].sum(), x.nonzero(), *x.remainder(5).unique(return_counts=True)), GRID),
+    "runs along a dimension": (lambda x: x.unique_consecutive(return_inverse=True, dim=-1), T([1.0, 1, 2, 3, 3])),
+    "an index of rank 0": (lambda x, i: (x.take(i), x.sum().take(i)), GRID, T(-1)),
     "depthwise transposed": (
         lambda x, w: functional.conv_transpose1d(x, w, stride=2, groups=2, output_padding=1),
         *(GRID, T([[[1.0, 2]], [[3, 5]]])),

@@ -40,6 +40,7 @@ def decompositions() -> Table:
         **{op: recipe for op, recipe in theirs.items() if not _is_kept_whole(op)},
         aten.native_dropout.default: _dropout,
         aten.unique_consecutive.default: _unique_consecutive,
+        aten.take.default: _take,
         aten._trilinear.default: _trilinear,
         aten._pdist_forward.default: _pair_distances,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_gradients,
@@ -77,6 +78,11 @@ def _unique_consecutive(
         if dim is None or dim >= 0
         else aten.unique_consecutive(x, inverse, counts, dim + x.ndim)
     )
+
+
+def _take(x: Tensor, index: Tensor) -> Any:
+    """PyTorch's recipe would read an index of rank 0 while tracing."""
+    return aten.index(x.reshape(-1), [index])
 
 
 def _trilinear(*arguments: Any) -> Tensor:

@@ -85,7 +85,8 @@ def _unique(_: Call, x: Tensor, __: bool, inverse: bool, counts: bool) -> list[T
 def _unique_consecutive(_: Call, x: Tensor, inverse: bool, counts: bool, dim: int | None) -> list[Tensor]:
     if dim is not None and x.rank != 1:
         raise Unsupported("only single elements are compared, not slices")
-    return _only_asked(x, _runs(shapes.flatten(x)), inverse, counts)
+    # Along a dimension, PyTorch gives all three results whatever is asked for.
+    return _only_asked(x, _runs(shapes.flatten(x)), inverse or dim is not None, counts or dim is not None)
 
 
 @rule("searchsorted")
