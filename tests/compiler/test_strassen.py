@@ -50,6 +50,22 @@ def test_a_row_of_zeros_or_with_a_nan_leaves_its_neighbour_alone():
     np.testing.assert_allclose(result[others], x[others].astype(np.float64) @ weights, atol=1e-3)
 
 
+def test_products_share_the_sums_of_an_operand():
+    x, weights, other = normal(96, 1536), normal(1536, 1536), normal(1536, 1024)
+    with Program() as program:
+        left, shared = program.input("x", x.shape, x.dtype), constant(weights)
+        once = products.contract(left, "mk", shared, "kn", "mn")
+        pairs = [(once, shared), (left, constant(other))]
+        module = program.finish([products.contract(a, "mk", b, "kn", "mn") for a, b in pairs])
+    pipeline.lower(graph := module.clone(), Options(**SETTINGS), "graph")
+    assert sum(op.results[0].type.name == "tensor" for op in named(graph, "arith.constant")) == 2
+    assert len(named(graph, "arith.maxsi")) == 4  # Two for each left operand.
+    results = api.compile_with(module, Options(**SETTINGS), cache=False).main(x)
+    wide = x.astype(np.float64)
+    for result, expected in zip(results, (wide @ weights @ weights, wide @ other)):
+        assert np.abs(result - expected).max() < 1e-5 * np.abs(expected).max()
+
+
 def _with(change):
     change(weights := normal(1024, 1536))
     return weights

@@ -10,8 +10,8 @@ from tilewright.machine import Machine
 LAUNCH_CYCLES = 3000
 """To hand work to other threads and collect them again."""
 PACK_CYCLES_PER_BYTE = 0.14
-MOST_ADDED_BYTES = 512 << 20
-"""What one algorithm may add to a program's weights by storing them transformed."""
+MOST_STORED_BYTES = 1 << 30
+"""Of the weights that one algorithm stores transformed, and so larger."""
 
 _F32_BYTES = 4
 _OVERLAP = 0.95

@@ -21,7 +21,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp, f32, i32
 from xdsl.ir import SSAValue
 
-from tilewright.cost.algorithms import MOST_ADDED_BYTES, product_cycles, transform_cycles
+from tilewright.cost.algorithms import MOST_STORED_BYTES, product_cycles, transform_cycles
 from tilewright.cost.register_tile import oriented
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
@@ -113,22 +113,29 @@ class Strassen(Pass):
 
     def run(self, module: ModuleOp) -> None:
         products = [found for op in tensor_generics(module) if (found := _Product.of(op))]
-        sharers, room = Counter(found.left for found in products), MOST_ADDED_BYTES
+        sharers, room = Counter(found.left for found in products), MOST_STORED_BYTES
         gains = [found.gain(sharers[found.left], self.machine) for found in products]
-        prepared: dict[Hashable, tuple[SSAValue, SSAValue]] = {}
+        lefts: dict[Hashable, tuple[SSAValue, SSAValue]] = {}
+        rights: dict[Hashable, SSAValue] = {}
         for found, gain in zip(products, gains):
-            added = int(found.depth * found.columns * 4 * (_GROWTH - 1))
+            left, right = (
+                (found.left, found.op.parent),
+                (found.weights.value, found.is_transposed, found.op.parent),
+            )
+            size = 0 if right in rights else int(4 * found.depth * found.columns * _GROWTH)
             if gain < _LEAST_GAIN:
                 decline(found.op, "the sums would take about as long as the eighth product")
-            elif added > room:
+            elif size > room:
                 decline(found.op, "the weights have grown as much as they may")
             elif not _is_even(found.matrix()):
                 decline(found.op, "some of its weights are far smaller than others")
             else:
-                room -= added
-                if (key := (found.left, found.op.parent)) not in prepared:
-                    prepared[key] = _prepare_left(found)
-                _rewrite(found, *prepared[key])
+                room -= size
+                if left not in lefts:
+                    lefts[left] = _prepare_left(found)
+                if right not in rights:
+                    rights[right] = constant_like(Builder.before(found.op), _combined(found.matrix()), f32)
+                _rewrite(found, *lefts[left], rights[right])
 
 
 def _is_even(weights: Array) -> bool:
@@ -152,9 +159,8 @@ def _prepare_left(found: _Product) -> tuple[SSAValue, SSAValue]:
     return _left_sums(builder, left, masks, inverses), scales
 
 
-def _rewrite(found: _Product, left: SSAValue, scales: SSAValue) -> None:
+def _rewrite(found: _Product, left: SSAValue, scales: SSAValue, right: SSAValue) -> None:
     builder = Builder.before(found.op)
-    right = constant_like(builder, _combined(found.matrix()), f32)
     rows, columns = sizes_of(builder, left)[1], sizes_of(builder, right)[2]
 
     part, row, column, summed = loop_indices(4)
@@ -173,19 +179,20 @@ def _rewrite(found: _Product, left: SSAValue, scales: SSAValue) -> None:
 
 
 def _combined(weights: Array) -> Array:
-    if padding := [(0, size % 2) for size in weights.shape if any(each % 2 for each in weights.shape)]:
-        weights = np.pad(weights, padding)
+    if any(size % 2 for size in weights.shape):
+        weights = np.pad(weights, [(0, size % 2) for size in weights.shape])
     quarters = [quarter for half in np.vsplit(weights, 2) for quarter in np.hsplit(half, 2)]
+    depth, columns = quarters[0].shape
     # Laid out like the source, which is then read in order.
-    is_transposed = weights.strides[0] < weights.strides[1]
-    shape = quarters[0].shape[:: -1 if is_transposed else 1]
-    sums = np.empty((_PRODUCTS, *shape), np.float32).transpose((0, 2, 1) if is_transposed else (0, 1, 2))
+    if weights.strides[0] < weights.strides[1]:
+        sums = np.empty((_PRODUCTS, columns, depth), np.float32).swapaxes(1, 2)
+    else:
+        sums = np.empty((_PRODUCTS, depth, columns), np.float32)
     for total, factors in zip(sums, _RIGHT):
-        added = [quarter for factor, quarter in zip(factors, quarters) if factor > 0]
-        if -1 in factors:
-            np.subtract(added[0], quarters[factors.index(-1)], out=total)
-        else:
-            np.add(added[0], added[1] if added[1:] else 0, out=total)
+        first, *second = [
+            quarter for sign in (1, -1) for factor, quarter in zip(factors, quarters) if factor == sign
+        ]
+        (np.subtract if -1 in factors else np.add)(first, second[0] if second else 0, out=total)
     return sums
 
 

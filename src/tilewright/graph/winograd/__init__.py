@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import SSAValue
 
-from tilewright.cost.algorithms import MOST_ADDED_BYTES
+from tilewright.cost.algorithms import MOST_STORED_BYTES
 from tilewright.graph.rewriting import constant_like, drop_if_spent, transposed
 from tilewright.graph.winograd.convolution import Convolution
 from tilewright.graph.winograd.transforms import TAPS, Scheme, square, transform
@@ -38,15 +38,15 @@ class Winograd(Pass):
 
     def run(self, module: ModuleOp) -> None:
         convolutions = [found for op in tensor_generics(module) if (found := Convolution.of(op))]
-        room = MOST_ADDED_BYTES
+        room = MOST_STORED_BYTES
         # The same room saves the most where the most results share each filter.
         for found in sorted(convolutions, key=lambda found: -found.outputs):
             is_constant = constant_attribute(found.op.operands[found.product.rhs.position]) is not None
             scheme = found.cheapest(self.machine, stores_filters=is_constant)
-            if is_constant and scheme and found.growth(scheme) > room:
+            if is_constant and scheme and found.filter_bytes(scheme) > room:
                 is_constant, scheme = False, found.cheapest(self.machine, stores_filters=False)
             if scheme is not None:
-                room -= found.growth(scheme) if is_constant else 0
+                room -= found.filter_bytes(scheme) if is_constant else 0
                 # Found afresh, since an earlier rewrite may have replaced its input.
                 _rewrite(Convolution.of(found.op) or found, scheme, is_constant)
 

@@ -46,9 +46,8 @@ class Convolution:
         """For each filter."""
         return self.count * math.prod(self.sides)
 
-    def growth(self, scheme: Scheme) -> int:
-        """The bytes that evaluating adds to the filters."""
-        return 4 * (scheme.points**2 - TAPS**2) * math.prod(self.channels)
+    def filter_bytes(self, scheme: Scheme) -> int:
+        return 4 * scheme.points**2 * math.prod(self.channels)
 
     def cheapest(self, machine: Machine, stores_filters: bool = False) -> Scheme | None:
         """None if the direct method is about as fast."""
