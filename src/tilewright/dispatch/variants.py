@@ -41,7 +41,7 @@ class _Range(NamedTuple):
 
 _IN_PLACE = (_Range(2, 2), _Range(11, 8))
 """For an operand that each call would pack, which so few rows do not repay."""
-_STREAMED = (_Range(10, 6), _Range(48, 20))
+_STREAMED = (_Range(10, 8), _Range(48, 20))
 """For packed weights that come from memory: with few rows, they must be fetched further ahead."""
 
 
