@@ -7,7 +7,7 @@ A page's blocks run in order, in an empty directory that has the checkout's `exa
     ```console         its `$` lines run, and must print the other lines, in which `...` stands for anything
     ```c file=main.c   is saved under that name; so is a block in any other language
     ```sh skip         is left out: it installs something, or is a benchmark or a test run itself
-    ```python torch    needs PyTorch, so runs only with `--all-docs`
+    ```python torch    needs PyTorch, so runs only with `--all-docs`; `jax` likewise
 """
 
 import os
@@ -55,7 +55,7 @@ def test_examples_run(page, tmp_path, pytestconfig):
         (tmp_path / name).symlink_to(ROOT / name)
     script = ""
     for language, marks, text in BLOCK.findall(page.read_text()):
-        if "skip" in marks.split() or ("torch" in marks.split() and not everything):
+        if "skip" in marks.split() or ({"torch", "jax"} & set(marks.split()) and not everything):
             continue
         if file := re.search(r"file=(\S+)", marks):
             (tmp_path / file[1]).write_text(text)
