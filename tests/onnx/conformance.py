@@ -22,8 +22,10 @@ import tilewright
 NOT_NUMBERS = (TensorProto.UNDEFINED, TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
 
 DISPUTED = {
-    "test_dft_inverse": "it expects the rounding errors of one FFT, where the answer is 0",
-    "test_dft_inverse_opset19": "likewise",
+    "test_dft_inverse(_opset19)?": "it expects the rounding errors of one FFT, where the answer is 0",
+    "test_logsoftmax_small_log_probability_float(32|64)_.*_expanded.*": (
+        "its graph takes the log of a sum that rounds to 1, and it expects more than 0"
+    ),
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts taps beyond the padding, which ONNX Runtime and PyTorch do not"
     ),
@@ -131,10 +133,12 @@ def main():
     every, shared = Counter(), Counter()
     for case in cases:
         verdict, reason = outcome(case, arguments.form, arguments.target)
-        if verdict == "wrong" and case.name in DISPUTED:
-            verdict, reason = "disputed", DISPUTED[case.name]
+        is_shared = passes_on_peer(case)
+        dispute = next((why for names, why in DISPUTED.items() if re.fullmatch(names, case.name)), None)
+        if verdict == "wrong" and dispute and not is_shared:
+            verdict, reason = "disputed", dispute
         every[verdict] += 1
-        shared[verdict] += (is_shared := passes_on_peer(case))
+        shared[verdict] += is_shared
         if verdict != "right":
             print(
                 f"{verdict}{'' if is_shared else ' (fails on ONNX Runtime)'}: {case.name}: {reason}",

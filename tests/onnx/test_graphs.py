@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from onnx_models import agree, floats, integers, parsed
 
@@ -284,3 +285,21 @@ def test_an_index_out_of_range_names_its_node():
 def test_refusals(node, opset, message):
     with pytest.raises(tilewright.Error, match=message):
         tilewright.compile(parsed(f"g (float[2, 3] x, int64[n] i) => (float[] y) {{ y = {node} }}", opset))
+
+
+@pytest.mark.parametrize(
+    ("graph", "x", "expected"),
+    [
+        ("(bool[2] x) => (uint8[2] y) { y = BitCast<to=2>(x) }", np.array([True, False]), [1, 0]),
+        (
+            "(float16[2] x) => (float16[1] y) { sum = ReduceSum(x) y = Log(sum) }",
+            np.float16([1, 1e-4]),
+            [1e-4],
+        ),
+        ('(float[1] x) => (float[1] y) { y = Gelu<approximate="tanh">(x) }', np.float32([-6]), [-8.4396e-11]),
+    ],
+    ids=["the byte of a boolean", "the log of a half sum", "the tail of Gelu"],
+)
+def test_small_results_are_kept(graph, x, expected):
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 26]> f {graph}')
+    np.testing.assert_allclose(tilewright.compile(model).main(x), expected, rtol=1e-3)

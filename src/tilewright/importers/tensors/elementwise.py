@@ -57,7 +57,8 @@ def bitcast(x: Tensor, dtype: DType) -> Tensor:
     """The same bits, as a type of the same width."""
     if types.element_of(x.dtype) == types.element_of(dtype):
         return Tensor(x.value, x.shape, dtype)
-    return x.apply("arith.bitcast", dtype=dtype)
+    # A boolean is a byte in memory, but one bit here.
+    return cast(x, dtype) if BOOL in (x.dtype, dtype) else x.apply("arith.bitcast", dtype=dtype)
 
 
 def absolute(x: Tensor) -> Tensor:
@@ -154,7 +155,8 @@ def gelu(x: Tensor) -> Tensor:
 
 @formula
 def gelu_by_tanh(x: Tensor) -> Tensor:
-    return x * 0.5 * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+    """`(1 + tanh(u)) / 2` would cancel where `u` is very negative, and `1 / (1 + exp(-2u))` does not."""
+    return x / (1 + exp(-2 * math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
 
 
 @formula

@@ -35,7 +35,7 @@ from tilewright.importers.tensors.elementwise import (
 )
 from tilewright.importers.tensors.types import FLOAT32, FLOAT64, INT32, DType
 
-for _name in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
+for _name in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
     RULES[_name] = elementwise.math_op(_name.lower())
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {

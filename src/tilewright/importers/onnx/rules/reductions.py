@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import combinations
+from weakref import WeakKeyDictionary
 
-from tilewright.importers.onnx.nodes import RULES
+from tilewright.importers.onnx.nodes import RULES, rule
 from tilewright.importers.onnx.rules.shapes import flatten, per_axis
 from tilewright.importers.onnx.values import Sizes, axes_of, axis_of
 from tilewright.importers.tensors import control, layers, reductions, shapes, sizes, types
@@ -51,8 +52,24 @@ def _reduction(function: Reduction) -> Callable[..., Tensor]:
     return apply
 
 
+_unrounded: WeakKeyDictionary[Tensor, Tensor] = WeakKeyDictionary()
+
+
+def _sum(x: Tensor, axes: Axes, keep: bool) -> Tensor:
+    wide = total(cast(x, types.working(x.dtype)), axes, keep)
+    if (result := cast(wide, x.dtype)) is not wide:
+        _unrounded[result] = wide
+    return result
+
+
+@rule("Log")
+def _log(x: Tensor) -> Tensor:
+    """A log-softmax that is written out takes it of a sum near 1, of which 16 bits would keep nothing."""
+    return cast(log(_unrounded.get(x, x)), x.dtype)
+
+
 _REDUCTIONS: dict[str, Reduction] = {
-    "ReduceSum": total,
+    "ReduceSum": _sum,
     "ReduceProd": reductions.product,
     "ReduceMax": reductions.largest,
     "ReduceMin": reductions.smallest,
