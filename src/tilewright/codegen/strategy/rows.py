@@ -98,6 +98,18 @@ def plan_rows(plan: Plan) -> None:
     is_too_large = footprint(nest.outputs[0]) >= _UNCACHED_L2S * plan.machine.l2_bytes and not is_dynamic
     if plan.ops == [anchor] and fills_lines and is_too_large:
         plan.update(anchor, streams_results=1)
+    if plan.ops == [anchor] and not fills_lines and _evicts_its_rows(plan, anchor):
+        *outer, vector, across = schedule.order
+        plan.update(anchor, order=(*outer, across, vector))
+
+
+def _evicts_its_rows(plan: Plan, op: GenericOp) -> bool:
+    """Whether a transpose's rows share so few sets of L1 that no line would wait for its other half."""
+    nest, schedule, machine = plan.nests[op], plan.schedules[op], plan.machine
+    if any(nest.reductions) or schedule.order[-2:-1] != (schedule.vector,):
+        return False
+    step = stride(nest.outputs[0], schedule.order[-1]) * element_bytes(nest.outputs[0].value.type)
+    return step % (machine.l1_bytes // machine.l1_ways // 2) == 0
 
 
 def _smallest_tile(plan: Plan, anchor: GenericOp, axis: int) -> int:
