@@ -81,6 +81,15 @@ def test_a_small_image_gets_small_tiles_and_many_threads_none():
     assert np.abs(program.run(result) - expected).max() < 1e-5 * np.abs(expected).max()
 
 
+def test_a_lone_strided_convolution_of_one_tap_is_not_transposed():
+    image, filters = whole_numbers(2, 40, 27, 30), whole_numbers(48, 40, 1, 1)
+    program = Program()
+    result = program.conv(program.argument(image), program.argument(filters), stride=2)
+    module = graph(program, result)
+    assert named(module, "tensor.extract_slice") and len(named(module, "linalg.generic")) == 2
+    np.testing.assert_array_equal(program.run(result), convolved(image, filters, 2))
+
+
 def transposed_convolution(filters, step, offset):
     image = whole_numbers(1, 6, 5, 7)
     spread = np.zeros((1, 6, *((size - 1) * step + 1 + 2 * offset for size in (5, 7))), np.float32)

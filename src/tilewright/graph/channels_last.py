@@ -35,7 +35,8 @@ from tilewright.ir.generics import (
     tensor_generics,
     uniform_element,
 )
-from tilewright.ir.nest import Access, Nest, fill
+from tilewright.ir.index import Index, Variable
+from tilewright.ir.nest import Access, Nest, fill, loop_indices
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, reshape, sizes_of
@@ -89,6 +90,7 @@ class _Mover:
         replace(op, [back])
 
     def generic(self, op: GenericOp) -> None:
+        op = op if self.is_network else _reading_a_slice(op)
         nest = Nest.of(op)
         written = nest.outputs[0].plain_loops()
         if len(nest.outputs) > 1 or written is None or not is_regular(nest):
@@ -207,6 +209,32 @@ class _Mover:
                 reshape(builder, stored, [after[dimension] for dimension in result_order]),
                 result_order,
             )
+
+
+def _reading_a_slice(op: GenericOp) -> GenericOp:
+    """A lone strided 1x1 convolution is a plain product of every other pixel, which needs no transposes."""
+    product = Contraction.of(op)
+    if product is None or not product.reuses_both or product.is_windowed or not product.is_plain:
+        return op
+    product = product.swapped() if product.rhs.access.plain_loops() is None else product
+    image, extents = product.lhs.access, product.nest.static_extents()
+    loops = [min(index.loops(), default=0) for index in image.indices]
+    steps = [index.terms.get(Variable(loop), 0) for index, loop in zip(image.indices, loops)]
+    if (
+        constant_attribute(product.rhs.access.value) is not None
+        or None in extents
+        or len(set(loops)) < len(loops)
+        or min(steps) < 1
+        or steps[-1] == 1
+        or loops[-1] not in product.m
+        or any(index != Index.loop(loop) * step for index, loop, step in zip(image.indices, loops, steps))
+    ):
+        return op
+    part = Slice(
+        [Index(0)] * len(loops), [Index(extents[loop] or 0) for loop in loops], list(map(Index, steps))
+    )
+    samples = extract_slice(Builder.before(op), image.value, part)
+    return with_inputs(op, {product.lhs.position: Access(samples, loop_indices(loops))})
 
 
 def _sums_pixels_of(op: Operation, image: SSAValue) -> bool:
