@@ -152,15 +152,15 @@ def test_an_unknown_type_of_weights_is_refused():
 
 
 def per_tensor():
-    codes = integers(-128, 128, 96, 64)
+    codes = integers(-128, 128, 192, 64)
     return lambda: cast(constant(codes), FLOAT32) * 0.25, codes * 0.25, 1
 
 
 def per_channel_with_zero_points():
     codes, zero, scale = (
-        integers(0, 256, 96, 64, dtype=np.uint8),
-        integers(0, 256, 96, 1, dtype=np.uint8),
-        normal(96, 1),
+        integers(0, 256, 192, 64, dtype=np.uint8),
+        integers(0, 256, 192, 1, dtype=np.uint8),
+        normal(192, 1),
     )
 
     def weights():
@@ -171,39 +171,43 @@ def per_channel_with_zero_points():
 
 def nibbles_in_blocks():
     packed, zero, scale = (
-        integers(0, 256, 96, 2, 16, dtype=np.uint8),
-        integers(0, 16, 96, 2, 1),
-        normal(96, 2, 1),
+        integers(0, 256, 192, 2, 16, dtype=np.uint8),
+        integers(0, 16, 192, 2, 1),
+        normal(192, 2, 1),
     )
 
     def weights():
-        bytes = shapes.reshape(constant(packed), [96, 2, 16, 1])
-        codes = shapes.reshape(shapes.concatenate([bytes & 15, bytes >> 4], 3), [96, 2, 32])
+        bytes = shapes.reshape(constant(packed), [192, 2, 16, 1])
+        codes = shapes.reshape(shapes.concatenate([bytes & 15, bytes >> 4], 3), [192, 2, 32])
         return shapes.reshape(
-            (cast(codes, FLOAT32) - cast(constant(zero), FLOAT32)) * constant(scale), [96, 64]
+            (cast(codes, FLOAT32) - cast(constant(zero), FLOAT32)) * constant(scale), [192, 64]
         )
 
-    codes = np.stack([packed & 15, packed >> 4], -1).reshape(96, 2, 32)
-    return weights, ((codes.astype(int) - zero) * scale).reshape(96, 64), 0.66
+    codes = np.stack([packed & 15, packed >> 4], -1).reshape(192, 2, 32)
+    return weights, ((codes.astype(int) - zero) * scale).reshape(192, 64), 0.66
 
 
 def ragged_blocks_with_offsets():
-    codes, scale, offset = integers(-8, 8, 96, 3, 24), normal(96, 3, 1), normal(96, 1, 3).reshape(96, 3, 1)
+    codes, scale, offset = (
+        integers(-8, 8, 192, 3, 24),
+        normal(192, 3, 1),
+        normal(192, 1, 3).reshape(192, 3, 1),
+    )
 
     def weights():
-        whole = shapes.reshape(cast(constant(codes), FLOAT32) * constant(scale) + constant(offset), [96, 72])
+        whole = shapes.reshape(cast(constant(codes), FLOAT32) * constant(scale) + constant(offset), [192, 72])
         return shapes.narrow(whole, 1, 0, 64)
 
-    return weights, (codes * scale + offset).reshape(96, 72)[:, :64], 0.95
+    return weights, (codes * scale + offset).reshape(192, 72)[:, :64], 0.95
 
 
 def blocks_across_the_sum():
-    codes, scale = integers(-128, 128, 3, 32, 64), normal(3, 1, 64)
+    codes, scale = integers(-128, 128, 6, 32, 64), normal(6, 1, 64)
 
     def weights():
-        return shapes.reshape(cast(constant(codes), FLOAT32) / constant(scale), [96, 64])
+        return shapes.reshape(cast(constant(codes), FLOAT32) / constant(scale), [192, 64])
 
-    return weights, (codes / scale).reshape(96, 64), 1.2
+    return weights, (codes / scale).reshape(192, 64), 1.2
 
 
 @pytest.mark.parametrize("rows", [1, 3])

@@ -5,16 +5,10 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from cross import emulator
+from cross import emulator, pretend
 from low_form import assembly, build, executable
 
 from tilewright import Module
-from tilewright.frontend.parse import parse
-from tilewright.options import Options
-from tilewright.runtime.cpu import llvm
-from tilewright.targets.cpu import link
-from tilewright.targets.cpu.description import cpu_of
-from tilewright.targets.cpu.program import translate_module
 
 FACTORS = {
     "bf16x2": (ml_dtypes.bfloat16, ml_dtypes.bfloat16),
@@ -108,33 +102,8 @@ def test_the_instruction_is_selected(cpu, kind, lanes, pattern):
     assert re.search(pattern, assembly(program(kind, lanes), cpu=cpu))
 
 
-def stand_in(kind: str) -> str:
-    """dst.dword[j] = src.dword[j] + the sum over k of extend(a[group * j + k]) * extend(b[group * j + k])"""
-    group = int(kind[-1])
-    narrow, wide, extensions, multiply, add = {
-        "bf16x2": ("bfloat", "float", ("fpext", "fpext"), "fmul", "fadd"),
-        "i16x2": ("i16", "i32", ("sext", "sext"), "mul", "add"),
-        "u8i8x4": ("i8", "i32", ("zext", "sext"), "mul", "add"),
-    }[kind]
-    source, long, result = f"<{16 * group} x {narrow}>", f"<{16 * group} x {wide}>", f"<16 x {wide}>"
-    lines = [
-        f"%wide.{name} = {extension} {source} %{name} to {long}" for name, extension in zip("ab", extensions)
-    ]
-    lines.append(f"%products = {multiply} {long} %wide.a, %wide.b")
-    for k in range(group):
-        mask = ", ".join(f"i32 {group * j + k}" for j in range(16))
-        lines.append(f"%part{k} = shufflevector {long} %products, {long} poison, <16 x i32> <{mask}>")
-        lines.append(f"%sum{k + 1} = {add} {result} %sum{k}, %part{k}")
-    return f"define {result} @stand_in({result} %sum0, {source} %a, {source} %b) #0 {{ {' '.join(lines)} ret {result} %sum{group} }}"
-
-
+@pytest.mark.parametrize("cpu", ["znver4", "skylake-avx512"])
 @pytest.mark.parametrize("kind", ["bf16x2", "i16x2", "u8i8x4"])
-def test_operands_reach_the_intrinsic_in_its_order(kind):
-    module, here = parse(program(kind, 16)), cpu_of(Options())
-    text, interface = translate_module(module, cpu_of(Options(cpu="znver4")))
-    text, count = re.subn(r"@llvm\.x86\.avx512\S*dp\S*512", "@stand_in", text)
-    assert count == 1
-    code = llvm.translate(
-        text.replace("znver4", "generic") + stand_in(kind), here.triple, here.processor.features, ()
-    )
-    check(Module(link.executable(module, link.Code(code, interface), Options(threads=1))), kind, 16)
+def test_operands_reach_the_intrinsic_in_its_order(cpu, kind):
+    with pretend.processor(cpu):
+        check(build(program(kind, 16)), kind, 16)
