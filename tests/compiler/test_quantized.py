@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from cross import emulator
+from cross import emulator, pretend
 from programs import convolved, named, normal
 
 import tilewright
@@ -57,7 +57,7 @@ def error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
-LIMITS = {"bf16": (0.002, 2), "int8": (0.009, 1.07), "int4": (0.095, 0.57)}
+LIMITS = {"bf16": (0.0024, 2), "int8": (0.009, 1.07), "int4": (0.095, 0.57)}
 """The relative error for normal weights, and the bytes that one takes."""
 
 
@@ -112,8 +112,10 @@ def test_an_activation_that_is_not_finite_shows_in_its_row():
     assert not np.isfinite(result[:2]).any() and not result[2].any() and np.isfinite(result[3]).all()
 
 
-@pytest.mark.parametrize("weights", LIMITS)
-def test_a_tied_table_is_stored_once(weights):
+@pytest.mark.parametrize(
+    ("weights", "cpu"), [*((weights, "haswell") for weights in LIMITS), ("bf16", "znver4")]
+)
+def test_a_tied_table_is_stored_once(weights, cpu):
     table, tokens = normal(96, 576), np.array([3, 95, 0, 77, 3])
 
     def model(tokens):
@@ -121,10 +123,46 @@ def test_a_tied_table_is_stored_once(weights):
         return shapes.concatenate([rows, products.matmul(rows, constant(table.T))], 1)
 
     limit, size = LIMITS[weights]
-    result = compiled(model, tokens, weights=weights)(tokens)
+    with pretend.processor(cpu):
+        result = compiled(model, tokens, weights=weights)(tokens)
     assert error(result[:, :576], table[tokens]) < 1.2 * limit
     assert error(result[:, 576:], table[tokens] @ table.T) < 1.7 * limit
-    assert stored_bytes(graph(model, tokens, weights=weights)) <= 1.06 * size * table.size
+    assert stored_bytes(graph(model, tokens, weights=weights, cpu=cpu)) <= 1.06 * size * table.size
+
+
+def rounded(array):
+    return array.astype(BF16).astype(np.float64)
+
+
+def test_with_a_bf16_instruction_activations_are_rounded_too():
+    w, v, x = normal(40, 64), normal(48, 40), normal(23, 64)
+
+    def model(x):
+        return linear(linear(x, constant(w)), constant(v))
+
+    with pretend.processor("znver4"):
+        main = compiled(model, x, dynamic=True, weights="bf16")
+    for rows in (1, 6, 23):
+        assert error(main(x[:rows]), rounded(rounded(x[:rows]) @ rounded(w).T) @ rounded(v).T) < 1e-4
+    module = graph(model, x, weights="bf16", cpu="znver4")
+    assert len(named(module, "tw.dot")) == len(named(module, "flow.tensor.bitcast")) == 2
+    assert not named(graph(model, x[:1], weights="bf16", cpu="znver4"), "tw.dot")
+    assert not named(graph(model, x, weights="bf16", cpu="haswell"), "arith.truncf")
+
+
+def test_an_image_is_rounded_to_bf16_before_it_is_padded():
+    image, filters = normal(1, 16, 9, 9), normal(32, 16, 3, 3)
+
+    def model(image):
+        window = windows.Window([3, 3], [1, 1], [1, 1], [(1, 1), (1, 1)])
+        return windows.convolve(image, constant(filters), window)
+
+    with pretend.processor("znver4"):
+        result = compiled(model, image, weights="bf16")(image)
+        [padding] = named(graph(model, image, weights="bf16"), "tensor.insert_slice")
+    expected = convolved(np.pad(rounded(image), [(0, 0), (0, 0), (1, 1), (1, 1)]), rounded(filters))
+    assert error(result, expected) < 1e-6
+    assert str(padding.result.type.element_type) == "bf16"
 
 
 @pytest.mark.parametrize("weights", ["bf16", "int4"])

@@ -8,6 +8,7 @@ intrinsics are replaced by definitions written from Intel's pseudocode.
 """
 
 import os
+import platform
 import re
 import runpy
 import sys
@@ -15,7 +16,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
+from unittest import SkipTest, mock
 
 from tilewright.runtime.cpu import host, llvm
 from tilewright.targets.cpu.processors import PROCESSORS
@@ -76,6 +77,8 @@ def _without_intrinsics(text: str) -> str:
 
 @contextmanager
 def processor(name: str) -> Iterator[None]:
+    if platform.machine() != "x86_64":
+        raise SkipTest("needs an x86-64 host")
     known, real, translate = PROCESSORS[name], host.features(), llvm.translate
 
     def translate_here(text, triple, features, passes, level=2, kind="object"):

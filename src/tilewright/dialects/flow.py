@@ -107,6 +107,22 @@ class ReshapeOp(Templated):
 
 
 @irdl_op_definition
+class BitcastOp(Templated):
+    """The same bytes as other elements."""
+
+    name = "flow.tensor.bitcast"
+
+    source = operand_def(TensorType)
+    source_dims = var_operand_def(IndexType)
+    result_dims = var_operand_def(IndexType)
+    result = result_def(TensorType)
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    traits = traits_def(Pure())
+    SYNTAX: ClassVar = _RECAST
+
+
+@irdl_op_definition
 class RegionOp(IRDLOperation):
     """Ops that IREE would keep in one dispatch. We form our own, so only the body counts."""
 
@@ -159,6 +175,7 @@ _DYNAMIC_CONSTANT = Template(" attributes $value| -> type(result)|", result=type
 Flow = Dialect(
     "flow",
     [
+        BitcastOp,
         LoadOp,
         RegionOp,
         ReshapeOp,
@@ -169,7 +186,6 @@ Flow = Dialect(
             arguments=var_operand_def(),
             traits=traits_def(IsTerminator()),
         ),
-        _tensor_op("bitcast", "source source_dims result_dims", _RECAST),
         _tensor_op("clone", "source result_dims", _SAME),
         _tensor_op("tie_shape", "source result_dims", _SAME),
         _tensor_op("constant", "", _CONSTANT, value=prop_def()),

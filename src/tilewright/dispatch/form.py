@@ -29,7 +29,7 @@ from tilewright.dispatch.state import updates_of
 from tilewright.ir.attention import role_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, may_fail, users
-from tilewright.ir.generics import is_elementwise, is_empty, is_functional, is_view, unviewed
+from tilewright.ir.generics import is_elementwise, is_empty, is_functional, is_view
 from tilewright.ir.nest import Nest
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.program import PANEL, host_functions
@@ -147,10 +147,10 @@ class _Grouping:
         tail: tuple[Operation, ...] = (insert,)
         if isinstance(view := insert.source.owner, flow.ReshapeOp):
             tail = (view, insert)
-        read = {unviewed(value) for op in group.generics for value in (*op.operands, *captures(op))}
+        read = {root_of(value) for op in group.generics for value in (*op.operands, *captures(op))}
         made: set[SSAValue] = {value for op in group.generics for value in op.res}
         # Writing in place to a tensor that the same dispatch reads would be a race.
-        conflicts = not is_empty(insert.dest) and unviewed(insert.dest) in read | made
+        conflicts = not is_empty(insert.dest) and root_of(insert.dest) in read | made
         if group.tail or conflicts or not self._may_merge([group], insert, tail):
             insert.operands[0] = source = copied(Builder.before(insert), insert.source)
             assert isinstance(source.owner, GenericOp)
@@ -213,7 +213,7 @@ def _sink_views(block: Block) -> None:
     front = list(block.ops)  # For each op, the first of the views that have moved before it.
     position = {op: number for number, op in enumerate(front)}
     for op in reversed(list(block.ops)):
-        if isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp):
+        if isinstance(op, flow.ReshapeOp | flow.BitcastOp | tensor.ExtractSliceOp):
             outer = filter(None, map(block.find_ancestor_op_in_block, users(op.results[0])))
             if (first := min(map(position.__getitem__, outer), default=None)) is not None:
                 block.detach_op(op)

@@ -238,7 +238,7 @@ class _Function:
                 self._define(step, op.tensor, self._take(step, op.tensor))
         elif isinstance(op, arith.ConstantOp):
             self.places[op.result] = Place(self.constants.load(builder, op), sizes_of(builder, op.result))
-        elif isinstance(op, flow.ReshapeOp) and source:
+        elif isinstance(op, flow.ReshapeOp | flow.BitcastOp) and source:
             resized = Place(source.buffer, fill_shape(op.result.type, op.result_dims))
             self.places[op.result] = source if source.slice else resized
         elif isinstance(op, tensor.ExtractSliceOp) and source:

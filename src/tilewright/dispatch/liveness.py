@@ -19,7 +19,7 @@ BARRIER = "util.optimization_barrier"
 def root_of(value: SSAValue) -> SSAValue:
     """The tensor that holds the buffer which this one is a view of."""
     while isinstance(op := value.owner, Operation):
-        if isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp):
+        if isinstance(op, flow.ReshapeOp | flow.BitcastOp | tensor.ExtractSliceOp):
             value = op.operands[0]
         elif op.name == BARRIER:
             value = op.operands[op.results.index(value)]

@@ -70,18 +70,18 @@ class Outliner:
             elif (place := place_of(value)) is None:
                 self._scalar(value)
             else:
-                self.values[value] = self._load(value, place, self._bind(place, "readonly"))
+                self.values[value] = self._load(value, place, self._bind(value, place, "readonly"))
         copy = op.clone(self.values)
         del copy.attributes[DISPATCH]
         for position, place in updated.items():
-            self.updated[id(place)] = binding = self._bind(place, "readwrite")
+            self.updated[id(place)] = binding = self._bind(op.operands[position], place, "readwrite")
             copy.operands[position] = self._load(op.operands[position], place, binding)
         self.end.insert(copy)
         self.builder.next_op = self.builder.next_op or copy
 
     def store(self, result: SSAValue, place: Place) -> None:
         binding = self.updated.get(id(place)) or self._bind(
-            place, "writeonly" if place.slice is None else "readwrite"
+            result, place, "writeonly" if place.slice is None else "readwrite"
         )
         self._slice(place).op(self.end, "flow.dispatch.tensor.store", [[self.values[result]], *binding], [])
 
@@ -131,9 +131,9 @@ class Outliner:
         type = tensor_type(shape_of(value.type), element_type(value.type))
         return self._slice(place).op(self.builder, "flow.dispatch.tensor.load", binding, [type]).results[0]
 
-    def _bind(self, place: Place, access: str) -> _Binding:
+    def _bind(self, value: SSAValue, place: Place, access: str) -> _Binding:
         sizes = self._indices(place.sizes)
-        whole = tensor_type(static_sizes(sizes), element_type(place.buffer.type))
+        whole = tensor_type(static_sizes(sizes), element_type(value.type))
         dims = dynamic_sizes(self.builder, whole, sizes)
         properties: dict[str, Attribute] = {
             "binding": integer_attribute(len(self.bindings)),

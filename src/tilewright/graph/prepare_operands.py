@@ -7,7 +7,8 @@ After:   %a4 = linalg.generic ins(%a) {tw.panel}    // four elements along k in 
          %r = linalg.generic ins(%a4, %b4 : i32) { tw.dot }
 
 With its operands as words, a dot product is one more lane-wise op, and nothing later treats it
-specially. Without one, each operand is converted once for each block rather than for each use.
+specially. An intermediate that is summed along its rows is words already, and is only bitcast.
+Without such an instruction, each operand is converted once for each block rather than for each use.
 
 An unsigned-by-signed instruction takes a signed left operand as `a + 128`; `128 * sum(b)` is then
 subtracted from the result.
@@ -16,14 +17,18 @@ subtracted from the result.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr, bf16, f32, i8, i16, i32
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.cost.register_tile import oriented, summation_order
 from tilewright.cost.sizes import known_volume, volume
+from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
+from tilewright.elements import Array
 from tilewright.graph.quantization.codes import fits_seven_bits
-from tilewright.graph.rewriting import padded, shape_donors
+from tilewright.graph.rewriting import constant_like, padded, shape_donors
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.contraction import Contraction, Factor
@@ -33,8 +38,8 @@ from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, elementwise, fill, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.program import PANEL
-from tilewright.ir.shaped import empty, empty_like, reshape, sizes_of
-from tilewright.ir.types import bit_width, element_type, integer, is_float
+from tilewright.ir.shaped import bitcast, empty, empty_like, reshape, sizes_of
+from tilewright.ir.types import bit_width, dtype_of, element_type, integer, is_float
 from tilewright.machine import Dot, Machine
 
 _FEWEST_REUSES = 8
@@ -198,6 +203,13 @@ def _words(
         return [*sizes[:dimension], *parts, *sizes[dimension + 1 :]]
 
     value = padded(builder, value, dimension, dot.group)
+    if bit_width(element) == bits and not is_offset:
+        if (array := constant_array(value)) is not None:
+            return Access(
+                constant_like(builder, _array_words(array, dimension, type), type), side.access.indices
+            )
+        if dimension == len(sizes) - 1 and _is_aligned(value):
+            return Access(bitcast(builder, value, resized(count), type), side.access.indices)
     grouped = reshape(builder, value, resized(count, Index(dot.group)))
     loops = loop_indices(len(sizes))
     parts = [
@@ -220,6 +232,20 @@ def _words(
 
     output = Access(empty(builder, resized(count), type), loops)
     return _as_panel(generic(builder, parts, [output], [False] * len(loops), pack), side.access)
+
+
+def _is_aligned(value: SSAValue) -> bool:
+    """Whether it fills a buffer of our own. An argument is aligned only as its elements are."""
+    while isinstance(value.owner, flow.ReshapeOp):
+        value = value.owner.source
+    return isinstance(value.owner, GenericOp | tensor.InsertSliceOp)
+
+
+def _array_words(array: Array, dimension: int, type: Attribute) -> Array:
+    """A view where the array allows it, which keeps a tied table in one piece."""
+    moved = np.moveaxis(array, dimension, -1)
+    moved = moved if moved.strides[-1] == moved.itemsize else np.ascontiguousarray(moved)
+    return np.moveaxis(moved.view(dtype_of(type)), -1, dimension)
 
 
 def _without_offset(builder: Builder, product: Contraction, result: SSAValue) -> SSAValue:

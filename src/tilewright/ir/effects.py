@@ -11,7 +11,8 @@ _PURE_DIALECTS = ("arith.", "math.", "tensor.")
 _PURE = frozenset(
     [
         *("affine.apply", "affine.min", "affine.max", "linalg.index", "tw.dot", "util.sizeof"),
-        *("flow.tensor.reshape", "hal.interface.constant.load", "hal.interface.binding.subspan"),
+        *("flow.tensor.reshape", "flow.tensor.bitcast"),
+        *("hal.interface.constant.load", "hal.interface.binding.subspan"),
         *(f"memref.{name}" for name in ("dim", "get_global", "subview", "view", "cast", "reinterpret_cast")),
         *(f"memref.{name}" for name in ("expand_shape", "collapse_shape", "extract_strided_metadata")),
         *(f"vector.{name}" for name in ("broadcast", "extract", "insert", "shuffle", "reduction", "fma")),

@@ -148,7 +148,7 @@ def _stated_sizes(value: OpResult) -> list[Index] | None:
             return [sizes[dimension] for dimension in kept_dimensions(op, value.type)]
         case "tensor.expand_shape" | "memref.expand_shape":
             return unmix(op.properties["static_output_shape"], op.operands[1:])
-    return fill_shape(value.type, op.result_dims) if isinstance(op, flow.ReshapeOp) else None
+    return fill_shape(value.type, op.result_dims) if isinstance(op, flow.ReshapeOp | flow.BitcastOp) else None
 
 
 def _same_shape_operand(value: OpResult) -> SSAValue | None:
@@ -195,6 +195,16 @@ def reshape(
     old, new = dynamic_sizes(builder, tensor.type, before), dynamic_sizes(builder, type, sizes)
     return builder.op(
         "flow.tensor.reshape", [tensor, *old, *new], [type], segments(1, len(old), len(new))
+    ).results[0]
+
+
+def bitcast(builder: Builder, tensor: SSAValue, sizes: Sequence[Index], element: Attribute) -> SSAValue:
+    """The bytes of `tensor` as other elements. Only a dispatch may read the result."""
+    type = tensor_type(static_sizes(sizes), element)
+    old = dynamic_sizes(builder, tensor.type, sizes_of(builder, tensor))
+    new = dynamic_sizes(builder, type, sizes)
+    return builder.op(
+        "flow.tensor.bitcast", [tensor, *old, *new], [type], segments(1, len(old), len(new))
     ).results[0]
 
 

@@ -17,6 +17,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.quantization.codes import fits_seven_bits
+from tilewright.graph.quantization.early import Conversion
 from tilewright.graph.quantization.evaluation import Evaluation
 from tilewright.graph.quantization.formulas import apply
 from tilewright.graph.quantization.levels import Levels
@@ -26,7 +27,7 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.contraction import Contraction
 from tilewright.ir.generics import starts_at_zero
 from tilewright.ir.index import Index, product
-from tilewright.ir.nest import Access, elementwise, fill, generic, loop_indices
+from tilewright.ir.nest import Access, fill, generic, loop_indices
 from tilewright.ir.shaped import empty, empty_like
 from tilewright.ir.types import element_type, is_float
 from tilewright.machine import Dot, Machine
@@ -118,21 +119,14 @@ def multiply_codes(
 def _with_sign(builder: Builder, levels: Levels, is_signed: bool, constants: Evaluation) -> Levels:
     """Flipping the top bit moves a byte by 128. A zero point that is then known to be 0 is dropped."""
     if levels.is_signed != is_signed:
-        codes = levels.codes.value
-        flipped = elementwise(
-            builder,
-            [codes],
-            empty_like(builder, codes),
-            lambda b, x: b.pure("arith.xori", x[0], b.constant(128, i8)),
-        )
+        flip = Conversion(i8, lambda b, x: b.pure("arith.xori", x, b.constant(128, i8)))
+        flipped = flip.of(levels.codes.value, builder)
 
         def moved(inner: Builder, x: Sequence[SSAValue]) -> SSAValue:
             step = inner.constant(-128 if is_signed else 128, i32)
             return inner.pure("arith.addi", x[0], step) if x else step
 
         zero = apply(builder, [levels.zero] if levels.zero else [], i32, moved)
-        levels = replace(
-            levels, codes=Access(flipped.res[0], levels.codes.indices), is_signed=is_signed, zero=zero
-        )
+        levels = replace(levels, codes=Access(flipped, levels.codes.indices), is_signed=is_signed, zero=zero)
     numbers = constants.array(levels.zero.value) if levels.zero else None
     return levels if numbers is None or numbers.any() else replace(levels, zero=None)

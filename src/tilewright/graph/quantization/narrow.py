@@ -7,8 +7,7 @@ After:   %words  = arith.constant : tensor<1536x18x4xi32>     // int4: blocks of
          %scales = arith.constant : tensor<1536x18xbf16>
          linalg.generic ins(%x_words, %words, %scales, %x_scales, ...)
 
-A weight is a float constant that a contraction multiplies by or that a body looks up. All uses of the same
-memory, such as a table of embeddings and the output layer tied to it, share one copy.
+All uses of the same memory, such as a table of embeddings and the output layer tied to it, share one copy.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -17,39 +16,28 @@ from typing import Literal
 
 import numpy as np
 from xdsl.dialects import func, tensor
-from xdsl.dialects.builtin import ModuleOp, bf16, f32
+from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
-from tilewright.elements import FLOATS, Array
-from tilewright.graph.quantization.codes import LARGEST_WEIGHT, Codes, rounded
+from tilewright.elements import Array
+from tilewright.graph.quantization.bfloat import round_to_bf16
+from tilewright.graph.quantization.codes import Codes, rounded
 from tilewright.graph.quantization.products import BLOCKS, Products, packed_axes
-from tilewright.graph.quantization.storage import DECODES, Store, converted, replace_lookup
-from tilewright.graph.rewriting import constant_like, drop_if_spent, memory_order, replace_operand
-from tilewright.ir.builder import Builder, replace
-from tilewright.ir.constants import constant_array, is_splat
+from tilewright.graph.quantization.storage import Store, converted, replace_lookup
+from tilewright.graph.quantization.uses import Use, weight_uses
+from tilewright.graph.rewriting import drop_if_spent, memory_order, replace_operand
+from tilewright.ir.builder import Builder
 from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import tensor_generics
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Access, generic, loop_indices, loop_value
-from tilewright.ir.passes import Pass, decline, ops_of
+from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import functions
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.simplify import remove_unused
-from tilewright.ir.types import bit_width, element_name, element_type, is_float, shape_of
-from tilewright.machine import Machine
+from tilewright.ir.types import shape_of
+from tilewright.machine import Dot, Machine
 from tilewright.runtime.digests import side_by_side
-
-_FEWEST_WEIGHTS = 1024
-
-
-@dataclass(frozen=True)
-class _Use:
-    op: Operation
-    value: SSAValue
-    array: Array
-    product: Contraction | None = None
-    """Turned so that the weights are on the right; None for a lookup."""
 
 
 @dataclass(frozen=True)
@@ -64,30 +52,14 @@ class NarrowWeights(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for function in functions(module):
-            uses = self._uses(function)
+            uses = weight_uses(function, self.rows_only)
             if self.to == "bf16":
-                _round_to_bf16(uses)
+                round_to_bf16(uses, has_dot=self.machine is not None and Dot.BF16 in self.machine.dots)
             else:
                 self._quantize(function, uses)
         remove_unused(module)
 
-    def _uses(self, function: func.FuncOp) -> list[_Use]:
-        """Products first, since they decide how a table is stored."""
-        uses = []
-        for op in tensor_generics(function):
-            if (product := Contraction.of(op)) is None:
-                continue
-            for turned in (product, product.swapped()):
-                right = turned.rhs
-                if (array := _weights(right.access.value)) is None or not product.is_plain:
-                    continue
-                if all(step.name == "arith.extf" for step in right.steps) and right.access.plain_loops():
-                    if not self.rows_only or _sums_rows(turned):
-                        uses.append(_Use(op, right.access.value, array, turned))
-                    break
-        return uses + _lookups(function)
-
-    def _quantize(self, function: func.FuncOp, uses: list[_Use]) -> None:
+    def _quantize(self, function: func.FuncOp, uses: list[Use]) -> None:
         store = Store(function)
         products = self.machine and Products(store, self.machine, may_quantize=True)
         for use, axis, codes in self._rounded(uses):
@@ -100,7 +72,7 @@ class NarrowWeights(Pass):
                 _decode_ahead(use.op, product.rhs.position, store.table(codes).look_up)
             drop_if_spent(use.value)
 
-    def _rounded(self, uses: list[_Use]) -> Iterator[tuple[_Use, int, Codes]]:
+    def _rounded(self, uses: list[Use]) -> Iterator[tuple[Use, int, Codes]]:
         """Each use with the dimension that its blocks lie along, and its codes."""
         jobs: dict[Hashable, tuple[Array, int]] = {}
         first: dict[Hashable, Hashable] = {}
@@ -132,42 +104,12 @@ class NarrowWeights(Pass):
                 yield use, axis, codes.transposed(np.argsort(order).tolist())
 
 
-def _lookups(function: func.FuncOp) -> list[_Use]:
-    """A table with as many rows as one of bytes holds the scales of those codes."""
-    lookups = [op for op in ops_of(function, tensor.ExtractOp) if DECODES not in op.attributes]
-    tables = [
-        (op, array) for op in lookups if (array := constant_array(op.tensor)) is not None and array.ndim > 1
-    ]
-    coded = {
-        len(array)
-        for op, array in tables
-        if not is_float(op.result.type) and 1 < bit_width(op.result.type) <= 8
-    }
-    return [
-        _Use(op, op.tensor, array)
-        for op, array in tables
-        if _weights(op.tensor) is not None and len(array) not in coded
-    ]
-
-
-def _current(use: _Use) -> Contraction:
+def _current(use: Use) -> Contraction:
     """The product as it is now: its operands may be results of products that have been rewritten."""
     assert isinstance(use.op, GenericOp) and use.product is not None
     product = Contraction.of(use.op)
     assert product is not None
     return product if product.rhs.position == use.product.rhs.position else product.swapped()
-
-
-def _weights(value: SSAValue) -> Array | None:
-    array = constant_array(value)
-    if array is None or element_name(value.type) not in ("f64", "f32", "f16", "bf16"):
-        return None
-    return array if array.size >= _FEWEST_WEIGHTS and not is_splat(array) else None
-
-
-def _sums_rows(product: Contraction) -> bool:
-    left = product.lhs.access
-    return left.plain_loops() is not None and left.indices[-1].only_loop in product.k
 
 
 def _decode_ahead(
@@ -184,39 +126,3 @@ def _decode_ahead(
     replace_operand(
         op, position, generic(builder, [], [Access(output, loops)], [False] * len(loops), body).res[0]
     )
-
-
-def _round_to_bf16(uses: list[_Use]) -> None:
-    known: dict[Hashable, Array] = {}
-    constants: dict[SSAValue, SSAValue] = {}
-    for use in uses:
-        wide = element_type(use.value.type)
-        if bit_width(wide) <= 16:
-            continue
-        memory, order = memory_order(use.array)
-        if memory not in known:
-            if not max(use.array.max(), -use.array.min()) < LARGEST_WEIGHT:
-                decline(use.op, "some of its weights are not finite, or nearly so")
-                continue
-            known[memory] = use.array.transpose(order).astype(FLOATS["bf16"], order="C")
-        if use.value not in constants:
-            assert isinstance(use.value.owner, Operation)
-            array = known[memory].transpose(np.argsort(order))
-            constants[use.value] = constant_like(Builder.before(use.value.owner), array, bf16)
-        builder, narrow = Builder.before(use.op), constants[use.value]
-        if use.product is None:
-            weight = builder.pure("tensor.extract", narrow, *use.op.operands[1:], type=bf16)
-            replace(use.op, [builder.pure("arith.extf", weight, type=wide)])
-        else:
-            _widen_in_body(use.op, use.product.rhs.position, narrow)
-        drop_if_spent(use.value)
-
-
-def _widen_in_body(op: Operation, position: int, narrow: SSAValue) -> None:
-    body = op.regions[0].block
-    old, element = body.args[position], body.insert_arg(bf16, position)
-    old.replace_all_uses_with(
-        Builder(body, body.first_op, op.location).pure("arith.extf", element, type=old.type)
-    )
-    body.erase_arg(old)
-    op.operands[position] = narrow
