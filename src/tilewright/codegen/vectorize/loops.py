@@ -132,7 +132,7 @@ class Kernel:
     def _unknown_edge(
         self, builder: Builder, loop: int, start: Index, size: Index, carried: Values, visit: Visit
     ) -> Values:
-        """Single steps; but a product's rows go several at a time first, to share each load of a panel."""
+        """Single steps; but a product takes several rows, or two vectors, at a time first, to share loads."""
         width = self.lanes.count if loop == self.schedule.vector else 1
         builder.arithmetic(start)  # Its divisions are made here, once, and not in every loop that needs them.
         most, step = self.schedule.edge_rows, self.schedule.step(loop)
@@ -149,13 +149,19 @@ class Kernel:
                 start, size = start + size // rows * rows, size % rows
                 builder.arithmetic(start)
 
-        def single(inner: Builder, counter: Index, values: Values) -> Values:
-            [point] = self._steps(inner, loop, start + counter * width, width)
+        def ending(first: Index, count: int, inner: Builder, counter: Index, values: Values) -> Values:
+            offset = (first + counter * count) * width
+            *whole, last = self._steps(inner, loop, start + offset, count * width)
             is_whole = self.extents[loop] % width == 0
-            mask = None if is_whole else self.lanes.first(inner, size - counter * width)
-            return visit(inner, [Point(point.loops, mask, in_unknown_edge=True)], values)
+            mask = None if is_whole else self.lanes.first(inner, size - offset - (count - 1) * width)
+            points = [*whole, Point(last.loops, mask)]
+            return visit(inner, [replace(point, in_unknown_edge=True) for point in points], values)
 
-        return _repeat(builder, size.ceil_div(width), carried, single)
+        done, left = Index(0), size.ceil_div(width)
+        if most and loop in self.parallel and step > 2 * width > 2:
+            carried = _repeat(builder, left // 2, carried, functools.partial(ending, done, 2))
+            done, left = left // 2 * 2, left % 2
+        return _repeat(builder, left, carried, functools.partial(ending, done, 1))
 
     def _steps(self, builder: Builder, loop: int, start: Index, size: int) -> list[Point]:
         """The points that cover `size` iterations of one loop."""

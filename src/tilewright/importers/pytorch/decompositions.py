@@ -178,11 +178,11 @@ def _encoder_layer(x: Tensor, embed_dim: int, num_heads: int, *rest: Any) -> Ten
         activation = functional.gelu if use_gelu else functional.relu
         return functional.linear(activation(functional.linear(x, *widen)), *narrow)
 
-    for block, norm in ((attend, first_norm), (feed_forward, second_norm)):
+    for block, (scale, shift) in ((attend, first_norm), (feed_forward, second_norm)):
         if norm_first:
-            x = x + block(functional.layer_norm(x, [embed_dim], *norm, epsilon))
+            x = x + block(functional.layer_norm(x, [embed_dim], scale, shift, epsilon))
         else:
-            x = functional.layer_norm(x + block(x), [embed_dim], *norm, epsilon)
+            x = functional.layer_norm(x + block(x), [embed_dim], scale, shift, epsilon)
     return x
 
 
