@@ -20,9 +20,12 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.index import Index
 from tilewright.ir.nest import Nest, loop_value
-from tilewright.ir.passes import Pass
+from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import kernel_blocks
+from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
+
+_ROWS_IN_L2 = 8
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,11 @@ class PrefetchRows(Pass):
         schedule = passes[host]
         cut = [loop for loop in schedule.order if schedule.tile(0)[loop]]
         if not cut or schedule.vector in cut:
+            return
+        nest = Nest.of(host)
+        row = (nest.static_extents()[schedule.vector] or 0) * element_bytes(nest.outputs[0].value.type)
+        if row > self.machine.l2_bytes // _ROWS_IN_L2:
+            decline(host, "the next row would push this one out of L2")
             return
         builder, seen, is_past = (
             Builder(host.body.block, host.body.block.first_op, host.location),
