@@ -16,6 +16,7 @@ from tilewright.errors import Error
 from tilewright.importers import sources
 from tilewright.options import Options
 from tilewright.runtime import artifact
+from tilewright.runtime.collection import without_collection
 from tilewright.runtime.cpu import host
 from tilewright.runtime.digests import digest, unchanging
 from tilewright.runtime.module import Module
@@ -197,6 +198,7 @@ def _through_cache(source: str | Path | ModuleOp, options: Options, name: str | 
     return module
 
 
+@without_collection()
 def _build(
     source: str | Path | ModuleOp,
     options: Options,
@@ -207,11 +209,9 @@ def _build(
     """With `cache`, units are looked up and stored."""
     with progress(name or (source.name if isinstance(source, Path) else "the program")) as report:
         from tilewright.frontend.parse import with_source_line
-        from tilewright.ir.passes import without_collection
 
         try:
-            with without_collection():
-                module = sources.read(source, name) if isinstance(source, str | Path) else source
+            module = sources.read(source, name) if isinstance(source, str | Path) else source
             report("parse", None)
             if target_of(options).is_interpreted:
                 from tilewright.targets.reference import ReferenceExecutable

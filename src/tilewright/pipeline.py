@@ -48,12 +48,13 @@ from tilewright.graph.update_through_views import UpdateThroughViews
 from tilewright.graph.widen_accumulators import WidenAccumulators
 from tilewright.graph.winograd import Winograd
 from tilewright.graph.winograd.gradient import WinogradGradients
-from tilewright.ir.passes import Observer, Pass, run_passes, without_collection
+from tilewright.ir.passes import Observer, Pass, run_passes
 from tilewright.ir.program import functions
 from tilewright.ir.simplify import Simplify
 from tilewright.jobs import compile_units, workers
 from tilewright.jobs.tune import tuned
 from tilewright.options import Options
+from tilewright.runtime.collection import without_collection
 from tilewright.runtime.module import Executable
 from tilewright.runtime.progress import Report
 from tilewright.targets import TARGETS, target_of

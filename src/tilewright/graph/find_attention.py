@@ -19,7 +19,7 @@ from xdsl.ir import Attribute
 
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.graph.inliner import Inliner, dependents
+from tilewright.graph.inliner import Inliner, dependents, follows_op
 from tilewright.ir.attention import LARGEST_POSITION, PRODUCT, SUM, TOTAL, Attention, lowest
 from tilewright.ir.builder import FLOAT_PREDICATES, Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute
@@ -151,6 +151,8 @@ def _rewrite(op: GenericOp, side: int) -> bool:
     if second is None or second[:2] != ("arith.addf", 0) or second[2].name != "arith.mulf":
         return False
     weight, value = second[2].operands[side], second[2].operands[1 - side]
+    if not follows_op("math.exp", op, [access.value for access in weight.reads()]):
+        return False
     weights = _Weights.of(inliner.inlined(weight, _is_wanted))
     if weights is None or (floor := _floor(inliner, weights, keys)) is None:
         return False

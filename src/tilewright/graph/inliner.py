@@ -9,7 +9,7 @@ from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.formula import LARGEST, Formula, formula_of
-from tilewright.ir.generics import is_elementwise, is_uniform, producer, uniform_element
+from tilewright.ir.generics import is_elementwise, is_uniform, producer, uniform_element, unviewed
 from tilewright.ir.index import Index, Leaf, Variable
 from tilewright.ir.nest import Access, Nest
 from tilewright.ir.reduction import reduced_term
@@ -104,6 +104,16 @@ class Inliner:
                 index = (index * size if position else index) + finest.pop(0)
             indices.append(index.recombined().substitute(plain))
         return Access(op.source, tuple(indices))
+
+
+def follows_op(name: str, user: GenericOp, values: Sequence[SSAValue]) -> bool:
+    """Whether inlining some operands of `user` could turn up such an op. It is far quicker than doing so."""
+    ops, level = [user], set(values)
+    for _ in range(_DEEPEST):
+        found = {op for value in level if (op := producer(unviewed(value))) and not any(op.reductions)}
+        ops += found
+        level = {value for op in found for value in op.inputs}
+    return any(inner.name == name for op in ops for inner in op.body.ops)
 
 
 def dependents(value: SSAValue, last: Operation) -> set[Operation]:

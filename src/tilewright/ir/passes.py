@@ -1,6 +1,5 @@
 """What a pass is, how it reports, and the driver that runs a list of them."""
 
-import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 from xdsl.ir import Operation
 
 from tilewright.errors import Error, Location
+from tilewright.runtime.collection import without_collection
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -37,19 +37,6 @@ def run_passes(passes: Iterable[Pass], module: ModuleOp, observer: Observer | No
             step.run(module)
         if observer is not None:
             observer(step, module, time.perf_counter() - start)
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """IR is millions of linked objects that mostly stay alive; scanning them again and again is wasted."""
-    if not gc.isenabled():  # whoever disabled it, perhaps another thread, will enable it again
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def ops_of(root: Operation, kind: type[OpT]) -> list[OpT]:

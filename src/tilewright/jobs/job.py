@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tilewright.errors import Error
-from tilewright.ir.passes import run_passes, without_collection
+from tilewright.ir.passes import run_passes
 from tilewright.ir.snapshot import Snapshot
 from tilewright.options import Options
+from tilewright.runtime.collection import without_collection
 from tilewright.runtime.digests import digest
 from tilewright.targets import target_of
 from tilewright.targets.cpu.description import identity

@@ -16,6 +16,7 @@ from tilewright.errors import Error
 from tilewright.options import Options
 from tilewright.pytorch.part import Settings
 from tilewright.pytorch.traces import Traces
+from tilewright.runtime.collection import without_collection
 from tilewright.runtime.cpu import host
 
 _SWITCHES = ("fallback", "cache")
@@ -58,6 +59,7 @@ def _settings(given: dict[str, Any]) -> Settings:
     return Settings(options, **switches)
 
 
+@without_collection()
 def _trace(
     graph: GraphModule, example_inputs: Sequence[Any], settings: Settings, traces: Traces | None
 ) -> Callable[..., Any]:

@@ -25,10 +25,10 @@ from tilewright.importers.pytorch.nodes import (
     operands_of,
     refusal,
 )
-from tilewright.ir.passes import without_collection
 from tilewright.pytorch.boundary import Part, Refusals, import_part
 from tilewright.pytorch.mutations import bypass_writes, can_compile, is_write, readers
 from tilewright.pytorch.part import CompiledPart, Settings
+from tilewright.runtime.collection import without_collection
 
 aten = torch.ops.aten
 _ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
