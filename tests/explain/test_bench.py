@@ -63,6 +63,21 @@ def test_a_dispatch_in_a_loop_counts_once_for_each_trip():
     assert (adds["calls"], adds["operations"], adds["bytes"]) == (7, 7 * 4096, 7 * 3 * 4 * 4096)
 
 
+def test_an_op_counts_once_along_a_loop_that_does_not_change_it():
+    source = """
+    func.func @main(%a: tensor<64xf32>, %b: tensor<4x64xf32>) -> tensor<4x64xf32> {
+      %r = linalg.generic {indexing_maps = [affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i, j)>],
+          iterator_types = ["parallel", "parallel"]} ins(%a : tensor<64xf32>) outs(%b : tensor<4x64xf32>) {
+      ^bb0(%x: f32, %y: f32):
+        %square = arith.mulf %x, %x : f32
+        %sum = arith.addf %square, %y : f32
+        linalg.yield %sum : f32
+      } -> tensor<4x64xf32>
+      return %r : tensor<4x64xf32>
+    }"""
+    assert report(source)["operations"] == 64 + 4 * 64
+
+
 def test_an_artifact_has_times_and_no_rates(tmp_path):
     CliRunner().invoke(
         main, ["compile", "-", "-o", str(tmp_path / "chain.twm")], CHAIN, catch_exceptions=False

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright import reference
 from tilewright.dialects import flow, hal, tw
-from tilewright.dialects.linalg import GenericOp
+from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.elements import Array
 from tilewright.errors import Location
 from tilewright.ir.builder import Builder, erase
@@ -172,28 +173,46 @@ def _operations(op: GenericOp, numbers: _Numbers) -> tuple[int | None, str]:
     """How many arithmetic ops a generic does, a math function counting as one, and on which type."""
     nest = Nest.of(op)
     element = element_name(nest.accesses[0].value.type)
-    count, steps = 0, walk(op)[1:]
+    steps, every = _loops_of_steps(nest), frozenset(range(nest.rank))
+    counts = Counter[frozenset[int]]()
     if (contraction := Contraction.of(op)) is not None and contraction.subtotal is not None:
         # Decoding is no useful work, and a multiply-add is two.
-        count, steps = (0, [contraction.subtotal.step]) if contraction.dot else (2, [])
-    for inner in steps:
+        counts[every], steps = (0, {contraction.subtotal.step: every}) if contraction.dot else (2, {})
+    for inner, loops in steps.items():
         dialect, _, name = inner.name.partition(".")
         if isinstance(inner, tw.DotOp):
-            count += 2 * Dot(inner.kind.data).group
+            counts[loops] += 2 * Dot(inner.kind.data).group
             element = Dot(inner.kind.data).element
         elif dialect == "math" or (dialect == "arith" and not name.startswith(_FREE)):
-            count += 2 if name == "fma" else element_name(inner.operands[0].type) != "index"
-    return product([count, _iterations(nest, numbers)]), element
+            counts[loops] += 2 if name == "fma" else element_name(inner.operands[0].type) != "index"
+    return total(product([n, _iterations(nest, numbers, loops)]) for loops, n in counts.items()), element
 
 
-def _iterations(nest: Nest, numbers: _Numbers) -> int | None:
+def _loops_of_steps(nest: Nest) -> dict[Operation, frozenset[int]]:
+    """The loops along which each op of a body changes. Unrolling any other loop does not repeat the op."""
+    every = frozenset(range(nest.rank))
+    loops: dict[SSAValue, frozenset[int]] = dict.fromkeys(nest.body.args, every)
+    loops |= {element: frozenset(access.loops()) for element, access in zip(nest.body.args, nest.inputs)}
+    steps: dict[Operation, frozenset[int]] = {}
+    for op in nest.body.walk():
+        if isinstance(op, IndexOp):
+            steps[op] = frozenset([op.dim.value.data])
+        elif op.regions or op.parent is not nest.body:
+            steps[op] = every
+        else:
+            steps[op] = frozenset().union(*(loops.get(operand, ()) for operand in op.operands))
+        loops |= dict.fromkeys(op.results, steps[op])
+    return steps
+
+
+def _iterations(nest: Nest, numbers: _Numbers, loops: Iterable[int] | None = None) -> int | None:
     extents = {
         index.only_loop: size
         for access in nest.accesses
         for index, size in zip(access.indices, numbers.shape(access.value))
         if size is not None
     }
-    return product(map(extents.get, range(nest.rank)))
+    return product(map(extents.get, range(nest.rank) if loops is None else loops))
 
 
 class _Numbers:
