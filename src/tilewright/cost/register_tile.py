@@ -267,7 +267,10 @@ def _imbalance(
     extents = [extent or 0 for extent in (*problem.rows, problem.columns)]
     if 0 in extents or step * problem.depth * problem.repeats < machine.threads * LAUNCH_CYCLES:
         return 1.0
-    sizes = (*rows, vectors * problem.lanes)
+    sizes = [*rows, vectors * problem.lanes]
+    if len(rows) == 2 and extents[0] * math.ceil(extents[2] / sizes[2]) > machine.threads // 2:
+        # Each task fetches its panel anew, so it takes whole lines of an image if there are enough.
+        sizes[1] = extents[1]
     tiles = problem.repeats * math.prod(math.ceil(extent / size) for extent, size in zip(extents, sizes))
     return max(1.0, math.ceil(tiles / machine.threads) * machine.threads / tiles - _SLACK)
 
