@@ -86,9 +86,8 @@ def _actions(w: Writer, states: list[_State], count: int) -> list[Value]:
         elif w.depth == 0 and w.chance(0.1):
             _repeated(w, states)
         else:
-            origin = w.one_of(
-                *(other for other in states if other.like.type == state.like.type), state, state
-            )
+            kind = state.like.type, state.like.shape
+            origin = w.one_of(*(s for s in states if (s.like.type, s.like.shape) == kind), state, state)
             value = w.one_of(*origin.loaded[-2:]) if origin.loaded and w.chance(0.85) else origin.load(w)
             for _ in range(w.one_of(0, 1, 1, 1, 2, 3)):
                 value = _changed(w, value)
