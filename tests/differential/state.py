@@ -123,7 +123,8 @@ def _changed(w: Writer, old: Value) -> Value:
         source = w.cast(tamed(w, w.source(part.element, part.shape), 4), part.dynamic)
         if w.chance(0.5):
             view = w.emit(part, f"tensor.extract_slice {old}{text} : {old.type} to {part.type}")
-            source = _changed(w, view) if view.rank and w.chance(0.7) else another(w, view)
+            has_parts = view.rank and 0 not in view.shape
+            source = _changed(w, view) if has_parts and w.chance(0.7) else another(w, view)
         return w.emit(
             w.like(old), f"tensor.insert_slice {source} into {old}{text} : {source.type} into {old.type}"
         )
