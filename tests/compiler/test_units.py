@@ -192,8 +192,9 @@ def test_workers_give_the_same_bytes_and_are_not_missed_when_killed(compiled, mo
 def test_a_threaded_script_without_a_main_guard_survives_ctrl_c(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"""
-import threading, time, numpy, tilewright
+import signal, threading, time, numpy, tilewright
 from tilewright.jobs import job, workers
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 print("started", flush=True)
 threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
 run = job.Job.run
