@@ -338,9 +338,8 @@ def test_against_onnx_runtime(operands, options):
 
 def test_the_page_lists_the_ops():
     page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
-    rows = [
-        line.split("|")[1:3] for line in page.partition("## Ops")[2].splitlines() if line.startswith("| ")
-    ]
+    section = page.partition("## Ops")[2].partition("\n## ")[0]
+    rows = [line.split("|")[1:3] for line in section.splitlines() if line.startswith("| ")]
     listed = {"com.microsoft." * ("microsoft" in kind) + op for kind, ops in rows[1:] for op in ops.split()}
     functions = {
         schema.name
