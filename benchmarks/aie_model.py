@@ -15,9 +15,9 @@ from tilewright.codegen.addressing.normalize_memrefs import NormalizeMemrefs
 from tilewright.codegen.tasks.outline import OutlineCompute
 from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.frontend.parse import parse
-from tilewright.ir.index import Index
+from tilewright.ir.folding.simplify import Simplify
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import ops_of, run_passes
-from tilewright.ir.simplify import Simplify
 from tilewright.options import Options
 from tilewright.runtime.aie.device import NPU1, Speeds
 from tilewright.runtime.aie.estimate import estimate

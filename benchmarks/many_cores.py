@@ -21,8 +21,8 @@ from tilewright.codegen.strategy.attention import plan_attention
 from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.dialects.linalg import GenericOp
 from tilewright.importers import sources
-from tilewright.ir.attention import Attention, role_of
 from tilewright.ir.builder import Builder
+from tilewright.ir.linalg.attention import Attention, role_of
 from tilewright.ir.passes import ops_of, run_passes
 from tilewright.machine import Machine
 from tilewright.options import Options

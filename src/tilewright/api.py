@@ -183,7 +183,7 @@ def _through_cache(source: str | Path | ModuleOp, options: Options, name: str | 
                 before, framework = cache.stamp(source), cache.installed(*sources.frameworks(source))
                 entry = _cache_entry((cache.file_digest(source), name, str(source), framework), options)
     else:
-        from tilewright.ir.snapshot import Snapshot
+        from tilewright.ir.forms.snapshot import Snapshot
 
         entry = _cache_entry(Snapshot.of_program(source).digest, options)
     if entry is not None and (module := entry.load()) is not None:

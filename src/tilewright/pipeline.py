@@ -48,9 +48,9 @@ from tilewright.graph.update_through_views import UpdateThroughViews
 from tilewright.graph.widen_accumulators import WidenAccumulators
 from tilewright.graph.winograd import Winograd
 from tilewright.graph.winograd.gradient import WinogradGradients
+from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Observer, Pass, run_passes
 from tilewright.ir.program import functions
-from tilewright.ir.simplify import Simplify
 from tilewright.jobs import compile_units, workers
 from tilewright.jobs.tune import tuned
 from tilewright.options import Options

@@ -7,7 +7,7 @@ import pytest
 from aie_programs import emit, lowered, matmul
 
 import tilewright
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 from tilewright.targets.aie.legal_forms import first_illegal
 
 # Written out again from AIE2LegalizerInfo.cpp, and found with LLVM's own parser.

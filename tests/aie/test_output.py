@@ -10,7 +10,7 @@ from aie_programs import emit, lowered, matmul, run
 from tilewright import Error, pipeline
 from tilewright.frontend.parse import parse
 from tilewright.frontend.verify import verify
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 from tilewright.options import Options
 from tilewright.targets.aie import backend
 

@@ -11,8 +11,8 @@ from aie_programs import SUMS, einsum, lowered, matmul, run, tensor, whole_numbe
 
 import tilewright
 from tilewright.dialects import hal
+from tilewright.ir.forms.printer import to_text
 from tilewright.ir.passes import ops_of
-from tilewright.ir.printer import to_text
 from tilewright.targets.aie.arrays import arrays_of
 
 WORKLOADS = Path(__file__).parents[2] / "benchmarks" / "workloads"

@@ -7,7 +7,7 @@ from programs import WORKLOADS, Program, lowered, named, normal, whole_numbers
 import tilewright
 from tilewright.codegen.schedule import Level, Schedule
 from tilewright.frontend.parse import parse
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 from tilewright.options import Options
 from tilewright.pipeline import STAGES, lower
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from programs import Program, convolved, lowered, named, normal, softmax, whole_numbers
 
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Nest
 
 
 def graph(program, *results, **options):

@@ -8,7 +8,7 @@ import tilewright
 from tilewright import api, pipeline
 from tilewright.importers.tensors import indexing, layers, products, shapes
 from tilewright.importers.tensors.program import Program
-from tilewright.ir.contraction import Contraction
+from tilewright.ir.linalg.contraction import Contraction
 from tilewright.options import Options
 
 

@@ -13,7 +13,7 @@ from tilewright.importers.tensors.core import cast, constant
 from tilewright.importers.tensors.program import Program
 from tilewright.importers.tensors.types import FLOAT32
 from tilewright.ir.constants import constant_array
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 from tilewright.options import Options
 
 INT32, BF16 = np.dtype(np.int32), np.dtype(ml_dtypes.bfloat16)

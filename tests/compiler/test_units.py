@@ -17,8 +17,8 @@ from tilewright.frontend.parse import parse
 from tilewright.importers.tensors import products
 from tilewright.importers.tensors.core import constant
 from tilewright.importers.tensors.program import Program
-from tilewright.ir.printer import to_text
-from tilewright.ir.snapshot import Snapshot
+from tilewright.ir.forms.printer import to_text
+from tilewright.ir.forms.snapshot import Snapshot
 from tilewright.jobs import workers
 from tilewright.jobs.job import Job
 from tilewright.options import Options

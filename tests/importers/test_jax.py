@@ -6,7 +6,7 @@ import pytest
 
 import tilewright
 from tilewright.importers import sources
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 
 jax = pytest.importorskip("jax")
 

@@ -25,7 +25,7 @@ from tilewright.importers.tensors import (
 from tilewright.importers.tensors.core import as_size, cast, compute, constant, scalar
 from tilewright.importers.tensors.program import Program
 from tilewright.importers.tensors.types import FLOAT32
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 from tilewright.options import Options
 
 X = np.random.default_rng(0).standard_normal((5, 6)).astype(np.float32)

@@ -14,9 +14,9 @@ from tilewright.dialects.linalg.scalars import ARITIES
 from tilewright.dialects.linalg.table import TABLE
 from tilewright.frontend.generalize import Generalize
 from tilewright.frontend.parse import parse
-from tilewright.ir.index import map_indices
+from tilewright.ir.forms.printer import to_text
+from tilewright.ir.indexing.index import map_indices
 from tilewright.ir.passes import ops_of
-from tilewright.ir.printer import to_text
 
 MLIR_OPT = shutil.which("mlir-opt-22")
 needs_mlir = pytest.mark.skipif(MLIR_OPT is None, reason="mlir-opt-22 is not installed")

@@ -8,8 +8,8 @@ from tilewright import Error
 from tilewright.frontend.inline import Inline
 from tilewright.frontend.parse import parse
 from tilewright.frontend.signatures import signatures_of
+from tilewright.ir.forms.printer import to_text
 from tilewright.ir.passes import location_of, walk
-from tilewright.ir.printer import to_text
 
 CONSTANTS = "".join(f"%c{n} = arith.constant {n} : index\n" for n in range(5))
 

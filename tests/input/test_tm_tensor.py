@@ -6,7 +6,7 @@ from lowering import after, assert_close, both, floats
 
 from tilewright import Error
 from tilewright.frontend.parse import parse
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 
 F, L, F1, F3 = "tensor<?x?xf32>", "tensor<?x?xi64>", "tensor<?xf32>", "tensor<?x?x?xf32>"
 

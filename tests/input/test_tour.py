@@ -12,7 +12,7 @@ import tilewright
 from tilewright.elements import DTYPES, FLOATS
 from tilewright.frontend.parse import parse
 from tilewright.frontend.signatures import signatures_of
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 
 MLIR_OPT = shutil.which("mlir-opt-22")
 

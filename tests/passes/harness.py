@@ -11,8 +11,8 @@ import tilewright
 from tilewright import reference
 from tilewright.frontend.parse import parse
 from tilewright.frontend.signatures import signatures_of
+from tilewright.ir.forms.printer import to_text
 from tilewright.ir.passes import Pass, run_passes
-from tilewright.ir.printer import to_text
 
 MLIR_OPT = shutil.which("mlir-opt-22")
 

@@ -9,7 +9,7 @@ from tilewright import pipeline
 from tilewright.codegen.addressing.flatten_memrefs import FlattenMemrefs
 from tilewright.codegen.addressing.resolve_descriptors import ResolveBufferDescriptors
 from tilewright.frontend.parse import parse
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 from tilewright.options import Options
 
 DENSE = """

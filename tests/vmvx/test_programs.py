@@ -13,7 +13,7 @@ from vmvx.agreement import assert_agrees, bytecode, integers
 import tilewright
 from tilewright import Error, pipeline
 from tilewright.frontend.parse import parse
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 from tilewright.options import Options
 from tilewright.runtime.signature import Signature, ValueType
 from tilewright.runtime.vm.bytecode import Block, Function, Instruction, Program

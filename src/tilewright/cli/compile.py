@@ -55,7 +55,7 @@ def command(
 
 def _text(source: common.Source, options: Options, stage: str | None, kind: str | None) -> str:
     from tilewright import pipeline
-    from tilewright.ir.printer import to_text
+    from tilewright.ir.forms.printer import to_text
 
     module = source.parse()
     if stage is None:

@@ -21,8 +21,8 @@ from tilewright.codegen.tiling.prefetch_panels import PrefetchPanels
 from tilewright.codegen.tiling.prefetch_rows import PrefetchRows
 from tilewright.codegen.tiling.tile import Tile
 from tilewright.codegen.vectorize import Vectorize
+from tilewright.ir.folding.simplify import RemoveUnused
 from tilewright.ir.passes import Pass
-from tilewright.ir.simplify import RemoveUnused
 from tilewright.machine import Machine
 from tilewright.options import Options
 

@@ -6,9 +6,9 @@ from xdsl.dialects.builtin import AffineMapAttr, MemRefType
 from xdsl.ir import Attribute, Operation
 
 from tilewright.cost.sizes import assumed
-from tilewright.ir.index import Index, Quotient, Remainder, Variable, map_indices
+from tilewright.ir.indexing.index import Index, Quotient, Remainder, Variable, map_indices
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.memo import by_identity
-from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import walk
 from tilewright.ir.types import element_bytes, shape_of, static_layout
 from tilewright.scalar_ops import LIGHT_CYCLES, MATH_CYCLES, SCALAR_OPS

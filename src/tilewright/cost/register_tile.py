@@ -18,10 +18,10 @@ from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.cost.estimates import panel_width, stride
 from tilewright.cost.sizes import assumed, expected_extents, volume
 from tilewright.dialects.linalg import GenericOp, IndexOp
-from tilewright.ir.affine_maps import indexing_map
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access
+from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.types import element_bytes, is_float, shape_of
 from tilewright.machine import Dot, Machine
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import IntegerAttr
 
-from tilewright.ir.contraction import Contraction
+from tilewright.ir.linalg.contraction import Contraction
 
 ROWS = "tw.rows"
 """On a product in a variant of a dispatch: about how many rows it will have."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.alignment import Alignment, align
-from tilewright.ir.contraction import is_matrix_product
-from tilewright.ir.generics import is_elementwise, is_regular
+from tilewright.ir.linalg.alignment import Alignment, align
+from tilewright.ir.linalg.contraction import is_matrix_product
+from tilewright.ir.linalg.generics import is_elementwise, is_regular
 from tilewright.ir.program import PANEL
 
 _MOST_OPS = 16

@@ -17,9 +17,9 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
 from tilewright.dialects import hal, tw
 from tilewright.ir.builder import Builder, replace, segments
 from tilewright.ir.constants import constant_attribute
+from tilewright.ir.forms.structure import attribute_key
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import dispatch_functions
-from tilewright.ir.structure import attribute_key
 
 BOUND_BY_NUMBER = "tw.offsets"
 """Marks a call whose push constant `i` is still the byte offset of its binding `i`."""

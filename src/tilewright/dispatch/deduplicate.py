@@ -13,9 +13,9 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 
 from tilewright.dialects import hal
 from tilewright.ir.builder import erase
+from tilewright.ir.forms.structure import fingerprint
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import dispatch_functions
-from tilewright.ir.structure import fingerprint
 
 
 @dataclass(frozen=True)

@@ -26,14 +26,14 @@ from tilewright.dispatch.affinity import belong_together
 from tilewright.dispatch.liveness import DISPATCH, root_of, used_by
 from tilewright.dispatch.materialize import copied, inserted_result
 from tilewright.dispatch.state import updates_of
-from tilewright.ir.attention import role_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, may_fail, users
-from tilewright.ir.generics import is_elementwise, is_empty, is_functional, is_view
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.attention import role_of
+from tilewright.ir.linalg.generics import is_elementwise, is_empty, is_functional, is_view
+from tilewright.ir.linalg.nest import Nest
+from tilewright.ir.linalg.scatter import moves_slices
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.program import PANEL, host_functions
-from tilewright.ir.scatter import moves_slices
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,8 @@ from tilewright.dispatch.tie_state import IN_PLACE, in_place_operands
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import users
-from tilewright.ir.generics import is_empty
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.generics import is_empty
 from tilewright.ir.passes import Pass, error_at, walk
 from tilewright.ir.program import Symbols, host_functions
 from tilewright.ir.shaped import Slice, allocate, fill_shape, reinterpret, sizes_of, with_type

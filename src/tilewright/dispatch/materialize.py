@@ -19,7 +19,8 @@ from xdsl.ir import Operation, SSAValue, Use
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.generics import (
+from tilewright.ir.indexing.reshapes import only_moves_units
+from tilewright.ir.linalg.generics import (
     give_own_starts,
     is_functional,
     is_uniform,
@@ -27,10 +28,9 @@ from tilewright.ir.generics import (
     tensor_generics,
     uniform_element,
 )
-from tilewright.ir.nest import copy, fill
+from tilewright.ir.linalg.nest import copy, fill
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import host_functions
-from tilewright.ir.reshapes import only_moves_units
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import shape_of, static_shape
 

@@ -18,8 +18,8 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.dispatch.liveness import DISPATCH
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.effects import users
-from tilewright.ir.generics import covers, is_elementwise, is_empty
-from tilewright.ir.nest import Nest, generic, loop_indices
+from tilewright.ir.linalg.generics import covers, is_elementwise, is_empty
+from tilewright.ir.linalg.nest import Nest, generic, loop_indices
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import PANEL
 

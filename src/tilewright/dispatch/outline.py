@@ -17,7 +17,7 @@ from tilewright.dispatch.liveness import DISPATCH
 from tilewright.ir.builder import Builder, integer_attribute, segments
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.effects import captures
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.memo import by_identity
 from tilewright.ir.shaped import Slice, dynamic_sizes, static_sizes
 from tilewright.ir.types import INDEX, element_type, shape_of, tensor_type

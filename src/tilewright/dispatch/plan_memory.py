@@ -19,7 +19,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import users
-from tilewright.ir.index import Index, product
+from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.program import host_functions
 from tilewright.ir.shaped import fill_shape

@@ -17,9 +17,9 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 from tilewright.dialects import flow
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.ir.effects import users
-from tilewright.ir.generics import covers, is_empty, producer
+from tilewright.ir.linalg.generics import covers, is_empty, producer
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.memrefs.aliasing import NOALIAS
-from tilewright.ir.nest import Nest
 from tilewright.ir.passes import ops_of, walk
 from tilewright.ir.program import host_functions
 from tilewright.ir.types import element_bytes, static_shape

@@ -28,7 +28,7 @@ from tilewright.dispatch.state import LOAD, STORE, Link, State, Tracer, states_o
 from tilewright.ir import builder as building
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import may_fail
-from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import element_type, shape_of, tensor_type

@@ -19,9 +19,9 @@ from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects import hal
 from tilewright.errors import Location
+from tilewright.ir.forms.snapshot import Snapshot
 from tilewright.ir.passes import Pass, location_of, walk
 from tilewright.ir.program import BINDING_COUNT, CONSTANT_TYPES, UNIT, Symbols
-from tilewright.ir.snapshot import Snapshot
 
 
 @dataclass(frozen=True, eq=False)

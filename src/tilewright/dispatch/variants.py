@@ -25,8 +25,8 @@ from tilewright.cost.sizes import ROWS, known_volume
 from tilewright.dialects import hal
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase, integer_attribute
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index, Leaf, product
+from tilewright.ir.indexing.index import Index, Leaf, product
+from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.program import dispatch_functions
 from tilewright.machine import Machine

@@ -39,7 +39,7 @@ from tilewright.frontend.signatures import compiled_dispatches
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import is_pure, users
-from tilewright.ir.index import Index, product
+from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.passes import Pass, error_at, ops_of, walk
 from tilewright.ir.shaped import (
     Slice,

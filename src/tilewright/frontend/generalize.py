@@ -19,8 +19,8 @@ from tilewright.dialects.linalg import GenericOp, StructuredOp
 from tilewright.dialects.linalg.named import MEMOIZED_MAPS
 from tilewright.frontend.rewriting import apply, for_each, load
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Nest
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import SHAPED
 

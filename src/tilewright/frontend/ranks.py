@@ -18,7 +18,7 @@ from tilewright.frontend.checks.require import Requirements, within
 from tilewright.frontend.rewriting import Rule, apply, conform
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import Pass, error_at
 from tilewright.ir.shaped import sizes_of
 from tilewright.ir.types import element_type, shape_of, tensor_type

@@ -19,8 +19,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue, TypedAttribute
 
 from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.ir.builder import Builder, erase, replace, segments
-from tilewright.ir.index import Index, IndexLike
-from tilewright.ir.nest import Access, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index, IndexLike
+from tilewright.ir.linalg.nest import Access, fill, generic, loop_indices
 from tilewright.ir.passes import walk
 from tilewright.ir.shaped import allocate, dynamic_sizes, empty, reinterpret, reshape, sizes_of
 from tilewright.ir.types import INDEX, element_type, memref_type, shape_of, static_layout, tensor_type

@@ -20,7 +20,8 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_number
-from tilewright.ir.generics import (
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.generics import (
     is_elementwise,
     is_uniform,
     producer,
@@ -28,10 +29,9 @@ from tilewright.ir.generics import (
     tensor_generics,
     uniform_element,
 )
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, elementwise, loop_indices
+from tilewright.ir.linalg.nest import Access, Nest, elementwise, loop_indices
+from tilewright.ir.linalg.reduction import reduced_term
 from tilewright.ir.passes import Pass, ops_of
-from tilewright.ir.reduction import reduced_term
 from tilewright.ir.shaped import empty_like
 
 _DEEPEST_FORMULA = 10

@@ -19,7 +19,9 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import is_removable, is_unused
-from tilewright.ir.generics import (
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.generics import (
     covers,
     give_own_starts,
     is_empty,
@@ -27,12 +29,10 @@ from tilewright.ir.generics import (
     tensor_generics,
     uniform_element,
 )
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.program import PANEL
 from tilewright.ir.shaped import empty_like
-from tilewright.ir.simplify import remove_unused
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,11 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import transposed, with_inputs
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_attribute
-from tilewright.ir.contraction import Contraction
 from tilewright.ir.effects import users
-from tilewright.ir.generics import (
+from tilewright.ir.indexing.index import Index, Variable
+from tilewright.ir.indexing.reshapes import refine, sides
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.generics import (
     is_empty,
     is_regular,
     is_rewritable,
@@ -35,10 +37,8 @@ from tilewright.ir.generics import (
     tensor_generics,
     uniform_element,
 )
-from tilewright.ir.index import Index, Variable
-from tilewright.ir.nest import Access, Nest, fill, loop_indices
+from tilewright.ir.linalg.nest import Access, Nest, fill, loop_indices
 from tilewright.ir.passes import Pass, walk
-from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, reshape, sizes_of
 from tilewright.ir.types import element_bytes, element_type
 from tilewright.machine import Machine

@@ -16,8 +16,8 @@ from xdsl.ir import SSAValue
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import replace_results, split_loops
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.generics import tensor_generics
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.generics import tensor_generics
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, sizes_of
 from tilewright.ir.types import shape_of

@@ -15,9 +15,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.cost.sizes import known_volume
 from tilewright.ir.builder import Builder
-from tilewright.ir.generics import is_uniform, uniform_element
-from tilewright.ir.index import Index
-from tilewright.ir.nest import fill
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.generics import is_uniform, uniform_element
+from tilewright.ir.linalg.nest import fill
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.shaped import Slice, empty, empty_like, insert_slice, sizes_of
 from tilewright.ir.types import element_bytes, element_type, shape_of

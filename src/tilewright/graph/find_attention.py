@@ -1,4 +1,4 @@
-"""Find a softmax between two products, however it was written, and put it in the form of `ir/attention.py`.
+"""Find a softmax between two products, and put it in the form of `ir/linalg/attention.py`.
 
 Before:  %s = (%q x %k) / 8 + %mask           After:  %s     = (%q x %k) / 8 + %mask     {tw.attention = ...}
          %e = exp(%s - max %s)                        %e     = exp(%s - max %s)
@@ -20,17 +20,17 @@ from xdsl.ir import Attribute
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.inliner import Inliner, dependents, follows_op
-from tilewright.ir.attention import LARGEST_POSITION, PRODUCT, SUM, TOTAL, Attention, lowest
 from tilewright.ir.builder import FLOAT_PREDICATES, Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.effects import users
-from tilewright.ir.formula import LARGEST, Formula, formula_of
-from tilewright.ir.generics import covers, is_elementwise, is_rewritable, producer, tensor_generics
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, loop_indices
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.attention import LARGEST_POSITION, PRODUCT, SUM, TOTAL, Attention, lowest
+from tilewright.ir.linalg.formula import LARGEST, Formula, formula_of
+from tilewright.ir.linalg.generics import covers, is_elementwise, is_rewritable, producer, tensor_generics
+from tilewright.ir.linalg.nest import Access, Nest, loop_indices
 from tilewright.ir.passes import Pass, decline, walk
 from tilewright.ir.shaped import empty_like
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import INDEX, bit_width, element_type, is_float
 
 _LONGEST_VECTOR = 2048

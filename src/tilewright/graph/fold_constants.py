@@ -25,8 +25,8 @@ from tilewright.graph.rewriting import drop_if_spent
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute, is_splat
 from tilewright.ir.effects import captures
-from tilewright.ir.generics import is_empty, is_functional, is_uniform, is_view
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.generics import is_empty, is_functional, is_uniform, is_view
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.passes import Pass, decline, walk
 from tilewright.ir.program import PANEL
 from tilewright.ir.shaped import Slice

@@ -19,11 +19,17 @@ from tilewright.elements import Array
 from tilewright.graph.rewriting import constant_like, replace_operand
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute, constant_number
-from tilewright.ir.contraction import Contraction, Factor
-from tilewright.ir.generics import covers, is_elementwise, is_functional, starts_at_zero, tensor_generics
-from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.linalg.contraction import Contraction, Factor
+from tilewright.ir.linalg.generics import (
+    covers,
+    is_elementwise,
+    is_functional,
+    starts_at_zero,
+    tensor_generics,
+)
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.passes import Pass, decline
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import element_type
 
 _AFFINE = {

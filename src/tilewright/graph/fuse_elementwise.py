@@ -16,13 +16,20 @@ from xdsl.ir import Block, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
-from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.contraction import Contraction
 from tilewright.ir.effects import is_unused, may_fail
-from tilewright.ir.generics import covers, is_elementwise, is_view, only_widens, producer, tensor_generics
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.generics import (
+    covers,
+    is_elementwise,
+    is_view,
+    only_widens,
+    producer,
+    tensor_generics,
+)
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.passes import Pass, decline, walk
 from tilewright.ir.program import PANEL
 from tilewright.ir.types import element_type

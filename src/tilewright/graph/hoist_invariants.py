@@ -16,11 +16,11 @@ from tilewright.cost.estimates import op_cycles
 from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.contraction import is_matrix_product
 from tilewright.ir.effects import is_unused, users
-from tilewright.ir.generics import tensor_generics
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import is_matrix_product
+from tilewright.ir.linalg.generics import tensor_generics
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import empty
 from tilewright.ir.types import is_float

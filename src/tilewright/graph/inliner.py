@@ -8,12 +8,12 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.formula import LARGEST, Formula, formula_of
-from tilewright.ir.generics import is_elementwise, is_uniform, producer, uniform_element, unviewed
-from tilewright.ir.index import Index, Leaf, Variable
-from tilewright.ir.nest import Access, Nest
-from tilewright.ir.reduction import reduced_term
-from tilewright.ir.reshapes import refine, sides
+from tilewright.ir.indexing.index import Index, Leaf, Variable
+from tilewright.ir.indexing.reshapes import refine, sides
+from tilewright.ir.linalg.formula import LARGEST, Formula, formula_of
+from tilewright.ir.linalg.generics import is_elementwise, is_uniform, producer, uniform_element, unviewed
+from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.linalg.reduction import reduced_term
 
 _DEEPEST = 10
 

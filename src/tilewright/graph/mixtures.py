@@ -9,8 +9,8 @@ from functools import reduce
 from xdsl.ir import SSAValue
 
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import loop_value
 
 
 def mixed(builder: Builder, factors: Sequence[float], values: Sequence[SSAValue]) -> SSAValue:

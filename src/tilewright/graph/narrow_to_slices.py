@@ -19,14 +19,14 @@ from tilewright.graph.drop_unit_dims import drop_unit_loops
 from tilewright.graph.rewriting import split_loops
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import users
-from tilewright.ir.fold_tensors import fold_tensor
-from tilewright.ir.generics import is_regular, tensor_generics
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.folding.tensors import fold_tensor
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.indexing.reshapes import refine, sides
+from tilewright.ir.linalg.generics import is_regular, tensor_generics
+from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.linalg.tiles import Span, build_tile, granularity, operand_slice
 from tilewright.ir.passes import Pass, walk
-from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice, extract_slice, reshape, sizes_of
-from tilewright.ir.tiles import Span, build_tile, granularity, operand_slice
 from tilewright.ir.types import shape_of
 
 

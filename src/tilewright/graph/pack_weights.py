@@ -28,10 +28,10 @@ from tilewright.elements import Array
 from tilewright.graph.rewriting import memory_order, with_inputs
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import is_regular, tensor_generics
-from tilewright.ir.index import Index, Remainder, map_indices
-from tilewright.ir.nest import Access, Nest, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index, Remainder, map_indices
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.generics import is_regular, tensor_generics
+from tilewright.ir.linalg.nest import Access, Nest, fill, generic, loop_indices
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.shaped import Slice, empty, insert_slice, sizes_of
 from tilewright.ir.types import element_bytes, element_type, static_shape, tensor_type

@@ -31,11 +31,11 @@ from tilewright.graph.quantization.codes import fits_seven_bits
 from tilewright.graph.rewriting import constant_like, padded, shape_donors
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_array, constant_attribute
-from tilewright.ir.contraction import Contraction, Factor
 from tilewright.ir.effects import is_unused
-from tilewright.ir.generics import tensor_generics, unviewed
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, elementwise, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction, Factor
+from tilewright.ir.linalg.generics import tensor_generics, unviewed
+from tilewright.ir.linalg.nest import Access, elementwise, fill, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.program import PANEL
 from tilewright.ir.shaped import bitcast, empty, empty_like, reshape, sizes_of

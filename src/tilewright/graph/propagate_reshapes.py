@@ -20,10 +20,12 @@ from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import split_loops
 from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.contraction import Contraction
 from tilewright.ir.effects import is_unused, users
-from tilewright.ir.fold_tensors import fold_tensor
-from tilewright.ir.generics import (
+from tilewright.ir.folding.tensors import fold_tensor
+from tilewright.ir.indexing.index import Index, exact_quotient, product
+from tilewright.ir.indexing.reshapes import refine, sides
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.generics import (
     is_elementwise,
     is_regular,
     is_rewritable,
@@ -33,10 +35,8 @@ from tilewright.ir.generics import (
     producer,
     tensor_generics,
 )
-from tilewright.ir.index import Index, exact_quotient, product
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.passes import Pass, ops_of
-from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice, extract_slice, reshape, sizes_of
 
 _MOST_LOOPS = 10

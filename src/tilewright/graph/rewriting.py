@@ -9,8 +9,8 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import is_unused
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, Nest, fill, generic, loop_indices
 from tilewright.ir.shaped import (
     Slice,
     empty,

@@ -13,9 +13,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.contraction import is_matrix_product
-from tilewright.ir.generics import starts_at_zero, tensor_generics
-from tilewright.ir.nest import elementwise, fill
+from tilewright.ir.linalg.contraction import is_matrix_product
+from tilewright.ir.linalg.generics import starts_at_zero, tensor_generics
+from tilewright.ir.linalg.nest import elementwise, fill
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import element_type, is_float

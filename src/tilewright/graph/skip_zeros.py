@@ -25,10 +25,16 @@ from tilewright.graph.drop_unit_dims import drop_unit_loops
 from tilewright.graph.rewriting import constant_like, rebuilt, replace_results
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_number
-from tilewright.ir.contraction import Contraction, Factor
-from tilewright.ir.generics import WIDENINGS, is_uniform, starts_at_zero, tensor_generics, uniform_element
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, fill, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction, Factor
+from tilewright.ir.linalg.generics import (
+    WIDENINGS,
+    is_uniform,
+    starts_at_zero,
+    tensor_generics,
+    uniform_element,
+)
+from tilewright.ir.linalg.nest import Access, fill, loop_indices
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, sizes_of
 from tilewright.ir.types import element_type

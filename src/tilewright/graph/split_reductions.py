@@ -19,14 +19,14 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.drop_unit_dims import drop_unit_loops
 from tilewright.graph.rewriting import rebuilt
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.contraction import is_matrix_product
-from tilewright.ir.generics import is_regular, tensor_generics
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import is_matrix_product
+from tilewright.ir.linalg.generics import is_regular, tensor_generics
+from tilewright.ir.linalg.nest import Access, Nest, fill, generic, loop_indices
+from tilewright.ir.linalg.reduction import Combiner, reduced_term
+from tilewright.ir.linalg.tiles import build_tile, operand_slice
 from tilewright.ir.passes import Pass
-from tilewright.ir.reduction import Combiner, reduced_term
 from tilewright.ir.shaped import empty, extract_slice, reshape, sizes_of
-from tilewright.ir.tiles import build_tile, operand_slice
 from tilewright.ir.types import element_type
 from tilewright.machine import Machine
 

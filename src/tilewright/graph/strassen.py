@@ -29,9 +29,9 @@ from tilewright.graph.mixtures import mixed, selected
 from tilewright.graph.rewriting import constant_like, drop_if_spent, padded, replace_results
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_attribute
-from tilewright.ir.generics import starts_at_zero, tensor_generics
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.generics import starts_at_zero, tensor_generics
+from tilewright.ir.linalg.nest import Access, fill, generic, loop_indices
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.shaped import Slice, empty, empty_like, extract_slice, reshape, sizes_of
 from tilewright.ir.types import element_type

@@ -17,12 +17,12 @@ from xdsl.ir import Attribute, OpResult, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.generics import is_regular, tensor_generics
-from tilewright.ir.nest import Access, Nest, elementwise, generic, loop_indices
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.linalg.generics import is_regular, tensor_generics
+from tilewright.ir.linalg.nest import Access, Nest, elementwise, generic, loop_indices
+from tilewright.ir.linalg.reduction import reduced_term
 from tilewright.ir.passes import Pass
-from tilewright.ir.reduction import reduced_term
 from tilewright.ir.shaped import empty_like
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import bit_width, is_float
 
 

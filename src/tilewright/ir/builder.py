@@ -30,10 +30,10 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap, AffineSymExpr
 
 from tilewright.dialects import op_class
 from tilewright.elements import Array
-from tilewright.ir.affine_maps import affine_expression
 from tilewright.ir.constants import array_attribute, splat
-from tilewright.ir.index import Atom, Index, IndexLike, Leaf, Product, Quotient, Remainder
-from tilewright.ir.structure import attribute_key
+from tilewright.ir.forms.structure import attribute_key
+from tilewright.ir.indexing.affine_maps import affine_expression
+from tilewright.ir.indexing.index import Atom, Index, IndexLike, Leaf, Product, Quotient, Remainder
 from tilewright.ir.types import INDEX, SHAPED, dtype_of, is_float, static_shape, type_key, with_element
 
 OpT = TypeVar("OpT", bound=Operation)

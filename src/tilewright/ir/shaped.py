@@ -8,7 +8,7 @@ from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
 from tilewright.dialects import flow, hal
 from tilewright.ir.builder import Builder, segments
-from tilewright.ir.index import Index, IndexLike
+from tilewright.ir.indexing.index import Index, IndexLike
 from tilewright.ir.types import INDEX, Shape, element_type, memref_type, shape_of, static_layout, tensor_type
 
 

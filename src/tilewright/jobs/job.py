@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tilewright.errors import Error
+from tilewright.ir.forms.snapshot import Snapshot
 from tilewright.ir.passes import run_passes
-from tilewright.ir.snapshot import Snapshot
 from tilewright.options import Options
 from tilewright.runtime.collection import without_collection
 from tilewright.runtime.digests import digest

@@ -24,7 +24,7 @@ from tilewright.runtime.digests import array_digests, unchanging
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from tilewright.ir.snapshot import Snapshot
+    from tilewright.ir.forms.snapshot import Snapshot
     from tilewright.pytorch.boundary import Part
 
 _Order = Sequence[int] | None
@@ -74,7 +74,7 @@ class CompiledPart:
     def of(part: Part, weights: Collection[Node], settings: Settings) -> CompiledPart:
         from tilewright.importers.pytorch.layouts import inverse
         from tilewright.importers.pytorch.nodes import example_of
-        from tilewright.ir.snapshot import Snapshot
+        from tilewright.ir.forms.snapshot import Snapshot
 
         program = Snapshot.of_program(part.program)
         outputs = [

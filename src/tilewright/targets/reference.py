@@ -10,7 +10,7 @@ from tilewright.frontend.bindings import BindingsToArguments
 from tilewright.frontend.lower.expectations import AssertExpectations
 from tilewright.frontend.parse import parse
 from tilewright.frontend.signatures import signatures_of
-from tilewright.ir.printer import to_text
+from tilewright.ir.forms.printer import to_text
 from tilewright.runtime.contents import Contents
 from tilewright.runtime.signature import Signature
 

@@ -17,9 +17,9 @@ from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.elements import Array
 from tilewright.errors import Location
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Nest
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.passes import location_of, ops_of, walk
 from tilewright.ir.shaped import Slice, fill_shape, sizes_of
 from tilewright.ir.types import element_bytes, element_name, shape_of

@@ -19,7 +19,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.memrefs.descriptors import METADATA, VIEWS, describe, flat_view, layout_of, root_of
 from tilewright.ir.memrefs.scopes import erase_unused, scoped_ops
 from tilewright.ir.passes import Pass

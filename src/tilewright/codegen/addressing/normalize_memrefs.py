@@ -25,14 +25,14 @@ from xdsl.rewriter import Rewriter
 from tilewright.codegen.addressing.flatten_memrefs import ACCESSES
 from tilewright.codegen.addressing.webs import FORWARDERS, Web, find_webs
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir import nest
-from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, erase, replace, segments
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index, Variable
+from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.indexing.index import Index, Variable
+from tilewright.ir.linalg import nest
+from tilewright.ir.linalg.nest import Access, Nest, loop_indices
 from tilewright.ir.memrefs.layouts import index_range, is_identity, layout_indices, strided_layout
 from tilewright.ir.memrefs.scopes import name_of
-from tilewright.ir.nest import Access, Nest, loop_indices
 from tilewright.ir.passes import Pass, decline, walk
 from tilewright.ir.shaped import fill_shape, reinterpret, size_of
 from tilewright.ir.types import memref_type, shape_of

@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
 from tilewright.dialects.hal import SubspanOp
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.memrefs.descriptors import (
     METADATA,
     STATE_THEIR_SIZES,

@@ -1,6 +1,6 @@
 """Run attention in one pass over the keys, with a running maximum and total for each query.
 
-Before:  the generics of `ir/attention.py`, on whole matrices of scores
+Before:  the generics of `ir/linalg/attention.py`, on whole matrices of scores
 
 After:   scf.parallel (heads, blocks of queries) {
            scf.for (blocks of keys) {
@@ -28,11 +28,11 @@ from xdsl.ir import SSAValue
 from tilewright.codegen.attention.task import Task
 from tilewright.codegen.strategy.attention import Blocks, plan_attention
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.attention import Attention, role_of
 from tilewright.ir.builder import Builder, erase
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.linalg.attention import Attention, role_of
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import dispatch_functions
-from tilewright.ir.simplify import remove_unused
 from tilewright.machine import Machine
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import ml_dtypes
 from xdsl.dialects.builtin import i1
 
-from tilewright.ir.attention import LARGEST_POSITION
 from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES
-from tilewright.ir.formula import Formula
-from tilewright.ir.index import Index, Quotient, Variable
+from tilewright.ir.indexing.index import Index, Quotient, Variable
+from tilewright.ir.linalg.attention import LARGEST_POSITION
+from tilewright.ir.linalg.formula import Formula
 from tilewright.ir.types import bit_width, dtype_of
 
 _LARGEST_SCORE = 2.0**96

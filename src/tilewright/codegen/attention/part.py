@@ -14,9 +14,9 @@ from tilewright.codegen.strategy.attention import Unrolling
 from tilewright.codegen.strategy.unrolling import plan_vectors
 from tilewright.codegen.tiling.tile import tile_span
 from tilewright.ir.builder import Builder
-from tilewright.ir.formula import Formula
-from tilewright.ir.index import Index, Leaf, Variable
-from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.indexing.index import Index, Leaf, Variable
+from tilewright.ir.linalg.formula import Formula
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.shaped import Slice, allocate, subview
 from tilewright.machine import Machine
 

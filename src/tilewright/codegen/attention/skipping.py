@@ -15,8 +15,8 @@ from tilewright.codegen.attention.masks import Block
 from tilewright.codegen.attention.part import Part
 from tilewright.codegen.legalize.math.term import Term, select
 from tilewright.ir.builder import Builder
-from tilewright.ir.formula import Formula
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.formula import Formula
 from tilewright.ir.types import dtype_of, is_float
 
 _FAINT = -1000.0

@@ -11,10 +11,10 @@ from tilewright.codegen.legalize.math.exponential import exp_of_negative
 from tilewright.codegen.legalize.math.term import Term
 from tilewright.codegen.strategy.attention import Blocks
 from tilewright.codegen.tiling.tile import parallel_loop
-from tilewright.ir.attention import PRODUCT, SUM, TOTAL, Attention, lowest
 from tilewright.ir.builder import Builder
-from tilewright.ir.formula import Formula
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.attention import PRODUCT, SUM, TOTAL, Attention, lowest
+from tilewright.ir.linalg.formula import Formula
 from tilewright.machine import Machine
 
 _LIGHTEST_SCALING = 5

@@ -23,10 +23,11 @@ from tilewright.dialects import flow, hal
 from tilewright.dialects.linalg import GenericOp
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.index import Index
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.scatter import as_stores
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import dispatch_functions
-from tilewright.ir.scatter import as_stores
 from tilewright.ir.shaped import (
     Slice,
     allocate,
@@ -37,7 +38,6 @@ from tilewright.ir.shaped import (
     static_sizes,
     subview,
 )
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import element_type, memref_type, shape_of
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import MemRefType, ModuleOp, NoneAttr
 from xdsl.ir import Attribute
 
-from tilewright.ir import nest
 from tilewright.ir.builder import Builder, erase
+from tilewright.ir.linalg import nest
 from tilewright.ir.memrefs.layouts import strided_layout
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import memref_type, shape_of, static_layout

@@ -7,9 +7,9 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects.util import BufferType
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, Variable
+from tilewright.ir.indexing.index import Index, Variable
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.memrefs.descriptors import METADATA, base_type, layout_of
-from tilewright.ir.nest import Access
 from tilewright.ir.types import INDEX
 
 

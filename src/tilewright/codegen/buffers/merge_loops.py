@@ -15,17 +15,17 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
-from tilewright.ir.alignment import align
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.generics import is_regular
-from tilewright.ir.index import Index, product
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.indexing.index import Index, product
+from tilewright.ir.linalg.alignment import align
+from tilewright.ir.linalg.generics import is_regular
+from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.linalg.reduction import is_reorderable
 from tilewright.ir.memrefs.descriptors import describe
-from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import dispatch_functions
-from tilewright.ir.reduction import is_reorderable
 from tilewright.ir.shaped import allocate, reinterpret
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import element_type
 
 

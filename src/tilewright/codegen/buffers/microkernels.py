@@ -23,9 +23,9 @@ from tilewright.dialects import op_class
 from tilewright.dialects.linalg import GenericOp
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Access, generic, loop_indices
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import reinterpret
 from tilewright.ir.types import element_name, element_type, is_float

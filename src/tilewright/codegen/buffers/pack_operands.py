@@ -29,11 +29,11 @@ from tilewright.cost.register_tile import (
 )
 from tilewright.cost.sizes import expected_extents, volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.contraction import Factor
 from tilewright.ir.effects import users
-from tilewright.ir.nest import loop_indices
+from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.linalg.contraction import Factor
+from tilewright.ir.linalg.nest import loop_indices
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import PANEL, kernel_blocks
 from tilewright.ir.shaped import allocate, sizes_of

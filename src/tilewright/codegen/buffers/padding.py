@@ -11,10 +11,10 @@ from xdsl.dialects.builtin import IntegerType, Signedness
 from xdsl.ir import Attribute, BlockArgument, OpResult, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, StructuredOp
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Nest
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Nest
+from tilewright.ir.linalg.reduction import reduced_term
 from tilewright.ir.passes import walk
-from tilewright.ir.reduction import reduced_term
 from tilewright.ir.types import element_name, element_type, shape_of
 
 KEEP_ZERO = tuple(

@@ -18,10 +18,10 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineMap
 
 from tilewright.dialects.linalg import StructuredOp
-from tilewright.ir import nest
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import map_indices
-from tilewright.ir.nest import Access
+from tilewright.ir.indexing.index import map_indices
+from tilewright.ir.linalg import nest
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.shaped import allocate, sizes_of
 from tilewright.ir.types import element_type
 

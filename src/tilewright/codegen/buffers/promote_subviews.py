@@ -27,7 +27,7 @@ from tilewright.dialects.linalg import StructuredOp
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder, segments
 from tilewright.ir.effects import touches_memory
-from tilewright.ir.index import Index, product
+from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.memrefs.layouts import storage_bytes, type_of
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import Slice, allocate, sizes_of, subview

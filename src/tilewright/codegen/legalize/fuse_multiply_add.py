@@ -18,7 +18,7 @@ from tilewright.codegen.legalize.math.term import Term, operands_of, replace_wit
 from tilewright.codegen.schedule import Schedule
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import erase
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.passes import Pass, decline, walk
 from tilewright.ir.types import element_name
 

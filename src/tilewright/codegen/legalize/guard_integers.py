@@ -21,7 +21,7 @@ from tilewright.codegen.legalize.math.term import Term, operands_of, replace_wit
 from tilewright.codegen.legalize.math.wide_product import high_product
 from tilewright.ir.builder import FLOAT_PREDICATES
 from tilewright.ir.effects import users
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import INDEX, bit_width, integer
 

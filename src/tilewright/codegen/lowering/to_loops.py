@@ -20,7 +20,7 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import element_type
 

@@ -19,11 +19,11 @@ from tilewright.codegen.strategy.rows import plan_reduction, plan_rows
 from tilewright.codegen.strategy.scatter import plan_scatter
 from tilewright.cost.register_tile import oriented
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.generics import is_regular
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.generics import is_regular
+from tilewright.ir.linalg.nest import Nest
+from tilewright.ir.linalg.scatter import is_scatter
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import kernel_blocks
-from tilewright.ir.scatter import is_scatter
 from tilewright.machine import Machine
 
 

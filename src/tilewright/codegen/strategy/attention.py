@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 from tilewright.cost.estimates import stride
 from tilewright.cost.sizes import assumed, known_volume
-from tilewright.ir.attention import Attention
-from tilewright.ir.formula import Formula
+from tilewright.ir.linalg.attention import Attention
+from tilewright.ir.linalg.formula import Formula
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 

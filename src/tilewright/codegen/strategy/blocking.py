@@ -16,7 +16,7 @@ from tilewright.cost.algorithms import LAUNCH_CYCLES, PACK_CYCLES_PER_BYTE
 from tilewright.cost.estimates import footprint
 from tilewright.cost.register_tile import RegisterTile, step_bytes, summation_order
 from tilewright.cost.sizes import assumed_range, expected_extents, volume
-from tilewright.ir.contraction import Contraction
+from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 

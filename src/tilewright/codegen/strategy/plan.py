@@ -9,11 +9,11 @@ from tilewright.codegen.vectorize.body import can_widen
 from tilewright.cost.estimates import body_cycles, stride
 from tilewright.cost.register_tile import REGISTER_TILE
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.alignment import align
 from tilewright.ir.effects import users
-from tilewright.ir.generics import covers, is_elementwise
-from tilewright.ir.nest import Nest
-from tilewright.ir.tiles import granularity
+from tilewright.ir.linalg.alignment import align
+from tilewright.ir.linalg.generics import covers, is_elementwise
+from tilewright.ir.linalg.nest import Nest
+from tilewright.ir.linalg.tiles import granularity
 from tilewright.machine import Machine
 
 _LIGHT_CYCLES = 6

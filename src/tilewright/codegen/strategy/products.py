@@ -16,7 +16,7 @@ from tilewright.cost.estimates import footprint, panel_width
 from tilewright.cost.register_tile import RegisterTile, part_loops, register_tile, summation_order
 from tilewright.cost.sizes import ROWS, volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.contraction import Contraction
+from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.program import PANEL
 from tilewright.ir.types import is_float
 from tilewright.machine import Machine

@@ -11,8 +11,8 @@ from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.cost.estimates import body_cycles, footprint, stride
 from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.nest import Nest
-from tilewright.ir.reduction import combiner_of, is_reorderable
+from tilewright.ir.linalg.nest import Nest
+from tilewright.ir.linalg.reduction import combiner_of, is_reorderable
 from tilewright.ir.types import element_bytes
 
 _TASKS_PER_THREAD = 8

@@ -11,9 +11,9 @@ from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.cost.estimates import body_cycles
 from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import IndexOp
-from tilewright.ir.nest import Nest
-from tilewright.ir.scatter import counted_loop, last_store
-from tilewright.ir.tiles import granularity
+from tilewright.ir.linalg.nest import Nest
+from tilewright.ir.linalg.scatter import counted_loop, last_store
+from tilewright.ir.linalg.tiles import granularity
 from tilewright.ir.types import element_bytes, is_float
 from tilewright.machine import Machine
 

@@ -9,9 +9,9 @@ from tilewright.cost.estimates import body_cycles, footprint, panel_width, strid
 from tilewright.cost.register_tile import part_loops
 from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import IndexOp
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.nest import Access, Nest
-from tilewright.ir.reduction import is_reorderable
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.linalg.reduction import is_reorderable
 from tilewright.ir.types import bit_width, element_bytes, is_float
 from tilewright.machine import Machine
 

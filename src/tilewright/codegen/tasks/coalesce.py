@@ -27,7 +27,7 @@ from tilewright.codegen.tasks.coalesce_affine import (
 )
 from tilewright.ir.builder import Builder, erase, replace, segments
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index, product
+from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.memrefs.scopes import erase_unused
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.types import INDEX, bit_width

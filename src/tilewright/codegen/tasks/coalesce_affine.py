@@ -12,7 +12,7 @@ from xdsl.ir import Block, BlockArgument, OpResult, Region, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
 
 from tilewright.ir.builder import Builder, segments
-from tilewright.ir.index import Index, NotAffine, evaluate_map
+from tilewright.ir.indexing.index import Index, NotAffine, evaluate_map
 from tilewright.ir.types import INDEX
 
 

@@ -38,13 +38,13 @@ from tilewright.dialects.linalg import StructuredOp
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.effects import captures, is_pure, users
-from tilewright.ir.index import map_indices
+from tilewright.ir.forms.structure import fingerprint
+from tilewright.ir.indexing.index import map_indices
 from tilewright.ir.memrefs.aliasing import NOALIAS, are_disjoint
 from tilewright.ir.memrefs.scopes import erase_unused
 from tilewright.ir.passes import Pass, decline, ops_of, walk
 from tilewright.ir.program import Symbols, functions
 from tilewright.ir.shaped import size_of
-from tilewright.ir.structure import fingerprint
 from tilewright.ir.types import memref_type, shape_of
 
 _LOOPS = ("scf.for", "scf.parallel", "scf.while", "scf.forall", "affine.for", "affine.parallel")

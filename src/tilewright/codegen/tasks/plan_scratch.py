@@ -19,7 +19,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.effects import users
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.shaped import Slice, allocate, sizes_of, subview
 from tilewright.ir.types import element_bytes, element_type

@@ -21,9 +21,9 @@ from tilewright.cost.estimates import footprint, stride
 from tilewright.cost.register_tile import oriented
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Access, Nest, loop_indices, loop_value
 from tilewright.ir.passes import Pass
 from tilewright.ir.program import PANEL, kernel_blocks
 from tilewright.ir.types import element_bytes

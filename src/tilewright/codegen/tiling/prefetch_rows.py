@@ -18,8 +18,8 @@ from tilewright.codegen.vectorize.prefetch import prefetch
 from tilewright.cost.estimates import body_cycles, footprint, stride
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Nest, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Nest, loop_value
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import kernel_blocks
 from tilewright.ir.types import element_bytes

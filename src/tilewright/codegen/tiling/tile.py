@@ -27,12 +27,12 @@ from tilewright.codegen.schedule import Level, Schedule
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase, segments
 from tilewright.ir.effects import users
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.linalg.tiles import Span, build_tile, operand_slice
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import kernel_blocks
 from tilewright.ir.shaped import allocate, subview
-from tilewright.ir.tiles import Span, build_tile, operand_slice
 from tilewright.ir.types import INDEX
 
 

@@ -21,12 +21,12 @@ from tilewright.codegen.tiling.tile import tile_span
 from tilewright.dialects.linalg import IndexOp, StructuredOp
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.index import Index, map_indices
+from tilewright.ir.indexing.index import Index, map_indices
+from tilewright.ir.linalg.nest import Access, Nest, loop_value
+from tilewright.ir.linalg.tiles import Span, granularity, operand_slice
 from tilewright.ir.memrefs.layouts import strided_layout
-from tilewright.ir.nest import Access, Nest, loop_value
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, subview
-from tilewright.ir.tiles import Span, granularity, operand_slice
 from tilewright.ir.types import memref_type, shape_of, static_layout
 
 

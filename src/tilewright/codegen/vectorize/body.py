@@ -14,9 +14,9 @@ from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import captures
-from tilewright.ir.index import Index, NotAffine, evaluate_map, is_modest_product, map_of
+from tilewright.ir.indexing.index import Index, NotAffine, evaluate_map, is_modest_product, map_of
+from tilewright.ir.linalg.subtotals import Section
 from tilewright.ir.passes import ops_of, walk
-from tilewright.ir.subtotals import Section
 from tilewright.ir.types import INDEX, element_type, vector_type
 
 _LANEWISE = ("arith.", "math.", "tw.dot")

@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_number
-from tilewright.ir.reduction import Combiner
+from tilewright.ir.linalg.reduction import Combiner
 
 _PREDICATES = {"arith.maxnumf": "ogt", "arith.minnumf": "olt"}
 

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_number
-from tilewright.ir.index import Atom, Index, Product, Quotient, Remainder, Variable
+from tilewright.ir.indexing.index import Atom, Index, Product, Quotient, Remainder, Variable
 from tilewright.ir.types import INDEX, vector_type
 
 Value = SSAValue | Index

@@ -26,11 +26,11 @@ from tilewright.cost.estimates import stride
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, users
-from tilewright.ir.index import Index, Remainder
+from tilewright.ir.indexing.index import Index, Remainder
+from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.linalg.reduction import Combiner, combiner_of
+from tilewright.ir.linalg.subtotals import Section, Subtotal
 from tilewright.ir.memrefs.descriptors import root_of
-from tilewright.ir.nest import Access, Nest
-from tilewright.ir.reduction import Combiner, combiner_of
-from tilewright.ir.subtotals import Section, Subtotal
 from tilewright.ir.types import element_type, is_float, vector_type
 
 Values = Sequence[SSAValue]

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.shuffles import pick, transpose
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.memrefs.descriptors import describe, flat_view
 from tilewright.ir.types import bit_width, element_bytes, element_type, integer, is_float, vector_type
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tilewright.codegen.vectorize.lanes import Mask
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from tilewright.codegen.schedule import DYNAMIC, Schedule
 from tilewright.codegen.vectorize.memory import Buffer
 from tilewright.cost.sizes import ROWS
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, exact_quotient, product
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.indexing.index import Index, exact_quotient, product
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.types import element_bytes
 
 ONCE_PER_TILE = "tw.once_per_tile"

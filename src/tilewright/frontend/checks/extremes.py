@@ -8,8 +8,8 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.frontend.checks.require import Comparison, Requirements, at_most, within
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, Leaf, Quotient
-from tilewright.ir.nest import Nest
+from tilewright.ir.indexing.index import Index, Leaf, Quotient
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.shaped import size_of
 from tilewright.ir.types import INDEX, shape_of
 

@@ -17,7 +17,7 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.frontend.checks.require import DIM_OPS
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import (
+from tilewright.ir.indexing.index import (
     Atom,
     Index,
     Leaf,
@@ -29,7 +29,7 @@ from tilewright.ir.index import (
     evaluate_map,
     product,
 )
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.shaped import stated_size
 from tilewright.ir.types import bit_width
 

@@ -25,8 +25,8 @@ from tilewright.frontend.rewriting import for_each, operand_groups
 from tilewright.frontend.signatures import compiled_dispatches
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index, Variable
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.indexing.index import Index, Variable
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.shaped import Slice, fill_shape, kept_dimensions, size_of, sizes_of
 from tilewright.ir.types import static_shape

@@ -19,9 +19,9 @@ from tilewright.frontend.rewriting import integer_property
 from tilewright.ir.builder import INTEGER_PREDICATES, erase
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import is_pure, is_unused
-from tilewright.ir.index import Index
+from tilewright.ir.forms.structure import attribute_key
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import Pass
-from tilewright.ir.structure import attribute_key
 from tilewright.ir.types import is_float
 
 _OPPOSITES = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}

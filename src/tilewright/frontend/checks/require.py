@@ -17,7 +17,7 @@ from tilewright.frontend.rewriting import cast_index
 from tilewright.frontend.signatures import argument_name, is_public
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index, product
+from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.shaped import Slice, sizes_of
 from tilewright.ir.types import shape_of
 

@@ -9,7 +9,7 @@ from xdsl.ir import OpResult, SSAValue
 from tilewright.frontend.checks.require import Requirements, at_most, equal, within
 from tilewright.frontend.lower.reshapes import expanded_sizes, reassociation
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, product
+from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.shaped import Slice, fill_shape, row_major_strides, sizes_of
 from tilewright.ir.types import INDEX, element_bytes, memref_type, static_layout
 

@@ -26,9 +26,9 @@ from tilewright.frontend.rewriting import (
     splice,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, NotAffine, evaluate_map
+from tilewright.ir.indexing.index import Index, NotAffine, evaluate_map
+from tilewright.ir.indexing.semi_affine import divide, evaluate
 from tilewright.ir.passes import Pass
-from tilewright.ir.semi_affine import divide, evaluate
 from tilewright.ir.shaped import unmix
 
 _COMPARISONS = {">=": "sge", "<=": "sle", "==": "eq"}

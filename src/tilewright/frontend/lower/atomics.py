@@ -4,7 +4,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilewright.dialects.arith import ATOMIC_KINDS
 from tilewright.ir.builder import Builder
-from tilewright.ir.reduction import Combiner
+from tilewright.ir.linalg.reduction import Combiner
 
 
 def _op_name(kind: int) -> str:

@@ -22,8 +22,8 @@ from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.lower.softmax import convert, softmax, working_type
 from tilewright.frontend.rewriting import as_tensor, cast_index, deliver, filled, rewrite, splice, tabulate
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, product
-from tilewright.ir.nest import Access, generic, loop_indices
+from tilewright.ir.indexing.index import Index, product
+from tilewright.ir.linalg.nest import Access, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import element_type, shape_of

@@ -15,7 +15,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.rewriting import apply
 from tilewright.ir.builder import Builder
-from tilewright.ir.nest import Access, generic, loop_indices
+from tilewright.ir.linalg.nest import Access, generic, loop_indices
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.shaped import empty, sizes_of
 from tilewright.ir.types import element_type, static_shape

@@ -12,8 +12,9 @@ from xdsl.dialects.builtin import FloatAttr, IntegerType, ModuleOp, f64, i1
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.rewriting import constant
-from tilewright.ir import nest, shaped
+from tilewright.ir import shaped
 from tilewright.ir.builder import Builder, erase
+from tilewright.ir.linalg import nest
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import SHAPED, bit_width, element_type, integer, is_float, shape_of, with_element
 

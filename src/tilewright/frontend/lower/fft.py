@@ -16,8 +16,8 @@ from tilewright.frontend.checks.require import Requirements, equal, within
 from tilewright.frontend.lower.complex import multiply
 from tilewright.frontend.rewriting import as_tensor, cast_index, deliver, load, operand_groups, rewrite
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, generic, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import empty, sizes_of
 from tilewright.ir.types import element_type

@@ -26,8 +26,8 @@ from tilewright.frontend.rewriting import (
     tabulate,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, product
-from tilewright.ir.nest import Access, loop_value
+from tilewright.ir.indexing.index import Index, product
+from tilewright.ir.linalg.nest import Access, loop_value
 from tilewright.ir.passes import Pass, error_at
 from tilewright.ir.shaped import Slice, extract_slice, fill_shape, insert_slice, reshape, sizes_of
 from tilewright.ir.types import INDEX, bit_width, element_bytes, element_type, integer

@@ -22,8 +22,8 @@ from tilewright.frontend.rewriting import (
     tabulate,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import element_type, shape_of

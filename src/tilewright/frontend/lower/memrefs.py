@@ -28,7 +28,7 @@ from tilewright.frontend.rewriting import (
     store,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import Slice, allocate, empty, fill_shape, reinterpret, sizes_of, subview
 from tilewright.ir.types import element_type, shape_of

@@ -16,7 +16,7 @@ from tilewright.dialects.linalg.pack import TilingOp
 from tilewright.frontend.checks.require import Requirements, at_most, describe
 from tilewright.frontend.rewriting import Rule, as_tensor, deliver, filled, rewrite, transposed
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, sizes_of
 

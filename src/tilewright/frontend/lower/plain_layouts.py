@@ -32,7 +32,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilewright.ir.builder import Builder, replace, segments
-from tilewright.ir.index import Index, evaluate_map
+from tilewright.ir.indexing.index import Index, evaluate_map
 from tilewright.ir.memrefs.descriptors import VIEWS, spanning
 from tilewright.ir.memrefs.layouts import is_identity, strided_layout, type_of
 from tilewright.ir.memrefs.scopes import retype

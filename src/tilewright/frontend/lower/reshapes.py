@@ -15,7 +15,7 @@ from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.rewriting import Rule, cast_index, load, rewrite
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_integer
-from tilewright.ir.index import Index, product
+from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import reshape, sizes_of, unmix
 from tilewright.ir.types import shape_of

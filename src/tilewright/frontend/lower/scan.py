@@ -17,8 +17,8 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.rewriting import integer_property, rewrite, splice
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, generic, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import sizes_of
 

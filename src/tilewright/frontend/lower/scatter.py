@@ -31,10 +31,10 @@ from tilewright.frontend.rewriting import (
 )
 from tilewright.ir.builder import Builder, erase, segments
 from tilewright.ir.effects import touches_memory
-from tilewright.ir.index import Index, product
-from tilewright.ir.nest import Access, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index, product
+from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
+from tilewright.ir.linalg.scatter import as_stores, chosen
 from tilewright.ir.passes import Pass
-from tilewright.ir.scatter import as_stores, chosen
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import INDEX, element_type, shape_of
 

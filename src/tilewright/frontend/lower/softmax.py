@@ -21,7 +21,7 @@ from tilewright.dialects.linalg import SoftmaxOp
 from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.rewriting import as_tensor, deliver, filled, rewrite, tabulate
 from tilewright.ir.builder import Builder
-from tilewright.ir.nest import Access, generic, loop_indices
+from tilewright.ir.linalg.nest import Access, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.program import NOT_POSITIVE
 from tilewright.ir.shaped import sizes_of

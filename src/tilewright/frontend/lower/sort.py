@@ -34,8 +34,8 @@ from tilewright.frontend.rewriting import (
     tabulate,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, IndexLike
-from tilewright.ir.nest import Access, generic, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index, IndexLike
+from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import allocate, sizes_of
 from tilewright.ir.types import element_type

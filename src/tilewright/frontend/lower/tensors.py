@@ -28,8 +28,8 @@ from tilewright.frontend.rewriting import (
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_number
 from tilewright.ir.effects import is_pure
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import (
     Slice,

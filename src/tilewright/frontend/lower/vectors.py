@@ -21,8 +21,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp, TensorType, VectorType
 from xdsl.ir import Attribute, Operation
 
-from tilewright.ir import nest
 from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.linalg import nest
 from tilewright.ir.memrefs.scopes import defined_by, retype
 from tilewright.ir.passes import Pass, error_at, walk
 from tilewright.ir.types import tensor_type, vector_type

@@ -22,9 +22,9 @@ from xdsl.ir import SSAValue
 from tilewright.graph.quantization.storage import Packing
 from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder
-from tilewright.ir.contraction import Factor
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, elementwise, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Factor
+from tilewright.ir.linalg.nest import Access, elementwise, fill, generic, loop_indices
 from tilewright.ir.shaped import empty, sizes_of
 
 _ROUNDER = 1.5 * 2**23

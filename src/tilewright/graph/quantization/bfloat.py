@@ -20,8 +20,8 @@ from tilewright.graph.quantization.storage import as_i32
 from tilewright.graph.quantization.uses import Use
 from tilewright.graph.rewriting import constant_like, drop_if_spent, memory_order
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.passes import decline
 from tilewright.ir.types import element_type, shape_of
 

@@ -10,8 +10,8 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.dialects import flow
 from tilewright.ir.builder import Builder
-from tilewright.ir.generics import is_uniform, is_view, producer, uniform_element
-from tilewright.ir.nest import Nest, elementwise, fill
+from tilewright.ir.linalg.generics import is_uniform, is_view, producer, uniform_element
+from tilewright.ir.linalg.nest import Nest, elementwise, fill
 from tilewright.ir.shaped import Slice, empty_like, insert_slice, reshape, sizes_of
 from tilewright.ir.types import shape_of, tensor_type
 

@@ -9,7 +9,7 @@ from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.ir.constants import constant_array
 from tilewright.ir.effects import captures, is_pure
-from tilewright.ir.generics import is_empty, is_functional
+from tilewright.ir.linalg.generics import is_empty, is_functional
 from tilewright.ir.passes import walk
 from tilewright.ir.types import dtype_of, static_shape
 

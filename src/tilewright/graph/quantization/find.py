@@ -28,13 +28,13 @@ from tilewright.graph.quantization.levels import Levels, Tracer
 from tilewright.graph.quantization.products import Products, packed_axes
 from tilewright.graph.quantization.storage import Store, replace_lookup
 from tilewright.ir.builder import Builder
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import tensor_generics
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, loop_indices
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.generics import tensor_generics
+from tilewright.ir.linalg.nest import Access, loop_indices
 from tilewright.ir.passes import Pass, decline, ops_of, walk
 from tilewright.ir.program import functions
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import bit_width, element_type, is_float, static_shape
 from tilewright.machine import Machine
 

@@ -6,8 +6,8 @@ from xdsl.ir import Attribute, BlockArgument, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, generic, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices, loop_value
 from tilewright.ir.shaped import empty, sizes_of
 from tilewright.ir.types import element_type
 

@@ -24,10 +24,10 @@ from tilewright.graph.quantization.levels import Levels
 from tilewright.graph.quantization.storage import as_i32
 from tilewright.graph.rewriting import replace_results, shape_donors
 from tilewright.ir.builder import Builder
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import starts_at_zero
-from tilewright.ir.index import Index, product
-from tilewright.ir.nest import Access, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index, product
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.generics import starts_at_zero
+from tilewright.ir.linalg.nest import Access, fill, generic, loop_indices
 from tilewright.ir.shaped import empty, empty_like
 from tilewright.ir.types import element_type, is_float
 from tilewright.machine import Dot, Machine

@@ -28,13 +28,13 @@ from tilewright.graph.quantization.storage import Store, converted, replace_look
 from tilewright.graph.quantization.uses import Use, weight_uses
 from tilewright.graph.rewriting import drop_if_spent, memory_order, replace_operand
 from tilewright.ir.builder import Builder
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, generic, loop_indices, loop_value
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import functions
 from tilewright.ir.shaped import empty_like
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import shape_of
 from tilewright.machine import Dot, Machine
 from tilewright.runtime.digests import side_by_side

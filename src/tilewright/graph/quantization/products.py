@@ -8,7 +8,7 @@ and with activations that are quantized too, it is
 
     %sum += scale[n, block] * (x_scale[m, block] * subtotal(dot(x_words, words)) + shift[m, block])
 
-`ir/subtotals.py` says how a block's products are added up before they are scaled.
+`ir/linalg/subtotals.py` says how a block's products are added up before they are scaled.
 """
 
 from collections.abc import Hashable, Sequence
@@ -31,12 +31,12 @@ from tilewright.graph.quantization.storage import (
 )
 from tilewright.graph.rewriting import padded, shape_donors
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, generic, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
+from tilewright.ir.linalg.subtotals import subtotal_start
 from tilewright.ir.program import ROUNDS_ACTIVATIONS
 from tilewright.ir.shaped import reshape, sizes_of
-from tilewright.ir.subtotals import subtotal_start
 from tilewright.machine import Dot, Machine
 
 BLOCKS = (32, 24, 16)

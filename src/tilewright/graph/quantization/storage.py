@@ -13,8 +13,8 @@ from tilewright.elements import Array
 from tilewright.graph.quantization.codes import Codes
 from tilewright.graph.rewriting import constant_like, memory_order
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.types import bit_width, dtype_of, element_type, integer, is_float, shape_of
 
 DECODES = "tw.decodes"

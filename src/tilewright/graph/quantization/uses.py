@@ -8,8 +8,8 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.elements import Array
 from tilewright.graph.quantization.storage import DECODES
 from tilewright.ir.constants import constant_array, is_splat
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import tensor_generics
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.generics import tensor_generics
 from tilewright.ir.passes import ops_of
 from tilewright.ir.types import bit_width, element_name, is_float
 

@@ -22,9 +22,9 @@ from tilewright.graph.winograd.convolution import Convolution
 from tilewright.graph.winograd.transforms import TAPS, Scheme, square, transform
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute
-from tilewright.ir.generics import tensor_generics
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, fill, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.generics import tensor_generics
+from tilewright.ir.linalg.nest import Access, fill, generic, loop_indices
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import Slice, empty, extract_slice, reshape, sizes_of
 from tilewright.machine import Machine

@@ -12,10 +12,10 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import transposed
 from tilewright.graph.winograd.transforms import SCHEMES, TAPS, Rule, Scheme, square, transform
 from tilewright.ir.builder import Builder
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.generics import starts_at_zero
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, fill, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.generics import starts_at_zero
+from tilewright.ir.linalg.nest import Access, fill, loop_indices
 from tilewright.ir.passes import decline
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, sizes_of
 from tilewright.ir.types import element_type, static_shape

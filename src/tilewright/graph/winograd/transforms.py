@@ -17,8 +17,8 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
 from tilewright.graph.mixtures import mixed, selected
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, generic, loop_indices
 from tilewright.ir.shaped import empty
 
 TAPS = 3

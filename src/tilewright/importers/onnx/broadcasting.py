@@ -13,7 +13,7 @@ from tilewright.importers.tensors import control, ranges, shapes, sizes
 from tilewright.importers.tensors.core import Tensor, compute, conform, scalar
 from tilewright.importers.tensors.scope import facts
 from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.ir.index import Index, Leaf
+from tilewright.ir.indexing.index import Index, Leaf
 
 _MISMATCH = "two sizes are neither equal nor 1, so they cannot be broadcast"
 _LARGEST_SEARCHED = 1 << 12

@@ -20,7 +20,7 @@ from tilewright.importers.tensors.core import Tensor, as_size, compute, constant
 from tilewright.importers.tensors.elementwise import where
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import BOOL, INT32, INT64, DType
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 
 _MOST_ELEMENTS = 32
 

@@ -24,11 +24,11 @@ from tilewright.importers.tensors.scope import builder, building
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import BOOL, INT64, DType, Number, element_of
 from tilewright.ir import shaped
-from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_number
-from tilewright.ir.index import Index, Variable
-from tilewright.ir.nest import Access, loop_indices
+from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.indexing.index import Index, Variable
+from tilewright.ir.linalg.nest import Access, loop_indices
 from tilewright.ir.types import INDEX, dtype_of, tensor_type
 
 

@@ -23,7 +23,7 @@ from tilewright.importers.tensors.scope import builder, building
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import INT64, DType, element_of
 from tilewright.ir.builder import Builder, segments
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 """Of the element so far and a new one."""

@@ -28,7 +28,7 @@ from tilewright.importers.tensors.scope import builder, building
 from tilewright.importers.tensors.sizes import Size
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import array_attribute, splat
-from tilewright.ir.simplify import remove_unused
+from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.types import dtype_of, memref_type, shape_of, tensor_type
 
 

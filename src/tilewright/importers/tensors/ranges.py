@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from xdsl.ir import OpResult
 
 from tilewright.importers.tensors.scope import facts
-from tilewright.ir.index import Atom, Bounds, Index, Leaf, Product, Quotient
+from tilewright.ir.indexing.index import Atom, Bounds, Index, Leaf, Product, Quotient
 
 # Each level of minima, maxima and selects doubles the work.
 _DEPTH = 5

@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 from tilewright.errors import Error
 from tilewright.importers.tensors import ranges
 from tilewright.importers.tensors.scope import builder
-from tilewright.ir.index import Index, IndexLike, exact_quotient
-from tilewright.ir.nest import loop_value
+from tilewright.ir.indexing.index import Index, IndexLike, exact_quotient
+from tilewright.ir.linalg.nest import loop_value
 
 Size: TypeAlias = int | Index
 Shape: TypeAlias = Sequence[Size]

@@ -6,7 +6,7 @@ from xdsl.ir import Block, BlockArgument, OpResult, SSAValue
 
 from tilewright.dialects.hal import SubspanOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.memrefs.descriptors import describe, root_of, spanning
 from tilewright.ir.memrefs.layouts import storage_bytes, strided_layout, type_of
 from tilewright.ir.types import static_shape

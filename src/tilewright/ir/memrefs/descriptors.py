@@ -19,7 +19,7 @@ from xdsl.ir.affine import AffineDimExpr
 from tilewright.dialects.hal import SubspanOp
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, IndexLike, product
+from tilewright.ir.indexing.index import Index, IndexLike, product
 from tilewright.ir.memrefs.layouts import strided_layout, type_of
 from tilewright.ir.passes import location_of
 from tilewright.ir.shaped import Slice, reinterpret, row_major_strides, sizes_of, unmix

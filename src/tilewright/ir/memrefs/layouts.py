@@ -6,7 +6,15 @@ from xdsl.dialects.builtin import AffineMapAttr, MemRefType, NoneAttr
 from xdsl.ir import Attribute, SSAValue
 from xdsl.ir.affine import AffineMap
 
-from tilewright.ir.index import Index, NotAffine, Quotient, Remainder, Variable, evaluate_map, map_indices
+from tilewright.ir.indexing.index import (
+    Index,
+    NotAffine,
+    Quotient,
+    Remainder,
+    Variable,
+    evaluate_map,
+    map_indices,
+)
 from tilewright.ir.types import Shape, bit_width, memref_type, shape_of, static_layout
 
 

@@ -12,9 +12,9 @@ from xdsl.ir import Block, BlockArgument
 from tilewright.dialects import aie
 from tilewright.dialects.mlir_aie import VERSION
 from tilewright.errors import Error
-from tilewright.ir.index import Index, Leaf
+from tilewright.ir.forms.printer import to_text
+from tilewright.ir.indexing.index import Index, Leaf
 from tilewright.ir.passes import error_at, ops_of
-from tilewright.ir.printer import to_text
 from tilewright.ir.types import element_bytes
 from tilewright.runtime.aie import limits
 from tilewright.runtime.aie.device import DEVICES, SHIM_ROW

@@ -26,10 +26,10 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.dialects.aie import IntrinsicOp
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir import nest
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, Variable
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.indexing.index import Index, Variable
+from tilewright.ir.linalg import nest
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.types import element_bytes, element_type, memref_type, shape_of, static_shape
 from tilewright.runtime.aie.device import FIRST_CORE_ROW, Device
 from tilewright.runtime.aie.program import Buffer, entry_name

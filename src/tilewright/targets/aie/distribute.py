@@ -28,8 +28,8 @@ from tilewright.codegen.buffers.promote import promote_operand
 from tilewright.codegen.tiling.tile import tile_together
 from tilewright.dialects.aie import ArrayOp
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.affine_maps import indexing_map
-from tilewright.ir.nest import Nest, loop_indices
+from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.linalg.nest import Nest, loop_indices
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import element_bytes
 from tilewright.runtime.aie.device import WORD

@@ -35,9 +35,9 @@ from tilewright.dialects.aie import IntrinsicOp
 from tilewright.dialects.mlir_aie import INTRINSIC_PREFIX, OPS
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_integer
+from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.passes import error_at, ops_of, walk
 from tilewright.ir.program import functions
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import INDEX, element_bytes, memref_type, shape_of
 from tilewright.runtime.aie.device import DEVICES, FIRST_CORE_ROW, MEMORY_ROW, SHIM_ROW, WORD, Device
 from tilewright.runtime.aie.program import Descriptor, Pattern, Port, Program, Tile, Transfer, entry_name

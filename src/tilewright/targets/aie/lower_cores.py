@@ -6,8 +6,8 @@ from tilewright.codegen.legalize.widen_narrow_floats import WidenNarrowFloats
 from tilewright.codegen.lowering.lower_affine import LowerAffine
 from tilewright.codegen.lowering.to_loops import LinalgToLoops
 from tilewright.codegen.vectorize import Vectorize
+from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Pass
-from tilewright.ir.simplify import Simplify
 from tilewright.machine import Machine
 from tilewright.targets.aie.expand_scalars import ExpandScalars
 from tilewright.targets.aie.halves import ConvertHalves

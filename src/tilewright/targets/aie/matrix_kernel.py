@@ -25,10 +25,10 @@ from tilewright.codegen.legalize.math.term import Scope, Term
 from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.contraction import Contraction
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.memrefs.descriptors import describe, flat_view
-from tilewright.ir.nest import Access
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import bit_width, element_type, static_shape, vector_type
 from tilewright.runtime.aie.intrinsics import TRANSPOSES

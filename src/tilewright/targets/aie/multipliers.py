@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tilewright.ir.contraction import Contraction, Factor
+from tilewright.ir.linalg.contraction import Contraction, Factor
 from tilewright.ir.types import element_name
 
 

@@ -29,11 +29,11 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.effects import users
-from tilewright.ir.index import Index, Leaf
+from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.indexing.index import Index, Leaf
 from tilewright.ir.memrefs.descriptors import describe, root_of
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.program import Symbols, dispatch_functions
-from tilewright.ir.simplify import remove_unused
 from tilewright.ir.types import element_bytes
 from tilewright.runtime.aie.device import NPU1, WORD
 from tilewright.runtime.aie.program import launch_name

@@ -12,9 +12,9 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import SSAValue
 
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, Variable
+from tilewright.ir.indexing.index import Index, Variable
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.memrefs.descriptors import Descriptor, describe, root_of
-from tilewright.ir.nest import Access
 from tilewright.ir.types import element_bytes
 from tilewright.runtime.aie.device import WORD
 from tilewright.targets.aie.product import Product

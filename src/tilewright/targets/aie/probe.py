@@ -6,10 +6,10 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, UnitAttr
 from xdsl.ir import Block, Region
 
-from tilewright.ir import nest
 from tilewright.ir.builder import Builder
+from tilewright.ir.linalg import nest
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.memrefs.aliasing import NOALIAS
-from tilewright.ir.nest import Access
 from tilewright.ir.passes import run_passes
 from tilewright.ir.types import element_type, memref_type
 from tilewright.targets.aie.lower_cores import vectorizing_passes

@@ -19,10 +19,10 @@ from tilewright.codegen.buffers.padding import KEEP_ZERO
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.constants import constant_attribute, constant_number
-from tilewright.ir.contraction import Contraction
 from tilewright.ir.effects import captures, users
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.contraction import Contraction
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.passes import ops_of, walk
 from tilewright.ir.types import bit_width, element_bytes, element_name, element_type, is_float, static_shape
 from tilewright.runtime.aie.device import WORD

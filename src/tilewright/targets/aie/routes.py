@@ -14,9 +14,9 @@ from tilewright.dialects.aie import ArrayOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import users
-from tilewright.ir.index import Index, Leaf, Variable
+from tilewright.ir.indexing.index import Index, Leaf, Variable
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.memrefs.descriptors import describe, root_of
-from tilewright.ir.nest import Access, Nest
 from tilewright.ir.passes import ops_of
 from tilewright.ir.types import element_bytes, static_shape
 from tilewright.targets.aie.model.trace import trip_count

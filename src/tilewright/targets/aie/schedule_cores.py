@@ -16,8 +16,8 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.codegen.schedule import Schedule
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, Nest, loop_indices
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import reinterpret
 from tilewright.ir.types import static_shape

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from tilewright.codegen.tiling.tile import sequential_loops
 from tilewright.dialects.aie import TransferOp, WaitOp, properties
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, Leaf
+from tilewright.ir.indexing.index import Index, Leaf
 from tilewright.runtime.aie.device import Device
 from tilewright.runtime.aie.program import Direction
 from tilewright.targets.aie.model.trace import trip_count

@@ -11,11 +11,11 @@ from typing import cast
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import SSAValue
 
-from tilewright.ir import nest
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg import nest
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.memrefs.descriptors import describe
-from tilewright.ir.nest import Access
 from tilewright.ir.shaped import allocate, reinterpret
 from tilewright.ir.types import element_type
 from tilewright.targets.aie.operands import Axis, Operand

@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 
 from tilewright.dialects.aie import ArrayOp
-from tilewright.ir import nest
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg import nest
+from tilewright.ir.linalg.nest import Access
 from tilewright.ir.shaped import allocate, reinterpret
 from tilewright.ir.types import element_type, memref_type, shape_of
 from tilewright.targets.aie.multipliers import multiplier_of

@@ -10,8 +10,8 @@ from tilewright.codegen.lowering.lower_affine import LowerAffine
 from tilewright.dispatch.units import Unit
 from tilewright.errors import Error
 from tilewright.frontend.signatures import signatures_of
+from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Pass
-from tilewright.ir.simplify import Simplify
 from tilewright.options import Options
 from tilewright.runtime.vm.disassembler import disassemble
 from tilewright.runtime.vm.executable import VmExecutable

@@ -29,11 +29,11 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from tilewright.codegen.buffers.kernel_arguments import by_dimension, by_loop, is_strided
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.index import Index, Variable
-from tilewright.ir.nest import Access, Nest, copy
+from tilewright.ir.indexing.index import Index, Variable
+from tilewright.ir.linalg.nest import Access, Nest, copy
+from tilewright.ir.linalg.reduction import reduced_term
+from tilewright.ir.linalg.scatter import is_scatter
 from tilewright.ir.passes import Pass, ops_of, walk
-from tilewright.ir.reduction import reduced_term
-from tilewright.ir.scatter import is_scatter
 from tilewright.ir.shaped import allocate
 from tilewright.ir.types import INDEX, SHAPED, element_type, shape_of
 

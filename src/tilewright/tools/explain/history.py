@@ -18,8 +18,8 @@ from xdsl.dialects.builtin import (
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Operation
 
+from tilewright.ir.forms.printer import to_text
 from tilewright.ir.passes import Pass, location_of, walk
-from tilewright.ir.printer import to_text
 
 Choices = dict[str, str]
 """The strategy of one op, as names and values."""

@@ -14,9 +14,9 @@ from xdsl.ir import Operation
 from tilewright.errors import Error
 from tilewright.frontend.parse import parse
 from tilewright.frontend.verify import verify
+from tilewright.ir.forms.printer import to_text
 from tilewright.ir.memrefs.scopes import name_of
 from tilewright.ir.passes import Pass, listening, location_of
-from tilewright.ir.printer import to_text
 from tilewright.tools.opt.diagnostics import Diagnostic, mismatches
 
 

@@ -13,8 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.codegen.lowering.lower_affine import LowerAffine
 from tilewright.errors import Error
+from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Pass, run_passes
-from tilewright.ir.simplify import Simplify
 from tilewright.machine import Machine
 from tilewright.options import Options
 

@@ -22,7 +22,7 @@ from tilewright.frontend.lower.vector_ops.lanes import (
     take,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.reduction import Combiner
+from tilewright.ir.linalg.reduction import Combiner
 from tilewright.ir.types import bit_width, element_type, is_float, with_element
 
 _STEP_LANES = 64

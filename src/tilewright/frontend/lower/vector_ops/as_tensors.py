@@ -16,11 +16,11 @@ from tilewright.frontend.lower.vector_ops.arithmetic import (
 from tilewright.frontend.lower.vector_ops.lanes import Rule, Site
 from tilewright.frontend.lower.vector_ops.memory import split
 from tilewright.frontend.lower.vector_ops.movement import position_of
-from tilewright.ir import nest
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, loop_indices, loop_value
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg import nest
+from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, reshape, sizes_of
 from tilewright.ir.types import element_type
 

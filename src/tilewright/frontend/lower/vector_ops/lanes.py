@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.elements import Array
 from tilewright.ir.builder import Builder, segments
-from tilewright.ir.index import Index, IndexLike
+from tilewright.ir.indexing.index import Index, IndexLike
 from tilewright.ir.types import dtype_of, element_type, memref_type, shape_of, vector_type
 
 

@@ -25,10 +25,10 @@ from tilewright.frontend.lower.vector_ops.lanes import (
     take,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.reduction import Combiner
 from tilewright.ir.memrefs.layouts import strided_layout
 from tilewright.ir.passes import error_at
-from tilewright.ir.reduction import Combiner
 from tilewright.ir.shaped import size_of
 from tilewright.ir.types import INDEX, element_type, shape_of, vector_type
 

@@ -12,7 +12,7 @@ from tilewright.elements import Array
 from tilewright.frontend.lower.vector_ops import lanes
 from tilewright.frontend.lower.vector_ops.lanes import Rule, Site, lane_count, merge, splat, take
 from tilewright.ir.constants import constant_array
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.types import INDEX
 
 

@@ -26,7 +26,7 @@ from tilewright.importers.tensors.core import Tensor, as_size, conform, empty, s
 from tilewright.importers.tensors.scope import Unsupported, builder
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import DType
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 
 _TRUE = Known.of(True)
 _MOST_UNROLLED = 256

@@ -29,7 +29,7 @@ from tilewright.importers.tensors.elementwise import (
 from tilewright.importers.tensors.resizing import Kernel
 from tilewright.importers.tensors.sizes import Size, replaced
 from tilewright.importers.tensors.types import FLOAT32, INT64
-from tilewright.ir.index import Index, exact_quotient
+from tilewright.ir.indexing.index import Index, exact_quotient
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from tilewright.importers.tensors.elementwise import ceil, where
 from tilewright.importers.tensors.scope import Unsupported
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import FLOAT32, FLOAT64, INT64
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 
 _TO_THE_END = 10**9
 """Exporters write this or any larger number for the end of an axis."""

@@ -18,7 +18,7 @@ from xdsl.ir import Block, Operation
 
 from tilewright.dialects.aie import IntrinsicOp
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import ops_of, walk
 from tilewright.ir.types import INDEX, element_name
 from tilewright.runtime.aie.program import Step

@@ -18,7 +18,7 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tilewright.dialects.aie import IntrinsicOp
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index, Variable, evaluate_map
+from tilewright.ir.indexing.index import Index, Variable, evaluate_map
 from tilewright.ir.memrefs.aliasing import NOALIAS
 from tilewright.ir.memrefs.descriptors import root_of
 from tilewright.ir.types import INDEX, static_layout

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.dialects import flow
-from tilewright.ir.index import Index, exact_quotient, product
+from tilewright.ir.indexing.index import Index, exact_quotient, product
 from tilewright.ir.shaped import fill_shape
 
 

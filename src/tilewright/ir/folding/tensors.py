@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.dialects import flow
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_integer
-from tilewright.ir.index import Index
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.shaped import (
     Slice,
     dynamic_sizes,

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.ir.builder import Builder
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.nest import Nest
 
 SUBTOTAL = "tw.subtotal"
 

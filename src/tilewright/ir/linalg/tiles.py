@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, Quotient, Remainder, Variable
-from tilewright.ir.nest import Access, Nest
+from tilewright.ir.indexing.index import Index, Quotient, Remainder, Variable
+from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.shaped import Slice, sizes_of
 
 Span = tuple[Index, Index]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.program import PANEL
 
 

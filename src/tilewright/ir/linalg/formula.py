@@ -17,8 +17,8 @@ from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES, Builder
 from tilewright.ir.constants import constant_number
 from tilewright.ir.effects import is_pure
-from tilewright.ir.index import Index, Leaf, NotAffine, Variable, evaluate_map, map_of
-from tilewright.ir.nest import Access, Nest, loop_value
+from tilewright.ir.indexing.index import Index, Leaf, NotAffine, Variable, evaluate_map, map_of
+from tilewright.ir.linalg.nest import Access, Nest, loop_value
 from tilewright.ir.types import INDEX, element_type, is_float
 
 LARGEST = 600

@@ -8,7 +8,7 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_number, is_splat
 from tilewright.ir.effects import touches_memory
-from tilewright.ir.nest import Access, Nest, copy
+from tilewright.ir.linalg.nest import Access, Nest, copy
 from tilewright.ir.passes import ops_of
 from tilewright.ir.program import ATTENTION
 from tilewright.ir.shaped import empty_like

@@ -7,7 +7,7 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineExpr, AffineMap
 from xdsl.ir.affine import AffineBinaryOpKind as Kind
 
 from tilewright.ir.builder import Builder
-from tilewright.ir.index import Index, NotAffine, evaluate_map
+from tilewright.ir.indexing.index import Index, NotAffine, evaluate_map
 
 
 def evaluate(builder: Builder, map: AffineMap, operands: Sequence[SSAValue]) -> list[Index]:

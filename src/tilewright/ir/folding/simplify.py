@@ -22,10 +22,10 @@ from xdsl.traits import IsolatedFromAbove
 from tilewright.ir.builder import erase, replace
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import is_pure, is_removable, is_unused
-from tilewright.ir.fold_scalars import fold_scalar
-from tilewright.ir.fold_tensors import fold_tensor
+from tilewright.ir.folding.scalars import fold_scalar
+from tilewright.ir.folding.tensors import fold_tensor
+from tilewright.ir.forms.structure import attribute_key
 from tilewright.ir.passes import Pass
-from tilewright.ir.structure import attribute_key
 from tilewright.ir.types import INDEX, type_key
 
 _Known = ChainMap[Hashable, Operation]

@@ -8,7 +8,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.ir.builder import INTEGER_PREDICATES, Builder
 from tilewright.ir.constants import constant_integer
-from tilewright.ir.index import Index, applied_map, exact_quotient
+from tilewright.ir.indexing.index import Index, applied_map, exact_quotient
 from tilewright.ir.types import INDEX, bit_width
 
 _BINARY: dict[str, Callable[[int, int], int]] = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Attribute, OpResult, SSAValue
 
-from tilewright.ir.nest import Nest
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.types import bit_width, is_float
 from tilewright.scalar_ops import COMBINING
 

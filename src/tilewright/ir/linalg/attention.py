@@ -23,9 +23,9 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.formula import Formula, formula_of
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.formula import Formula, formula_of
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.program import ATTENTION
 from tilewright.ir.shaped import empty
 from tilewright.ir.types import dtype_of

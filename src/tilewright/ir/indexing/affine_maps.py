@@ -6,7 +6,7 @@ from functools import lru_cache
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr, AffineMap
 from xdsl.ir.affine import AffineBinaryOpKind as Kind
 
-from tilewright.ir.index import Atom, Index, Leaf, Product, Quotient, Remainder, Variable
+from tilewright.ir.indexing.index import Atom, Index, Leaf, Product, Quotient, Remainder, Variable
 
 
 def indexing_map(loops: int, indices: Iterable[Index]) -> AffineMap:

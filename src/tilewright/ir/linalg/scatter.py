@@ -17,11 +17,11 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.index import Index
-from tilewright.ir.nest import Access, Nest, generic, loop_indices, loop_value
+from tilewright.ir.folding.simplify import simplify
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices, loop_value
 from tilewright.ir.passes import walk
 from tilewright.ir.shaped import empty_like
-from tilewright.ir.simplify import simplify
 from tilewright.ir.types import INDEX, element_type, shape_of
 
 

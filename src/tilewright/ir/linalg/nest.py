@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
-from tilewright.ir.affine_maps import indexing_map
 from tilewright.ir.builder import Builder, integer_attribute, replace
-from tilewright.ir.index import Index, Variable, map_indices
+from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.indexing.index import Index, Variable, map_indices
 from tilewright.ir.memo import by_identity
 from tilewright.ir.passes import ops_of
 from tilewright.ir.shaped import size_of

@@ -10,9 +10,9 @@ from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.dialects.tw import DotOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import is_pure
-from tilewright.ir.nest import Access, Nest
-from tilewright.ir.reduction import reduced_term
-from tilewright.ir.subtotals import Subtotal
+from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.linalg.reduction import reduced_term
+from tilewright.ir.linalg.subtotals import Subtotal
 from tilewright.ir.types import is_float
 from tilewright.machine import Dot
 

@@ -1,0 +1,1 @@
+"""Index arithmetic: sizes, offsets and indexing maps in one normal form."""
