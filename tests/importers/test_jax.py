@@ -140,3 +140,23 @@ def test_an_error_names_the_line_of_python():
         tilewright.Error, match=r"test_jax.py:\d+:16: .*custom call '@lapack_ssyevd_ffi'.*\n.*eigh\(x\)"
     ):
         tilewright.compile(jax.jit(function).lower(floats(3, 3)))
+
+
+def test_arithmetic_on_a_size_wraps():
+    def hashes(x):
+        n, wide = jnp.int32(x.shape[0]), jnp.int64(x.shape[0])
+        mixed = n * 1103515245 + 12345
+        narrow = (n * 100).astype(jnp.int8)
+        return (
+            mixed % 1000,
+            mixed < 0,
+            mixed.astype(jnp.int64),
+            n * n // 7,
+            wide * 6364136223846793005 % 10,
+            narrow,
+        )
+
+    exported = export.export(jax.jit(hashes))(jax.ShapeDtypeStruct(export.symbolic_shape("n"), np.int8))
+    main = tilewright.compile(exported).main
+    for x in (np.ones(7, np.int8), np.ones(100_003, np.int8)):
+        assert_same(main(x), exported.call(x))

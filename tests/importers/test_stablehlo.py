@@ -186,10 +186,10 @@ def test_a_dynamic_size_of_one_is_broadcast():
 def test_rng_draws_anew_on_each_call(distribution, mean, deviation):
     body = f"""{vector("shape", 20000, type="i64")}
       %r = stablehlo.rng %a, %b, %shape, distribution = {distribution} : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<20000xf32>"""
-    main = tilewright.compile(
-        function(body, "tensor<20000xf32>", "%a: tensor<f32>, %b: tensor<f32>"), "reference"
-    ).main
+    text = function(body, "tensor<20000xf32>", "%a: tensor<f32>, %b: tensor<f32>")
+    main = tilewright.compile(text, "reference").main
     first, second = main(2, 3), main(2, 3)
+    assert not np.array_equal(first, tilewright.compile(text, "reference").main(2, 3))
     np.testing.assert_allclose([first.mean(), first.std()], [mean, deviation], atol=0.03 * deviation)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
 

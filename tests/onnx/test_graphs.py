@@ -250,6 +250,73 @@ def test_random_draws_have_their_distributions_and_are_fresh():
     assert all(abs(np.corrcoef(a, other)[0, 1]) < 0.04 for other in (b, u, np.roll(a, 1), main(*inputs)[0]))
 
 
+@pytest.mark.parametrize("target", ["cpu", "vmvx", "reference"])
+def test_only_a_seeded_draw_repeats_in_another_load(target, tmp_path):
+    model = parsed(
+        """g () => (float[] seeded, float[] free, float[] rows) <int64 count = {2}> {
+            seeded = RandomNormal<shape = [8], seed = 3.0>()
+            free = RandomNormal<shape = [8]>()
+            rows = Loop(count, "") <body = each (int64 i, bool go) => (bool on, float[8] row) {
+                on = Identity(go)
+                row = RandomUniform<shape = [8]>()
+            }>
+        }"""
+    )
+    tilewright.compile(model, target=target).save(tmp_path / "m.twm")
+    first, second = (tilewright.load(tmp_path / "m.twm").main() for _ in range(2))
+    assert [np.array_equal(*pair) for pair in zip(first, second)] == [True, False, False]
+    assert not np.array_equal(*first[2])
+
+
+@pytest.mark.parametrize(
+    ("type", "code", "factor"), [("int32", 6, 1103515245), ("int64", 7, 6364136223846793005)]
+)
+def test_arithmetic_on_a_size_wraps(type, code, factor):
+    model = parsed(
+        f"""g (int8[n] x) => ({type}[] bucket, bool[] is_negative, int64[] wide, {type}[] power, {type}[] size)
+            <{type} factor = {{{factor}}}, {type} buckets = {{1000}}, {type} zero = {{0}}> {{
+            shape = Shape(x)
+            n = Cast<to = {code}>(shape)
+            product = Mul(n, factor)
+            bucket = Mod(product, buckets)
+            is_negative = Less(product, zero)
+            wide = Cast<to = 7>(product)
+            square = Mul(n, n)
+            fourth = Mul(square, square)
+            power = Div(fourth, buckets)
+            positive = Abs(product)
+            size = Max(positive, square)
+        }}"""
+    )
+    agree(model, *([np.zeros(n, np.int8)] for n in (0, 2, 5, 7, 100_003)), tolerance=0)
+
+
+def test_a_dynamic_zero_in_a_shape_copies_the_size():
+    model = parsed(
+        """g (float[2, 3] x, float[n] other) => (float[] y, float[] z) <int64[1] rest = {-1}> {
+            size = Shape(other)
+            shape = Concat<axis = 0>(size, rest)
+            reshaped = Reshape(x, shape)
+            y = Relu(reshaped)
+            backwards = Concat<axis = 0>(rest, size)
+            z = Reshape(x, backwards)
+        }"""
+    )
+    agree(model, *([floats(2, 3), floats(n)] for n in (0, 1, 6)))
+
+
+def test_an_empty_reshape_is_right_or_refused():
+    text = """g (float[n, 4] x) => (float[] {}) <int64[1] rest = {{-1}}> {{
+        size = Shape<end = 1>(x)
+        shape = Concat<axis = 0>(rest, size)
+        y = Reshape(x, shape)
+        z = Relu(y)
+    }}"""
+    agree(parsed(text.format("y")), [floats(0, 4)], [floats(3, 4)])
+    with pytest.raises(tilewright.Error, match="set allowzero"):
+        agree(parsed(text.format("z")), [floats(3, 4)]).main(floats(0, 4))
+
+
 def test_an_index_out_of_range_names_its_node():
     model = parsed('g (int64[n] i) => (float[] y) { ["embed/Gather"] y = Gather(w, i) }', w=floats(5, 2))
     module = agree(model, [integers(-5, 5, 9)])

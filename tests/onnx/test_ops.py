@@ -10,6 +10,7 @@ import onnx
 import pytest
 from onnx_models import agree, floats, integers, one_node
 
+import tilewright
 from tilewright.importers.onnx.nodes import RULES
 
 I32, U8, I8, F32 = np.int32, np.uint8, np.int8, np.float32
@@ -30,11 +31,11 @@ def microsoft(op, *operands, **options):
     return case(f"com.microsoft.{op}", *operands, **options)
 
 
-def recurrent(op, gates, *extra, **options):
+def recurrent(op, gates, *extra, lengths=(3, 5), **options):
     sides = 2 if options.get("direction") == "bidirectional" else 1
     weights = floats(sides, gates * 3, 16) / 4, floats(sides, gates * 3, 3), floats(sides, gates * 6)
     states = [floats(sides, 2, 3) for _ in range(1 + (op == "LSTM"))]
-    operands = floats(5, 2, 16), *weights, I32([3, 5]), *states, *extra
+    operands = floats(5, 2, 16), *weights, I32(lengths), *states, *extra
     return case(op, *operands, hidden_size=3, outputs=1 + len(states), dynamic=[0, 1], **options)
 
 
@@ -158,6 +159,40 @@ RARE = [
     recurrent("GRU", 3, clip=0.7),
     recurrent("LSTM", 4, floats(2, 9), direction="bidirectional"),
     recurrent("LSTM", 4, input_forget=1, clip=0.9),
+]
+MOST, LEAST, NO_AXES = 2**63 - 1, -(2**63), np.zeros(0, np.int64)
+INFINITE = F32([np.inf, -np.inf, np.nan, 1])
+EDGES = [
+    case("Clip", INFINITE, opset=7),
+    case("Clip", INFINITE, F32(0)),
+    case("Clip", INFINITE.astype(np.float16), None, np.float16(0)),
+    case("Clip", I32([-(2**31), 5]), None, I32(3)),
+    *(case("Squeeze", floats(1, 2), NO_AXES, given=given) for given in range(3)),
+    *(
+        case(f"Reduce{op}", x, given=given)
+        for op in ("Mean", "Sum", "L1", "SumSquare", "Prod")
+        for x, given in [
+            (np.full(3000, 10**6, I32), 1),
+            (np.full(3, -(2**31), I32), 0),
+            (I32([-7, 2]), 1),
+            (np.full(4, 2**62), 1),
+        ]
+    ),
+    *(
+        case("Slice", floats(5), *np.array([[start], [end], [0], [step]]), given=given, dynamic=dynamic)
+        for start, end, step in [(1, MOST, MOST), (3, LEAST, LEAST), (4, MOST, -1), (2, 2, 2**62)]
+        for given, dynamic in [(0, []), (1, [0]), (5, [])]
+    ),
+    case("Range", *map(np.array, (LEAST, MOST, MOST)), given=3),
+    case("Range", *map(np.array, (9, -3, -4)), given=3),
+    case("Range", *map(np.array, (1, 5, MOST))),
+    recurrent("RNN", 1, lengths=[0, 2]),
+    recurrent("GRU", 3, lengths=[0, 0], direction="reverse"),
+    recurrent("LSTM", 4, lengths=[4, 0], direction="bidirectional"),
+    microsoft("QGemm", BYTES[0], SCALE, ZERO, WEIGHTS, SCALE, I8(0), None, F32(0.7)),
+    microsoft("QGemm", BYTES[0], SCALE, ZERO, WEIGHTS, SCALE, I8(0), None, None, ZERO),
+    grouped(3, 0, [2, 2], *TABLES, np.array([[2, 1, 7], [4, 5, 6]]), do_rotary=1),
+    grouped(3, 2, [4], *TABLES, np.array([[4, 9, 6]]), do_rotary=1),
 ]
 FUSED = [
     microsoft("Gelu", ROWS),
@@ -329,11 +364,19 @@ QUANTIZED = [
 ]
 
 
-@pytest.mark.parametrize(("operands", "options"), OLD + RARE + FUSED + ATTENTION + QUANTIZED)
+@pytest.mark.parametrize(("operands", "options"), OLD + RARE + EDGES + FUSED + ATTENTION + QUANTIZED)
 def test_against_onnx_runtime(operands, options):
     options = dict(options)
     tolerance = options.pop("tolerance", 1e-4)
     agree(*one_node(*operands, **options), target="reference", tolerance=tolerance)
+
+
+def test_a_mean_of_integers_is_exact():
+    rows = np.array(
+        [[MOST, MOST, MOST - 1], [LEAST, LEAST + 1, LEAST], [2**60 + 1, 2**60 + 3, 2**60], [-1, 0, 0]]
+    )
+    model, inputs = one_node("ReduceMean", rows, np.array([1]), keepdims=0)
+    assert tilewright.compile(model).main(*inputs).tolist() == [MOST - 1, LEAST + 1, 2**60 + 1, 0]
 
 
 def test_the_page_lists_the_ops():

@@ -164,12 +164,19 @@ def test_a_library_uses_the_threads_that_the_process_is_allowed(tmp_path):
     command = ["cc", "-fopenmp", "main.c", "-L.", "-lmodel", "-Wl,-rpath,$ORIGIN"]
     subprocess.run(command, cwd=tmp_path, check=True)
 
-    def threads(membership: str, files: dict[str, str]) -> int:
+    def threads(membership: str, files: dict[str, str], **others: str) -> int:
         variables = {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}
         variables |= {"/proc/self/cgroup": membership, "OMP_PROC_BIND": "close", "PATH": os.environ["PATH"]}
-        return int(subprocess.check_output(tmp_path / "a.out", env=variables, timeout=60))
+        return int(subprocess.check_output(tmp_path / "a.out", env=variables | others, timeout=60))
 
     assert threads("0::/a\n", {"a/cpu.max": "max 100000", "cpu.max": "150000 100000"}) == 2
     assert threads("0::/a/b\n", {"a/cpu.max": "100000 100000", "a/b/cpu.max": "200000 100000"}) == 1
     version_1 = {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}
     assert threads("3:cpuset:/\n2:cpu,cpuacct:/docker/1\n0::/\n", version_1) == 1
+    assert threads("2:cpuacct,cpu:/docker/1\n", version_1) == 1
+    assert threads("2:cpuacct:/a:cpu:b\n1:cpuset:/\n", version_1) >= 2
+    joined = {name.replace("cpu/", "cpuacct,cpu/a/"): text for name, text in version_1.items()}
+    assert threads("2:cpuacct,cpu:/a\n", joined) == 1
+    for stated, expected in {"1": 1, " 1 ,4": 1, "0": 2, "": 2, "1x": 2}.items():
+        assert threads("0::/\n", {"cpu.max": "2 1"}, OMP_NUM_THREADS=stated) == expected
+    assert threads("", {}, OMP_THREAD_LIMIT="1") == 1

@@ -123,6 +123,7 @@ def test_workers_get_the_processors_that_openmp_took_from_the_main_thread():
         ("0::/a", {"a/cpu.max": "9900000 100000"}, 64),
         ("2:cpu,cpuacct:/docker/1\n0::/", {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "50"}, 4),
         ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ("1:a,cpu:/", {"a,cpu/cpu.cfs_quota_us": "3", "a,cpu/cpu.cfs_period_us": "1"}, 3),
     ],
 )
 def test_the_default_thread_count_fits_the_cgroup_quota(tmp_path, monkeypatch, membership, files, expected):
@@ -132,4 +133,14 @@ def test_the_default_thread_count_fits_the_cgroup_quota(tmp_path, monkeypatch, m
     monkeypatch.setattr(host, "_CGROUPS", tmp_path)
     monkeypatch.setattr(host, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert host.thread_count() == expected
+
+
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "OMP_THREAD_LIMIT"])
+def test_openmp_variables_limit_the_default_thread_count(monkeypatch, variable):
+    monkeypatch.setattr(host, "processor_count", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    for stated, expected in {"1": 1, " 3 ,2": 3, "99": 8, "0": 8, "-2": 8, "": 8, "2x": 8}.items():
+        monkeypatch.setenv(variable, stated)
+        assert host.thread_count() == expected

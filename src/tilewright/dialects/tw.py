@@ -1,6 +1,6 @@
 """The few ops that are Tilewright's own."""
 
-from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr
+from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, i64
 from xdsl.ir import Dialect
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, result_def, traits_def
 from xdsl.traits import Pure
@@ -40,4 +40,15 @@ class DotOp(IRDLOperation):
     )
 
 
-Tw = Dialect("tw", [WorkspaceOp, DotOp], [])
+@irdl_op_definition
+class EntropyOp(IRDLOperation):
+    """Random bits from the system, new each time that it runs."""
+
+    name = "tw.entropy"
+
+    result = result_def(i64)
+
+    assembly_format = "attr-dict"
+
+
+Tw = Dialect("tw", [WorkspaceOp, DotOp, EntropyOp], [])

@@ -53,7 +53,7 @@ def _settings(given: dict[str, Any]) -> Settings:
     if unknown := sorted(set(given) - set(_OPTIONS)):
         raise Error(f"unknown option {unknown[0]!r}; the options are {', '.join([*_SWITCHES, *_OPTIONS])}")
     # A model's graphs share one copy of its weights, which Strassen's method would store differently.
-    defaults = Options(threads=min(torch.get_num_threads(), host.thread_count()), strassen=False)
+    defaults = Options(threads=min(torch.get_num_threads(), host.processor_count()), strassen=False)
     options = replace(defaults, **given)
     check_options(options)
     return Settings(options, **switches)

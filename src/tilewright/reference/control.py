@@ -3,6 +3,7 @@
 Where the lanes of a condition disagree, both ways run, each with only its lanes active.
 """
 
+import os
 from collections.abc import Sequence
 from itertools import product
 
@@ -75,6 +76,11 @@ def _load_global(frame: Frame, op: Operation) -> Value:
 @implements("util.global.store", "ml_program.global_store")
 def _store_global(frame: Frame, op: Operation, value: Array) -> None:
     frame.program.globals[_global(frame, op)] = value.copy()  # It may be the caller's array.
+
+
+@implements("tw.entropy")
+def _entropy(frame: Frame, op: Operation) -> Array:
+    return np.frombuffer(os.urandom(8), np.int64).reshape(())
 
 
 @implements("cf.assert")

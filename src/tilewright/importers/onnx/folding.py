@@ -20,7 +20,7 @@ from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.values import Known, sizes_of
-from tilewright.importers.tensors import sizes
+from tilewright.importers.tensors import sizes, wrapping
 from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import BOOL, INT32, INT64
@@ -28,6 +28,9 @@ from tilewright.ir.effects import captures
 
 _MOST_ELEMENTS = 256
 _MOST_READ_BACK = 8
+
+NO_END = (2**31 - 1, 2**63 - 1)
+"""ONNX Runtime takes a slice with such an end as far as it can go, even backwards."""
 
 Fold = Callable[..., Known | None]
 
@@ -103,11 +106,26 @@ def _each(function: Callable[..., Any], is_test: bool = False) -> Fold:
             return None
         arrays = [x.array.astype(object) for x in operands]
         result = np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
-        if any(each is None or (isinstance(each, int) and abs(each) >= 1 << 63) for each in result.flat):
+        if any(each is None for each in result.flat):
             return None
         return Known.of(result.astype(BOOL)) if is_test else Known.of(result, operands[-1].dtype)
 
     return on_known
+
+
+def _wrapping(function: Callable[..., Any]) -> Fold:
+    """For arithmetic whose result may not fit the operands' type."""
+
+    def on_known(*operands: Known, **attributes: Any) -> Known | None:
+        wrapped = _each(lambda *numbers: wrapping.computed(function, numbers, operands[0].dtype))
+        return wrapped(*operands, **attributes)
+
+    return on_known
+
+
+def _absolute(x: Known) -> Known | None:
+    negated = _wrapping(operator.neg)(x)
+    return negated and _each(sizes.greatest)(x, negated)
 
 
 def _is_less(left: Size, right: Size) -> bool | None:
@@ -133,20 +151,18 @@ def _cast(x: Known, *, to: int, **_: Any) -> Known | None:
         return None
     if x.is_constant and dtype in (INT32, INT64):
         return Known.of(x.array, dtype)
-    if dtype == INT32 and all(isinstance(each, int) or sizes.is_at_most(0, each) for each in x.array.flat):
-        for each in x.array.flat:
-            sizes.require_at_most(each, 2**31 - 1, "a size is too large for the int32 that holds it")
-    elif dtype != INT64:
-        return None
-    return Known(x.array, dtype)
+    if dtype in (x.dtype, INT64):
+        return Known(x.array, dtype)
+    return _wrapping(lambda number: number)(Known(x.array, dtype)) if dtype == INT32 else None
 
 
 def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
     box = [slice(None)] * x.ndim
     for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        axis = number if axes is None else axes[number]
+        axis, step = number if axes is None else axes[number], 1 if steps is None else steps[number]
+        end = None if end in NO_END else end
         # Backwards from before the start, Python takes nothing and ONNX the first element.
-        box[axis] = slice(max(start, -x.shape[axis]), end, None if steps is None else steps[number])
+        box[axis] = slice(max(start, -x.shape[axis]), end, step)
     return x[tuple(box)]
 
 
@@ -172,10 +188,13 @@ def _range(*operands: Known, **_: Any) -> Known | None:
     return Known.of(numbers, operands[0].dtype) if len(numbers) <= _MOST_ELEMENTS else None
 
 
-def _product(x: Array, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
-    if x.ndim != 1 or x.dtype.kind not in "iO" or noop_with_empty_axes:
+def _product(
+    x: Known, axes: Known | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Known | None:
+    if x.rank != 1 or x.is_constant or noop_with_empty_axes:
         return None
-    return np.prod(x, keepdims=bool(keepdims))
+    result = wrapping.fitted(sizes.count(x.array), x.dtype)
+    return None if result is None else Known.of(np.full([1] * keepdims, result, object), x.dtype)
 
 
 def _variadic(binary: Fold) -> Fold:
@@ -183,13 +202,13 @@ def _variadic(binary: Fold) -> Fold:
 
 
 _FOLDS: dict[str, Fold] = {
-    "Add": _each(operator.add),
-    "Sub": _each(operator.sub),
-    "Mul": _each(operator.mul),
-    "Neg": _each(operator.neg),
+    "Add": _wrapping(operator.add),
+    "Sub": _wrapping(operator.sub),
+    "Mul": _wrapping(operator.mul),
+    "Neg": _wrapping(operator.neg),
     "Div": _each(_of_naturals(sizes.quotient)),
     "Mod": _each(_of_naturals(sizes.remainder)),
-    "Abs": _each(lambda x: sizes.greatest(x, -x)),
+    "Abs": _absolute,
     "Min": _variadic(_each(sizes.least)),
     "Max": _variadic(_each(sizes.greatest)),
     "Equal": _each(_is_equal, is_test=True),
@@ -203,11 +222,11 @@ _FOLDS: dict[str, Fold] = {
     "Gather": _arranged(lambda x, indices, axis=0: np.take(x, indices, axis)),
     "Slice": _arranged(_slice),
     "Reshape": _arranged(_reshape),
-    "Squeeze": _arranged(lambda x, axes=None: np.squeeze(x, None if axes is None else tuple(axes))),
+    "Squeeze": _arranged(lambda x, axes=None: np.squeeze(x, tuple(() if axes is None else axes) or None)),
     "Unsqueeze": _arranged(lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes)))),
     "Transpose": _arranged(lambda x, perm=None: np.transpose(x, perm)),
     "Expand": _arranged(_expand),
-    "ReduceProd": _arranged(_product),
+    "ReduceProd": _product,
     "ConstantOfShape": _filled,
     "Range": _range,
 }

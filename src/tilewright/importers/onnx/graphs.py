@@ -141,13 +141,15 @@ class _Scope:
         return inner._run(graph.node, [output.name for output in graph.output])
 
     def _run(self, body: Sequence[NodeProto], outputs: Sequence[str]) -> list[Any]:
-        for node in _needed(body, outputs):
+        needed = _needed(body, outputs)
+        read = {name for node in needed for name in _uses(node)}
+        for node in needed:
             name = "/".join([*(name for name, _ in self.calls), _name(node)])
             opset = self.opsets.get(_domain(node.domain), "missing")
             where = f"{self.model.name}: node '{name}' ({_op_name(node)}, opset {opset})"
             with _at(place := self.caller or Location(where)):
                 try:
-                    results = self._results(node, place)
+                    results = self._results(node, place, not read.isdisjoint(node.output))
                 except (ValueError, LookupError, TypeError, AssertionError, ArithmeticError) as error:
                     # ONNX's checker looks at no rank or size, and few attributes' values.
                     operands = ", ".join(_described(self.values.get(name)) for name in node.input)
@@ -171,7 +173,7 @@ class _Scope:
             raise Error(f"nothing defines '{name}' before it is used")
         return None
 
-    def _results(self, node: NodeProto, place: Location) -> Sequence[Any]:
+    def _results(self, node: NodeProto, place: Location, is_read: bool) -> Sequence[Any]:
         domain, op = _domain(node.domain), _op_name(node)
         inputs = [*map(self._value, node.input)]
         attributes = {
@@ -204,7 +206,7 @@ class _Scope:
             given = {name: each for name, each in defaults.items() if each.type} | attributes
             return self._call(function, node, inputs, given, place)
         values = {name: self._attribute(each, place) for name, each in attributes.items()}
-        own = Node(opset, node.output, self.model.program, self.model.serial_numbers)
+        own = Node(opset, node.output, self.model.program, self.model.serial_numbers, is_read)
         if op in rules.UNSHARED or any(each.type == AttributeProto.GRAPH for each in attributes.values()):
             return nodes.apply(RULES[op], own, inputs, values)
         # Exporters repeat whole chains. As one, their sizes are known to be equal.

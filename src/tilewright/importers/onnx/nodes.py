@@ -37,6 +37,8 @@ class Node:
     program: Program
     serial_numbers: Iterator[int]
     """Shared by all the nodes of a model, to name their state."""
+    is_read: bool
+    """Whether another node of its graph takes one of its results."""
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])

@@ -73,7 +73,7 @@ def _gather(op: Op, operand: Numeric, indices: Tensor, extents: Tensor | None = 
         "offset_dims collapsed_slice_dims start_index_map operand_batching_dims start_indices_batching_dims"
     )
     slices = _Slices.of(op, operand.rank, indices, names)
-    box = op.numbers("slice_sizes") if extents is None else op.sizes(extents)
+    box = op.numbers("slice_sizes") if extents is None else op.extents(extents)
     shape, axes = slices.shape(box), range(operand.rank)
     if (
         not slices.batched

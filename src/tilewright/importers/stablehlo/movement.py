@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.errors import Error
 from tilewright.importers.stablehlo.rules import Op, rule
 from tilewright.importers.stablehlo.syntax import Literal
-from tilewright.importers.tensors import complex, shapes, sizes
+from tilewright.importers.tensors import complex, shapes, sizes, wrapping
 from tilewright.importers.tensors.complex import Complex, Numeric, each
 from tilewright.importers.tensors.core import Tensor, as_tensor, compute, conform, scalar
 from tilewright.importers.tensors.sizes import Shape, Size
@@ -47,14 +47,15 @@ def _constant_like(op: Op, x: Numeric) -> Any:
 
 @rule("iota dynamic_iota")
 def _iota(op: Op, shape: Tensor | None = None) -> Any:
-    extents = op.shape if shape is None else op.sizes(shape)
+    extents = op.shape if shape is None else op.extents(shape)
     axis = op.axis("iota_dimension", len(extents))
     return complex.compute(extents, lambda *at: complex.cast(scalar(at[axis]), op.dtype))
 
 
 @rule("get_dimension_size")
 def _dimension_size(op: Op, x: Numeric) -> Tensor:
-    return op.translator.numbers.make(x.shape[op.axis("dimension", x.rank)], op.dtype)
+    wrapping.note_size(extent := x.shape[op.axis("dimension", x.rank)])
+    return op.translator.numbers.make(extent, op.dtype)
 
 
 @_on_parts("set_dimension_size")
@@ -64,7 +65,7 @@ def _set_dimension_size(op: Op, x: Tensor, size: Tensor) -> Tensor:
 
 @_on_parts("reshape dynamic_reshape")
 def _reshape(op: Op, x: Tensor, shape: Tensor | None = None) -> Tensor:
-    extents = op.shape if shape is None else op.sizes(shape)
+    extents = op.shape if shape is None else op.extents(shape)
     if x.shape == tuple(extents):
         return x
     is_element = not extents and all(size == 1 for size in x.shape)
@@ -73,7 +74,7 @@ def _reshape(op: Op, x: Tensor, shape: Tensor | None = None) -> Tensor:
 
 @_on_parts("broadcast_in_dim dynamic_broadcast_in_dim")
 def _broadcast_in_dim(op: Op, x: Tensor, shape: Tensor | None = None) -> Tensor:
-    extents = op.shape if shape is None else op.sizes(shape)
+    extents = op.shape if shape is None else op.extents(shape)
     axes = op.axes("broadcast_dimensions", len(extents))
     if x.shape == tuple(extents) and axes == sorted(axes):
         return x

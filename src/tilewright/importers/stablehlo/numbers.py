@@ -7,6 +7,7 @@ here tells the library which sizes are equal, and leaves no op to run. The count
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from xdsl.ir import SSAValue
 from tilewright.elements import Array
 from tilewright.importers.stablehlo.rules import Op
 from tilewright.importers.stablehlo.syntax import TensorType
-from tilewright.importers.tensors import sizes, types
+from tilewright.importers.tensors import sizes, types, wrapping
 from tilewright.importers.tensors.core import Tensor, as_size, compute, constant, scalar
 from tilewright.importers.tensors.elementwise import where
 from tilewright.importers.tensors.sizes import Size
@@ -61,7 +62,7 @@ class KnownNumbers:
 
     def fold(self, op: Op, operands: Sequence[object]) -> Tensor | None:
         name = op.node.name.removeprefix("stablehlo.")
-        if name not in _MOVES and name not in _ARITHMETIC:
+        if name not in _MOVES and name not in _WRAPPING and name not in _ARITHMETIC:
             return None
         [type] = op.types
         if not isinstance(type, TensorType) or not _is_small(type.shape, type.dtype):
@@ -71,10 +72,10 @@ class KnownNumbers:
             return None
         if name in _MOVES:
             result = _MOVES[name](op, *arrays)
-        elif all(_is_bounded(number) for array in arrays for number in array.flat):
-            result = np.frompyfunc(lambda *numbers: _ARITHMETIC[name](op, *numbers), len(arrays), 1)(*arrays)
+        elif name in _WRAPPING:
+            result = np.frompyfunc(partial(_wrapped, _WRAPPING[name], type.dtype), len(arrays), 1)(*arrays)
         else:
-            return None
+            result = np.frompyfunc(partial(_ARITHMETIC[name], op), len(arrays), 1)(*arrays)
         fitted = [_fitted(number, type.dtype) for number in np.array(result, object).flat]
         if any(number is None for number in fitted) or np.shape(result) != type.shape:
             return None
@@ -98,26 +99,22 @@ def _element(numbers: Array, at: Sequence[Index], dtype: DType) -> Tensor:
     return result
 
 
-def _is_bounded(number: Size) -> bool:
-    """Whether we could tell that arithmetic on it overflows. That on sizes is taken not to."""
-    return all(
-        getattr(getattr(leaf, "owner", None), "name", "") == "tensor.dim"
-        or all(map(math.isfinite, Index.atom(leaf).bounds()))
-        for leaf in Index.of(number).leaves()
-    )
+def _wrapped(function: Callable[..., Any], dtype: DType, *numbers: Size) -> Size | None:
+    if dtype in (INT32, INT64):
+        return wrapping.computed(function, numbers, dtype)
+    return function(*numbers) if all(isinstance(number, int) for number in numbers) else None
 
 
 def _fitted(number: Size | None, dtype: DType) -> Size | None:
     """None where the expression might not be what the type holds."""
     if number is None:
         return None
-    number, (least, most) = sizes.size(number), types.extremes(dtype)
+    number, least = sizes.size(number), types.extremes(dtype)[0]
     if isinstance(number, int):
         return (
             bool(number) if dtype == BOOL else (number - int(least)) % (1 << types.bits(dtype)) + int(least)
         )
-    fits = all(least <= end <= most for end in number.bounds() if math.isfinite(end))
-    return number if fits and dtype in (INT32, INT64) else None
+    return number if dtype in (INT32, INT64) else None
 
 
 def _compare(op: Op, left: Size, right: Size) -> bool | None:
@@ -157,19 +154,21 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "reshape": lambda op, numbers: numbers.reshape(op.shape),
     "slice": _slice,
 }
+_WRAPPING: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "convert": lambda x: x,
+    "multiply": operator.mul,
+    "negate": operator.neg,
+    "subtract": operator.sub,
+}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": lambda _, x, y: x + y,
     "and": _static(operator.and_),
     "compare": _compare,
-    "convert": lambda _, x: x,
     "divide": _dividing(sizes.quotient),
     "maximum": lambda _, x, y: sizes.greatest(x, y),
     "minimum": lambda _, x, y: sizes.least(x, y),
-    "multiply": lambda _, x, y: x * y,
-    "negate": lambda _, x: -x,
     "or": _static(operator.or_),
     "remainder": _dividing(sizes.remainder),
     "select": lambda _, condition, x, y: x if condition else y,
     "sign": _sign,
-    "subtract": lambda _, x, y: x - y,
 }

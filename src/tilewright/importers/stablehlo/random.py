@@ -11,8 +11,9 @@ import numpy as np
 
 from tilewright.importers.stablehlo.rules import Op, rule
 from tilewright.importers.tensors import shapes, sizes, special, types
-from tilewright.importers.tensors.core import Tensor, cast, compute, full, scalar
+from tilewright.importers.tensors.core import Tensor, cast, compute, scalar
 from tilewright.importers.tensors.elementwise import bitcast, where
+from tilewright.importers.tensors.program import entropy
 from tilewright.importers.tensors.scope import Unsupported
 from tilewright.importers.tensors.sizes import Shape, Size
 
@@ -103,7 +104,7 @@ def _bits(op: Op, state: Tensor, extents: Tensor | None = None) -> list[Tensor]:
     if state.dtype != _LONG or state.shape not in ((2,), (3,)):
         raise Unsupported("the state must be two or three ui64")
     generate = _by_threefry if op["rng_algorithm"] == "THREE_FRY" else _by_philox
-    shape, bits = type.shape if extents is None else op.sizes(extents), types.bits(type.dtype)
+    shape, bits = type.shape if extents is None else op.extents(extents), types.bits(type.dtype)
     following, words = generate([state[at] for at in range(2 + (state.shape == (3,)))], shape, bits)
     result = bitcast(cast(words, types.integer(bits, unsigned=True)), type.dtype)
     return [compute(state.shape, lambda at: _chosen(following, at)), result]
@@ -111,13 +112,8 @@ def _bits(op: Op, state: Tensor, extents: Tensor | None = None) -> list[Tensor]:
 
 @rule("rng")
 def _draw(op: Op, first: Tensor, second: Tensor, extents: Tensor) -> Tensor:
-    """Each op draws from a stream of its own, which goes on from call to call."""
-    translator = op.translator
-    translator.states += 1
-    name = f"rng.{translator.states}"
-    counter = translator.program.state(name, np.zeros((), _LONG))
-    (_, used), words = _by_philox([scalar(translator.states, _LONG), counter[()]], op.sizes(extents), 64)
-    translator.program.update(counter, full([], used, _LONG))
+    """It has no seed, so the system gives the key."""
+    _, words = _by_philox([entropy(), scalar(0, _LONG)], op.extents(extents), 64)
     low, high = (cast(x[()], types.FLOAT64 if x.is_float else types.INT64) for x in (first, second))
     if not first.is_float:
         return cast(cast(words % cast(high - low, _LONG), types.INT64) + low, op.dtype)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from tilewright.errors import Error
 from tilewright.importers.stablehlo.syntax import Node, Region, TensorType, Type
-from tilewright.importers.tensors import complex
+from tilewright.importers.tensors import complex, wrapping
 from tilewright.importers.tensors.complex import Complex, Numeric
 from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.sizes import Size
@@ -85,6 +85,10 @@ class Op:
     def sizes(self, x: Tensor) -> list[Size]:
         """The elements of a small integer tensor."""
         return self.translator.numbers.sizes(x)
+
+    def extents(self, x: Tensor) -> list[Size]:
+        """The same, for one that is a shape."""
+        return [*map(wrapping.as_extent, self.sizes(x))]
 
     def producer(self, position: int) -> Node | None:
         """The op that made an operand, if it is in the same region."""

@@ -44,7 +44,6 @@ class Translator:
         self._called = {name for node in every for name in node.callees}
         self.numbers = KnownNumbers()
         self.is_in_formula = False
-        self.states = 0
         self._calls: list[str] = []
         self._origin: Location | None = None
 

@@ -9,7 +9,8 @@ number takes on. Axes are never negative. Where frameworks differ, the importer 
 
 | File | Holds |
 |---|---|
-| `scope`, `types`, `sizes` | Where ops go; element types; sizes, static or not |
+| `scope`, `types` | Where ops go; element types |
+| `sizes`, `ranges`, `wrapping` | Sizes, static or not; what is certain of them; arithmetic that may wrap |
 | `core` | `Tensor`, and `compute` and `fold`, which turn a formula over indices into a generic |
 | `program`, `control` | The function and its state; branches and loops |
 | `elementwise`, `special` | Arithmetic, casts and math, on tensors or inside a formula |

@@ -124,6 +124,12 @@ class Program:
         return self._module
 
 
+def entropy() -> Tensor:
+    """A scalar of 64 random bits from the system, new each time that the program gets here."""
+    bits = builder().op("tw.entropy", [], [types.element_of(types.INT64)]).results[0]
+    return Tensor(bits, (), np.dtype(np.uint64))
+
+
 def _declared(type: Attribute, dtype: types.DType) -> Attribute:
     make = memref_type if isinstance(type, MemRefType) else tensor_type
     return make(shape_of(type), types.declared_element(dtype))

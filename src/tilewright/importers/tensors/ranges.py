@@ -17,7 +17,7 @@ _DEPTH = 5
 _CHOICES = ("arith.minsi", "arith.maxsi", "arith.select")
 
 
-def _alternatives(atom: Atom) -> tuple[str, list[Index]]:
+def alternatives(atom: Atom) -> tuple[str, list[Index]]:
     """The op that chooses it, and the two values that it chooses from."""
     if isinstance(atom, OpResult) and atom.op.name in _CHOICES:
         return atom.op.name, [Index.of(operand) for operand in atom.op.operands[-2:]]
@@ -56,7 +56,7 @@ def _atom_bounds(atom: Atom, assumed: Mapping[Leaf, Bounds], depth: int) -> Boun
         lows, highs = zip(*(bounds(Index.atom(factor), assumed, depth) for factor in atom.factors))
         if min(lows) >= 0:
             return math.prod(lows), 0 if 0 in highs else math.prod(highs)
-    name, sides = _alternatives(atom)
+    name, sides = alternatives(atom)
     if sides and depth and atom not in assumed:
         lows, highs = zip(*(bounds(side, assumed, depth - 1) for side in sides))
         return (max if name == "arith.maxsi" else min)(lows), (min if name == "arith.minsi" else max)(highs)
@@ -71,7 +71,7 @@ def is_nonnegative(index: Index, depth: int = _DEPTH) -> bool:
     if low >= 0 or high < 0 or not depth:
         return low >= 0
     for atom, factor in index.terms.items():
-        name, sides = _alternatives(atom)
+        name, sides = alternatives(atom)
         if sides:
             settles = any if name == ("arith.maxsi" if factor > 0 else "arith.minsi") else all
             rest = index - Index.atom(atom) * factor
@@ -92,7 +92,7 @@ def resolved(index: Index) -> Index:
     return index
 
 
-def _is_dimension(leaf: Atom) -> bool:
+def is_dimension(leaf: Atom) -> bool:
     return isinstance(leaf, OpResult) and leaf.op.name == "tensor.dim"
 
 
@@ -103,6 +103,6 @@ def learn_equal(left: Index, right: Index) -> None:
         leaves = list(other.leaves())
         if not isinstance(value := own.only_atom, OpResult) or value in leaves:
             continue
-        if not _is_dimension(value) or all(map(_is_dimension, leaves)):
+        if not is_dimension(value) or all(map(is_dimension, leaves)):
             facts()["equal", value] = other
             return

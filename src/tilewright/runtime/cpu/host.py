@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from tilewright.runtime.native.pool import MAX_THREADS
@@ -15,6 +16,7 @@ from tilewright.runtime.native.pool import MAX_THREADS
 _CACHES = Path("/sys/devices/system/cpu")
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_OPENMP_LIMITS = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT")
 _OPENMP_BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 
 
@@ -23,7 +25,14 @@ def architecture() -> str:
 
 
 def thread_count() -> int:
-    """How many threads this process can keep busy. `native/allowance.py` is the same for C libraries."""
+    """How many threads to use by default. `native/allowance.py` is the same for C libraries."""
+    # `OMP_NUM_THREADS` may be a list, whose first number is for the outermost level.
+    stated = (re.match(r"\s*\+?0*([1-9][0-9]*)\s*(,|$)", os.environ.get(name, "")) for name in _OPENMP_LIMITS)
+    return min([processor_count(), *(int(match[1]) for match in stated if match)])
+
+
+def processor_count() -> int:
+    """How many threads this process can keep busy."""
     if sys.platform != "linux":
         return min(os.cpu_count() or 1, MAX_THREADS)
     # Affinity belongs to a thread. That of the main one, whose id is the process's, is what `taskset` sets.
@@ -52,16 +61,17 @@ def _quotas() -> Iterator[int]:
         for line in os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers:
-                mount, files = _CGROUPS, ["cpu.max"]
+                mounts, files = [""], ["cpu.max"]
             elif "cpu" in controllers.split(","):
-                mount, files = _CGROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+                mounts, files = ["cpu", controllers], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
             else:
                 continue
             # A container may be told its path on the host and yet have its own group at the mount's top.
             group = Path(path.lstrip("/"))
-            for level in (group, *group.parents):
+            for mount, level in product(mounts, (group, *group.parents)):
                 with suppress(OSError):
-                    quota, period = " ".join((mount / level / file).read_text() for file in files).split()
+                    folder = _CGROUPS / mount / level
+                    quota, period = " ".join((folder / file).read_text() for file in files).split()
                     if quota.isdigit():  # no limit is `max`, or -1
                         yield -(-int(quota) // int(period))
 

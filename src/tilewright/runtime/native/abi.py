@@ -50,5 +50,6 @@ SERVICES = {
     "tw_poll": "void (ptr)",
     "tw_check_stack": "void (ptr)",
     "tw_lap": "void (ptr, i64)",
+    "tw_entropy": "void (ptr, ptr)",
 }
 """The functions that programs import, with their LLVM types. Each takes the `Call` first."""

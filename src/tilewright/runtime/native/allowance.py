@@ -3,7 +3,7 @@
 from tilewright.runtime.native.pool import MASK_WORDS, MAX_THREADS, read_processors, tw_allow
 from tilewright.runtime.native.subset import WORD, Words, c, c_int, jump, stack_words
 
-TEXT_BYTES = 4096
+TEXT_BYTES = 8192
 PATH_BYTES = TEXT_BYTES + 64
 """Room for a cgroup's path between its mount and a file's name."""
 SLASH = ord("/")
@@ -23,6 +23,8 @@ def thread_count() -> int:
     count = 0
     for processor in range(MAX_THREADS):
         count += mask[processor // 64] >> processor % 64 & 1
+    count = min(count, stated_limit(b"OMP_NUM_THREADS"))
+    count = min(count, stated_limit(b"OMP_THREAD_LIMIT"))
     return min(count, process_quota())
 
 
@@ -39,28 +41,51 @@ def allow_openmp_processors() -> None:
                 tw_allow(c_int(members[member // 2] >> member % 2 * 32))
 
 
-def process_quota() -> int:
-    lines = stack_words(TEXT_BYTES // WORD)
-    read_text(b"/proc/self", b"/cgroup", lines)
-    line = c.strstr(lines, b":cpu,")
-    if not line:
-        line = c.strstr(lines, b":cpu:")
-    if line:
-        return group_quota(b"/sys/fs/cgroup/cpu", line, b"/cpu.cfs_quota_us", b"/cpu.cfs_period_us")
-    line = c.strstr(lines, b"0::")
-    if line:
-        return group_quota(b"/sys/fs/cgroup", line, b"/cpu.max", 0)
+def stated_limit(variable: object) -> int:
+    """`OMP_NUM_THREADS` may be a list, whose first number is for the outermost level."""
+    text = c.getenv(variable)
+    if not text:
+        return MAX_THREADS
+    rest = Words(stack_words(1))
+    number = c.strtol(text, rest, 10)
+    if number > 0 and c.strspn(rest[0], b" \t\n") == c.strcspn(rest[0], b","):
+        return number
     return MAX_THREADS
 
 
-def group_quota(mount: object, line: int, quota_file: object, period_file: object) -> int:
-    """The least of the group on `line` and those above it. With no `period_file`, one file has both."""
+def process_quota() -> int:
+    """Each line is `number:controllers:path`. That of version 2 names no controllers."""
+    text = stack_words(TEXT_BYTES // WORD)
+    read_text(b"/proc/self", b"/cgroup", text)
+    rest = Words(stack_words(1))
+    rest[0] = text
+    least = MAX_THREADS
+    while c.strsep(rest, b":") and rest[0]:
+        controllers = c.strsep(rest, b":")
+        group = c.strsep(rest, b"\n")
+        if group and not c.strlen(controllers):
+            least = min(least, group_quota(b"", group, b"/cpu.max", 0))
+        elif group and has_cpu(controllers):
+            least = min(least, group_quota(b"cpu", group, b"/cpu.cfs_quota_us", b"/cpu.cfs_period_us"))
+            least = min(least, group_quota(controllers, group, b"/cpu.cfs_quota_us", b"/cpu.cfs_period_us"))
+    return least
+
+
+def has_cpu(controllers: int) -> int:
+    listed = stack_words(PATH_BYTES // WORD)
+    c.stpcpy(c.stpcpy(c.stpcpy(listed, b","), controllers), b",")
+    return c.strstr(listed, b",cpu,")
+
+
+def group_quota(mount: object, group: int, quota_file: object, period_file: object) -> int:
+    """The least of the group's and those above it. With no `period_file`, one file has both numbers."""
     folder = stack_words(PATH_BYTES // WORD)
     text = stack_words(TEXT_BYTES // WORD)
     rest = Words(stack_words(1))
-    group = line + c.strcspn(line, b"/")
-    top = c.stpcpy(folder, mount)
-    c.strncat(folder, group, c.strcspn(group, b"\n"))
+    top = c.stpcpy(folder, b"/sys/fs/cgroup")
+    if c.strlen(mount):
+        top = c.stpcpy(c.stpcpy(top, b"/"), mount)
+    c.stpcpy(top, group)
     least = MAX_THREADS
     while True:
         read_text(folder, quota_file, text)

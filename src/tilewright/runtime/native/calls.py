@@ -36,6 +36,10 @@ def begin_call(call: Call, globals: Words, threads: int, state_lock: int) -> Non
     call.state_lock = state_lock
 
 
+def tw_entropy(call: Call, bits: Words) -> None:
+    c.getentropy(bits, WORD)
+
+
 def lock_state(call: Call) -> int:
     lock = Words(call.state_lock)
     while not call.status:

@@ -1,5 +1,6 @@
 """Runs a verified program. Each instruction becomes a closure when its function is first called."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -99,6 +100,8 @@ class Interpreter:
                 return lambda frame: [_provided(frame.bindings, immediates[0], "binding")]
             case "push_constant":
                 return partial(_push_constant, immediates[0], storage(types[0]))
+            case "entropy":
+                return lambda _: [np.frombuffer(os.urandom(8), storage("i64"))[0]]
             case "describe":
                 return partial(_describe, len(instruction.results) // 2 - 1)
             case "load":

@@ -83,6 +83,8 @@ class _Verifier:
         match instruction.opcode, list(instruction.immediates), operands, results:
             case "push_constant", [int(ordinal)], [], [result]:
                 return ordinal >= 0 and result != REF
+            case "entropy", [], [], ["i64"]:
+                return True
             case "binding", [int(ordinal)], [], ["ref"]:
                 return ordinal >= 0
             case "global", [str(name)], [], ["ref"]:

@@ -145,4 +145,10 @@ def _dispatch(function: Function, op: Operation) -> None:
         function.unwind_if_failed()
 
 
-RULES: dict[str, Rule] = {"func.call": _call, "hal.dispatch": _dispatch}
+def _entropy(function: Function, op: Operation) -> list[Lowered]:
+    bits = Value(POINTER, function.slot("i64"))
+    function.service("tw_entropy", bits)
+    return [function.make(function.llvm.type(op.results[0].type), f"load i64, {bits}, align 8")]
+
+
+RULES: dict[str, Rule] = {"func.call": _call, "hal.dispatch": _dispatch, "tw.entropy": _entropy}

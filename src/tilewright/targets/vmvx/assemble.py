@@ -95,6 +95,8 @@ class _Assembler(Writer):
                 )
             case "hal.interface.constant.load":
                 return self.emit("push_constant", types, [], [_property(op, "ordinal").value.data])
+            case "tw.entropy":
+                return self.emit("entropy", types, [])
             case "util.sizeof":
                 return [self.index(element_bytes(_property(op, "sizedType")))]
             case "vmvx.microkernel":

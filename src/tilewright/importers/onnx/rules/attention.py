@@ -314,9 +314,19 @@ def group_query_attention(
     batch, _, length, _ = query.shape
     key_counts = cast(shapes.reshape(last_keys, [batch]), INT64) + 1
     # The rows of a first prompt may be padded at their ends, but all start at 0.
-    starts = where(scalar(total).equals(scalar(length)), 0, key_counts - length)
+    is_first = scalar(total).equals(scalar(length))
+    starts = where(is_first, 0, key_counts - length)
     if do_rotary and cosines is not None and sines is not None:
-        places = compute([batch, length], lambda row, i: starts[row] + i) if positions is None else positions
+        if positions is None:
+            places = compute([batch, length], lambda row, i: starts[row] + i)
+        else:  # Of a first prompt ONNX Runtime reads only the first position, and counts on from it.
+            places = compute(
+                [batch, length],
+                lambda row, i: (
+                    positions[where(is_first, 0, scalar(row)), where(is_first, 0, scalar(i))]
+                    + where(is_first, scalar(i), 0)
+                ),
+            )
         cosines, sines = indexing.take(cosines, 0, places), indexing.take(sines, 0, places)
         query, key = (_rotated(x, cosines, sines, bool(rotary_interleaved), 1) for x in (query, key))
 

@@ -130,8 +130,11 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 
 @rule("Clip")
 def clip(x: Tensor, min: Scalar | None = None, max: Scalar | None = None) -> Tensor:
-    x = x if min is None else at_least(x, cast(min, x.dtype))
-    return x if max is None else at_most(x, cast(max, x.dtype))
+    """A missing bound is the type's last finite number, so an infinity is clipped on that side too."""
+    limits = ml_dtypes.finfo(x.dtype) if x.is_float else ml_dtypes.iinfo(x.dtype)
+    number = float if x.is_float else int
+    x = at_least(x, number(limits.min) if min is None else cast(min, x.dtype))
+    return at_most(x, number(limits.max) if max is None else cast(max, x.dtype))
 
 
 @rule("Pow")

@@ -189,8 +189,10 @@ def quantized_gemm(
     left, right = (products.swap_last(x) if swaps else x for x, swaps in ((left, transA), (right, transB)))
     sums = integer_matmul(left, right, left_zero, right_zero)
     sums = sums if addend is None else sums + addend
-    if scale is None or zero is None:
-        return cast(sums, FLOAT32) * (left_scale * alpha * right_scale)
+    # As in ONNX Runtime, the zero point decides whether the result is codes. A scale always divides.
+    scale = scalar(1, FLOAT32) if scale is None else scale
+    if zero is None:
+        return cast(sums, FLOAT32) * (left_scale * alpha * right_scale / scale)
     return _requantized(sums, -1, left_scale * alpha, right_scale, scale, zero)
 
 

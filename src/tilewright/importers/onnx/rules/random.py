@@ -1,4 +1,4 @@
-"""Random draws. Each is a hash of the node's seed, how often the node has run, and the element's position."""
+"""Random draws. Each is a hash of the element's position and a number that is new each time the node runs."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from tilewright.importers.onnx.values import Value
 from tilewright.importers.tensors import layers, reductions, sizes, types
 from tilewright.importers.tensors.core import Tensor, cast, compute, scalar
 from tilewright.importers.tensors.elementwise import cos, log, sqrt
+from tilewright.importers.tensors.program import entropy
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import FLOAT32, DType
 
@@ -30,16 +31,20 @@ def _mixed(x: Tensor) -> Tensor:
     return x ^ (x >> 31)
 
 
+def _count(node: Node, seed: float) -> Tensor:
+    """A number that starts from the seed, and grows each time that the node runs."""
+    start = np.array(zlib.crc32(repr(seed).encode()) << 32, _WORD)
+    old = node.program.state(f"draws.{next(node.serial_numbers)}", start)
+    node.program.update(old, old + 1)
+    return old
+
+
 def _drawn(
     node: Node, seed: float | None, shape: Shape, dtype: DType, formula: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
     """`formula` gets two independent numbers that are uniform in [0, 1), in the working type."""
-    name, wide = f"draws.{next(node.serial_numbers)}", types.working(dtype)
-    old = node.program.state(
-        name, np.array(zlib.crc32(repr(name if seed is None else seed).encode()) << 32, _WORD)
-    )
-    node.program.update(old, old + 1)
-    stream, digits = _mixed(old), 24 if wide == FLOAT32 else 53
+    wide = types.working(dtype)
+    stream, digits = _mixed(entropy() if seed is None else _count(node, seed)), 24 if wide == FLOAT32 else 53
 
     def element(*at: Size) -> Tensor:
         place = scalar(sum(index * stride for index, stride in zip(at, sizes.strides_of(shape))), _WORD)

@@ -115,7 +115,10 @@ def _run(
                 output, new = where(is_inside, output, 0), [where(is_inside, *pair) for pair in zip(new, old)]
             return [shapes.insert(outputs, shapes.unsqueeze(output, 0), [time, 0, 0]), *new]
 
-        return control.repeat(times, [empty([times, batch, width], wide), *states], step)
+        outputs, *last = control.repeat(times, [empty([times, batch, width], wide), *states], step)
+        if lengths is not None:  # ONNX Runtime ends an empty sequence with zeros, not with its initial state.
+            last = [where(shapes.unsqueeze(lengths > 0, 1), each, 0) for each in last]
+        return [outputs, *last]
 
     outputs, *last = zip(*map(one, range(len(backwards)), backwards))
     results = [shapes.stack(outputs, 1), *(shapes.stack(each, 0) for each in last)]

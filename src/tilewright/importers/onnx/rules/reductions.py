@@ -13,9 +13,9 @@ from tilewright.importers.onnx.rules.shapes import flatten, per_axis
 from tilewright.importers.onnx.values import Sizes, axes_of, axis_of
 from tilewright.importers.tensors import control, layers, reductions, shapes, sizes, types
 from tilewright.importers.tensors.core import Tensor, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import absolute, exp, log, log1p, sqrt, where
+from tilewright.importers.tensors.elementwise import absolute, exp, log, log1p, modulo, sqrt, where
 from tilewright.importers.tensors.reductions import Axes, total
-from tilewright.importers.tensors.types import FLOAT64
+from tilewright.importers.tensors.types import FLOAT64, INT64
 
 Reduction = Callable[[Tensor, Axes, bool], Tensor]
 
@@ -68,14 +68,42 @@ def _log(x: Tensor) -> Tensor:
     return cast(log(_unrounded.get(x, x)), x.dtype)
 
 
+def _saturating(function: Reduction) -> Reduction:
+    """An integer result that does not fit becomes the nearest one that does, as in ONNX Runtime."""
+
+    def saturated(x: Tensor, axes: Axes, keep: bool) -> Tensor:
+        exact = function(x, axes, keep)
+        if x.is_float:
+            return exact
+        estimate = function(cast(x, FLOAT64), axes, keep)
+        has_wrapped = absolute(estimate - cast(exact, FLOAT64)) > 2.0 ** (types.bits(x.dtype) - 1)
+        return where(has_wrapped, cast(estimate, x.dtype), exact)
+
+    return saturated
+
+
+def _mean(x: Tensor, axes: Axes, keep: bool) -> Tensor:
+    """That of integers is exact and cut towards zero, even where their sum does not fit."""
+    if x.is_float:
+        return reductions.mean(x, axes, keep)
+    count = scalar(sizes.count(x.shape[axis] for axis in axes))
+    guess = cast(reductions.mean(cast(x, FLOAT64), axes, keep), x.dtype)
+    # Both sides may wrap, but their difference is small and so it is right.
+    rest = total(cast(x, INT64), axes, keep) - cast(guess, INT64) * count
+    count = count.maximum(1)
+    fraction = modulo(rest, count)
+    below = guess + cast((rest - fraction) / count, x.dtype)
+    return below + cast((below < 0) & (fraction > 0), x.dtype)
+
+
 _REDUCTIONS: dict[str, Reduction] = {
-    "ReduceSum": _sum,
-    "ReduceProd": reductions.product,
+    "ReduceSum": _saturating(_sum),
+    "ReduceProd": _saturating(reductions.product),
     "ReduceMax": reductions.largest,
     "ReduceMin": reductions.smallest,
-    "ReduceMean": reductions.mean,
-    "ReduceL1": lambda x, axes, keep: total(absolute(x), axes, keep),
-    "ReduceSumSquare": lambda x, axes, keep: cast(total(_squared(x), axes, keep), x.dtype),
+    "ReduceMean": _mean,
+    "ReduceL1": _saturating(lambda x, axes, keep: total(absolute(x), axes, keep)),
+    "ReduceSumSquare": _saturating(lambda x, axes, keep: cast(total(_squared(x), axes, keep), x.dtype)),
     "ReduceL2": _in_floats(lambda x, axes, keep: sqrt(total(x * x, axes, keep))),
     "ReduceLogSum": _in_floats(lambda x, axes, keep: log(total(x, axes, keep))),
     "ReduceLogSumExp": _in_floats(layers.log_sum_exp),

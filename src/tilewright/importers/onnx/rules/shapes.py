@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.onnx.broadcasting import broadcast_to, common_shape
 from tilewright.importers.onnx.files import dtype_of
+from tilewright.importers.onnx.folding import NO_END
 from tilewright.importers.onnx.nodes import Node, chosen, rule
 from tilewright.importers.onnx.values import (
     Known,
@@ -22,16 +25,17 @@ from tilewright.importers.onnx.values import (
     sizes_of,
     tensor_of,
 )
-from tilewright.importers.tensors import control, ranges, shapes, sizes, types
+from tilewright.importers.tensors import control, ranges, shapes, sizes, types, wrapping
 from tilewright.importers.tensors.core import Tensor, as_size, cast, compute, full, scalar
-from tilewright.importers.tensors.elementwise import ceil, where
+from tilewright.importers.tensors.elementwise import absolute, ceil, where
 from tilewright.importers.tensors.scope import Unsupported
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import FLOAT32, FLOAT64, INT64
-from tilewright.ir.indexing.index import Index
+from tilewright.ir.indexing.index import Index, exact_quotient
 
 _TO_THE_END = 10**9
 """Exporters write this or any larger number for the end of an axis."""
+_LONGEST_AXIS = 1 << 40
 
 
 @rule("Constant")
@@ -50,7 +54,7 @@ def identity(x: Any) -> Any:
 @rule("Shape")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Known:
     for extent in x.shape:
-        ranges.learn_nonnegative(Index.of(extent))
+        wrapping.note_size(extent)
     return Known.of(np.array(x.shape[start:end], object))
 
 
@@ -60,6 +64,7 @@ def size_of(x: Value) -> Known:
 
 
 def _valid(shape: Shape) -> Shape:
+    shape = [*map(wrapping.as_extent, shape)]
     for extent in shape:
         sizes.require_at_most(0, extent, "a size is negative")
     return shape
@@ -81,7 +86,9 @@ def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     if not types.is_float(start.dtype):
         [first], [end], [step] = map(sizes_of, (start, limit, delta))
         control.require(scalar(step).differs(0), "the step of a range is 0")
-        return compute([_count(first, end, step)], lambda i: scalar(first + i * step, start.dtype))
+        if isinstance(step, int) and abs(step) < _LONGEST_AXIS:
+            return compute([_count(first, end, step)], lambda i: scalar(first + i * step, start.dtype))
+        return _wide_range(scalar(first), scalar(end), scalar(step), start.dtype)
     wide = types.working(start.dtype)
     low, stride = (cast(scalar_of(x), wide) for x in (start, delta))
     if all(isinstance(x, Known) for x in (start, limit, delta)):
@@ -92,19 +99,53 @@ def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     return compute([sizes.greatest(count, 0)], lambda i: cast(low + scalar(i, wide) * stride, start.dtype))
 
 
+def _wide_range(first: Tensor, end: Tensor, step: Tensor, dtype: types.DType) -> Tensor:
+    """The distance between its ends may need all 64 bits."""
+    low, high = where(step > 0, first, end), where(step > 0, end, first)
+    distance, stride = (cast(x, np.dtype(np.uint64)) for x in (high - low, absolute(step)))
+    count = as_size(where(low < high, (distance - 1) / stride + 1, 0))
+    return compute([sizes.greatest(count, 0)], lambda i: cast(first + scalar(i) * step, dtype))
+
+
 def _count(start: Size, end: Size, step: Size) -> Size:
-    is_forward = isinstance(step, int) and step > 0
+    is_forward = isinstance(step, int) and 0 < step < _LONGEST_AXIS
     steps = sizes.ceiling_quotient(end - start, step) if is_forward else -sizes.quotient(start - end, step)
     return sizes.greatest(steps, 0)
 
 
+def _is_zero_with(extent: Size, other: Size) -> bool:
+    """Whether `other` is certain to be 0 if `extent` is."""
+    dividend, divisor = (Index.of(sizes.resolved(each)) for each in (other, extent))
+    common = math.gcd(divisor.constant, *divisor.terms.values()) or 1
+    return dividend == divisor or exact_quotient(dividend * common, divisor) is not None
+
+
+def _zeros_copied(shape: Sizes, source: Shape, is_read: bool) -> Sizes:
+    """A 0 in the shape stands for the input's size on that axis.
+
+    A choice at run time would hide from later ops which sizes are equal. So where a 0 can only come from an
+    empty input, as in `[batch * length, 64]` to `[batch, length, 64]`, the size stays and a check stands in.
+    """
+    copied, kept = list(shape), list(shape)
+    for axis, (extent, own) in enumerate(zip(shape, source)):
+        if isinstance(extent, int) or not _is_zero_with(extent, own):
+            copied[axis] = sizes.if_equal(extent, 0, own, extent)
+            empties = any(_is_zero_with(extent, each) for each in (*source, sizes.count(source)))
+            if isinstance(extent, int) or not (is_read and empties):
+                kept[axis] = copied[axis]
+    for wanted, given in zip(copied, kept):
+        if wanted != given:
+            # With no size of 0 or -1 the copied shape is not empty, and ONNX gives the reshape no meaning.
+            is_invalid = scalar(reduce(sizes.least, copied)) > 0
+            message = "a 0 in the shape of an empty tensor would copy another size: set allowzero"
+            control.require(scalar(wanted).equals(given) | is_invalid, message)
+    return kept
+
+
 @rule("Reshape")
-def reshape(x: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
-    for axis, extent in enumerate(shape):
-        # One that is plainly the size of some tensor is taken as it is: it can be 0 only if that is empty.
-        is_size = not isinstance(extent, int) and sizes.is_at_most(0, extent)
-        if not allowzero and not is_size and axis < x.rank:
-            shape[axis] = sizes.if_equal(extent, 0, x.shape[axis], extent)
+def reshape(node: Node, x: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
+    shape = [*map(wrapping.as_extent, shape)]
+    shape = shape if allowzero else _zeros_copied(shape, x.shape, node.is_read)
     if -1 in shape:  # Then no other is negative.
         _valid([extent for extent in shape if extent != -1])
     if not all(sizes.is_at_most(0, extent) for extent in shape):
@@ -225,7 +266,14 @@ def slice_(
             control.require(scalar(step).differs(0), "the step of a slice is 0")
         back = sizes.if_less(step, 0, 1, 0)
         starts[axis] = _place(starts[axis], extent, 0, extent - back)
-        shape.append(_count(starts[axis], _place(ends[axis], extent, -back, extent - back), step))
+        end = _place(ends[axis], extent, -back, extent - back)
+        for limit in NO_END if back != 0 else ():
+            end = sizes.if_equal(ends[axis], limit, sizes.if_equal(back, 1, -1, end), end)
+        if isinstance(step, int) and abs(step) >= _LONGEST_AXIS:  # Arithmetic with it could overflow.
+            steps[axis] = 1 if step > 0 else -1
+            shape.append(sizes.clamp((end - starts[axis]) * steps[axis], 0, 1))
+        else:
+            shape.append(_count(starts[axis], end, step))
     if all(isinstance(step, int) and step > 0 for step in steps):
         return shapes.extract(x, starts, shape, steps)
     return compute(shape, lambda *at: x[[start + i * step for start, i, step in zip(starts, at, steps)]])
