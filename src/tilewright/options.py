@@ -15,8 +15,8 @@ class Options:
     coalesce: bool = True
     """Whether all the loops over tiles are spread over threads, or only the outermost."""
     outline: Literal["none", "all", "balanced"] = "balanced"
-    winograd: bool = True
-    strassen: bool = True
+    winograd: bool = False
+    strassen: bool = False
     weights: Literal["bf16", "int8", "int4"] | None = None
     """What to round constant weights to."""
     microkernels: bool = False

@@ -117,7 +117,7 @@ def graph_passes(options: Options) -> list[Pass]:
             *fuse,
             # Convolutions, now that their scales are folded in and their channels last.
             *([FoldConstants(), *narrow(rows_only=False)] if options.weights else []),
-            PrepareOperands(machine),
+            PrepareOperands(machine, may_flush=options.weights == "bf16"),
             FoldConstants(),
             # Last, since the panels' width follows from each product's final shape and layout.
             PackWeights(machine),

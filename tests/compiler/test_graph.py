@@ -64,21 +64,24 @@ def test_winograd_saves_multiplications_within_its_tolerance(side, is_constant):
     result = program.conv(
         program.argument(image), (program.constant if is_constant else program.argument)(filters)
     )
-    direct = multiplications(graph(program, result, winograd=False))
+    direct = multiplications(graph(program, result))
     assert direct == 48 * 40 * 9 * (side - 2) * (side - 1)
-    assert multiplications(graph(program, result)) < direct / 2.5
+    assert multiplications(graph(program, result, winograd=True)) < direct / 2.5
     expected = convolved(image, filters)
-    assert np.abs(program.run(result) - expected).max() < 1e-5 * np.abs(expected).max()
+    assert np.abs(program.run(result, winograd=True) - expected).max() < 1e-5 * np.abs(expected).max()
 
 
 def test_a_small_image_gets_small_tiles_and_many_threads_none():
     image, filters = normal(1, 256, 9, 9), normal(256, 256, 3, 3)
     program = Program()
     result = program.conv(program.argument(image), program.constant(filters))
-    assert multiplications(graph(program, result, cpu="znver3")) == 4 * 4 * 16 * 256**2
-    assert multiplications(graph(program, result, cpu="znver3", threads=128)) == 7 * 7 * 9 * 256**2
+    assert multiplications(graph(program, result, cpu="znver3", winograd=True)) == 4 * 4 * 16 * 256**2
+    assert (
+        multiplications(graph(program, result, cpu="znver3", threads=128, winograd=True))
+        == 7 * 7 * 9 * 256**2
+    )
     expected = convolved(image, filters)
-    assert np.abs(program.run(result) - expected).max() < 1e-5 * np.abs(expected).max()
+    assert np.abs(program.run(result, winograd=True) - expected).max() < 1e-5 * np.abs(expected).max()
 
 
 def test_a_lone_strided_convolution_of_one_tap_is_not_transposed():

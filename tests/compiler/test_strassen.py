@@ -10,7 +10,7 @@ from tilewright.importers.tensors.core import constant
 from tilewright.importers.tensors.program import Program
 from tilewright.options import Options
 
-SETTINGS = {"cpu": "generic", "threads": 2}
+SETTINGS = {"cpu": "generic", "threads": 2, "strassen": True}
 
 
 def module_of(x, weights):

@@ -259,13 +259,6 @@ def convolution(w: Writer) -> list[Value]:
         )
     image, window, initial = _operands(w, image, window_shape, output_shape, count)
     known = _product_facts(image, window, initial, count)
-    if (
-        initial.element == "f32"
-        and name.startswith("conv_2d")
-        and (sizes["H"], sizes["W"], *strides, *dilations) == (3, 3, 1, 1, 1, 1)
-    ):
-        # Winograd's form multiplies by fractions.
-        known = Facts(known.bound + 1, False, known.error + 32 * facts.epsilon("f32") * known.bound, False)
     return _named(w, spelled, [image, window], initial, known)
 
 

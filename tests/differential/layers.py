@@ -1,12 +1,12 @@
 """A random layer of a model: a product or a convolution with weights, which may be quantized.
 
-Its sizes are those at which a dispatch gets variants, or Winograd's or Strassen's method applies. Numbers are
+Its sizes are those at which a dispatch gets variants, or a weight is packed in panels. Numbers are
 whole and scales are powers of two, so most results are exact.
 """
 
 from math import prod
 
-from differential.facts import Facts, epsilon, summed, whole
+from differential.facts import Facts, summed, whole
 from differential.lettered import Lettered, Operand
 from differential.program import Function, Value
 
@@ -99,9 +99,8 @@ def _convolution(w: Lettered) -> list[Value]:
         [(w.filled(w.constant(0, w.element), shape, dynamic), range(len(axes)))],
         lambda x, y, total: [w.op("arith.addf", total, w.op("arith.mulf", x, y))],
     )
-    # Winograd's form multiplies by fractions.
-    bound = 81 * w.sizes["c"]
-    return [_finished(w, (result, axes), "f", Facts(bound, False, 8 * epsilon(w.element) * bound, False))]
+    facts = summed(whole(0), whole(9), 9 * w.sizes["c"], w.element)
+    return [_finished(w, (result, axes), "f", facts)]
 
 
 def _finished(w: Lettered, result: Operand, column: str, facts: Facts) -> Value:

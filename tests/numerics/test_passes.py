@@ -29,36 +29,37 @@ def names(*arguments):
     return [op.name.partition(".")[2] for op in after(*arguments)]
 
 
+def summing(steps, element="f32"):
+    """The ops that fusing leaves of a body that defines %next from %x, %sum and their product %p."""
+    type = f"tensor<8x{element}>"
+    body = f"""
+    %start = tensor.empty() : tensor<{element}>
+    %total = linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>], iterator_types = ["reduction"]}}
+        ins(%a : {type}) outs(%start : tensor<{element}>) {{
+    ^bb0(%x: {element}, %sum: {element}):
+      %p = arith.mulf %x, %x : {element}
+      {steps}
+      linalg.yield %next : {element}
+    }} -> tensor<{element}>
+    %r = tensor.empty() : {type}"""
+    return names([FuseMultiplyAdd()], body, type)[2:-2]
+
+
 @pytest.mark.parametrize(
-    ("rest", "expected"),
+    ("steps", "expected"),
     [
-        ("%r = arith.addf %c, %p : f32", ["fma"]),
-        ("%r = arith.subf %c, %p : f32", ["negf", "fma"]),
-        ("%r = arith.addf %p, %p : f32", ["mulf", "addf"]),
-        ("%d = arith.subf %p, %c : f32\n%r = math.exp %d : f32", ["mulf", "subf", "exp"]),
+        ("%next = arith.addf %sum, %p : f32", ["fma"]),
+        ("%next = arith.addf %p, %sum : f32", ["fma"]),
+        ("%d = arith.subf %p, %x : f32\n%next = arith.addf %sum, %d : f32", ["mulf", "subf", "addf"]),
+        ("%d = arith.addf %p, %p : f32\n%next = arith.addf %sum, %d : f32", ["mulf", "addf", "addf"]),
     ],
 )
-def test_fusing(rest, expected):
-    assert names([FuseMultiplyAdd()], f"%p = arith.mulf %a, %b : f32\n{rest}") == expected
-
-
-@pytest.mark.parametrize(("factor", "is_fused"), [("%row", False), ("%x", True)])
-def test_a_product_that_leaves_the_inner_loop_is_not_fused(factor, is_fused):
-    body = f"""
-    %rows = tensor.empty() : tensor<4xf32>
-    %r = linalg.generic {{indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>],
-        iterator_types = ["parallel", "parallel"]}} ins(%a, %rows : tensor<4x8xf32>, tensor<4xf32>) outs(%b : tensor<4x8xf32>) {{
-    ^bb0(%x: f32, %row: f32, %out: f32):
-      %p = arith.mulf %row, {factor} : f32
-      %d = arith.subf %x, %p : f32
-      linalg.yield %d : f32
-    }} -> tensor<4x8xf32>"""
-    assert ("fma" in names([FuseMultiplyAdd()], body, "tensor<4x8xf32>")) == is_fused
+def test_only_a_running_sum_fuses(steps, expected):
+    assert summing(steps) == expected
 
 
 def test_a_narrow_product_is_not_fused():
-    body = "%p = arith.mulf %a, %b : f16\n%r = arith.addf %p, %c : f16"
-    assert names([FuseMultiplyAdd()], body, "f16") == ["mulf", "addf"]
+    assert summing("%next = arith.addf %p, %sum : f16", "f16") == ["mulf", "addf"]
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,11 @@ from torch.nn import functional
 
 
 @torch.enable_grad()
-def assert_same_gradients(model, *inputs, dynamic=False, tolerance=1e-5):
+def assert_same_gradients(model, *inputs, dynamic=False, tolerance=1e-5, **options):
     compiled = copy.deepcopy(model)
-    forward = torch.compile(compiled, backend="tilewright", options={"fallback": False}, dynamic=dynamic)
+    forward = torch.compile(
+        compiled, backend="tilewright", options={"fallback": False, **options}, dynamic=dynamic
+    )
     for x in inputs:
         found = []
         for function, owner in ((model, model), (forward, compiled)):
@@ -59,4 +61,4 @@ def test_a_network_that_saves_its_channels_last():
 
     torch.manual_seed(0)
     # 3 x 15 x 14 pixels, which is enough for Winograd's method in all three directions.
-    assert_same_gradients(Network(), torch.randn(3, 3, 59, 55), tolerance=1e-4)
+    assert_same_gradients(Network(), torch.randn(3, 3, 59, 55), tolerance=1e-4, winograd=True)

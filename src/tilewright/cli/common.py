@@ -85,12 +85,12 @@ _COMPILER_OPTIONS = (
     click.option(
         "--winograd/--no-winograd",
         default=_DEFAULTS.winograd,
-        help="Allow Winograd's form of 3x3 convolutions (the default).",
+        help="Allow Winograd's form of 3x3 convolutions, which is less accurate.",
     ),
     click.option(
         "--strassen/--no-strassen",
         default=_DEFAULTS.strassen,
-        help="Allow Strassen's method for products with large constant weights (the default).",
+        help="Allow Strassen's method for products with large constant weights, which is less accurate.",
     ),
     click.option("--microkernels", is_flag=True, help="Turn contractions into calls to micro-kernels."),
     click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of compiled modules."),

@@ -49,6 +49,8 @@ class Schedule:
     """The ops of one stage share their CACHE and STRIP loops."""
     fused: int = 0
     """1 on an op that starts or finishes a reduction's accumulators while they are in registers."""
+    blocked_sums: tuple[int, ...] = ()
+    """The loops that may be long enough for a running float sum to lose its terms, and so run in blocks."""
     edge_rows: int = 0
     """On a product: the rows taken at once in an edge whose size is known only at run time.
 

@@ -2,7 +2,15 @@
 
 from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, i64
 from xdsl.ir import Dialect
-from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
 from xdsl.traits import Pure
 
 
@@ -22,7 +30,8 @@ class WorkspaceOp(IRDLOperation):
 class DotOp(IRDLOperation):
     """`accumulator` plus the products of the narrow elements packed, first in the low bits, in two i32 words.
 
-    `kind` is a `machine.Dot`. On vectors it works lane by lane.
+    `kind` is a `machine.Dot`. On vectors it works lane by lane. The bf16 instruction takes subnormal numbers
+    for zero, so it may be used only if there is no `widened`, or where that is false.
     """
 
     name = "tw.dot"
@@ -30,12 +39,13 @@ class DotOp(IRDLOperation):
     lhs = operand_def()
     rhs = operand_def()
     accumulator = operand_def()
+    widened = opt_operand_def()
     kind = prop_def(StringAttr)
     result = result_def()
 
     traits = traits_def(Pure())
     assembly_format = (
-        "$kind $lhs `,` $rhs `,` $accumulator attr-dict `:` "
+        "$kind $lhs `,` $rhs `,` $accumulator (`widened` `if` $widened^ `:` type($widened))? attr-dict `:` "
         "type($lhs) `,` type($rhs) `,` type($accumulator) `->` type($result)"
     )
 

@@ -1,16 +1,18 @@
-"""Fold batch normalization, or any constant scale and shift for each channel, into the weights before it.
+"""Fold batch normalization, or another constant scale for each channel, into the weights before it.
 
-Before:  %p = conv ins(%x, %w)                       After:  %p = conv ins(%x, %w * %scale)
+Before:  %p = conv ins(%x, %w)                       After:  %p = conv ins(%x, %w * %k * %g)
          %r = relu((%p - %mean) * %k * %g + %b)              %r = relu(%p + %shift)
 
-The epilogue is followed for as long as it is `scale * p + shift` with both constant. Both are
-worked out in f64. A scale that is zero, or makes a weight overflow or vanish, is left alone.
+Each term of the sum is then rounded once more, which is harmless unless the program counts on an exact
+result. So two things are left alone. Weights of few digits have exact sums, as in `box / 49 >= 1`. And a
+shift that a later one takes back is there to round, as in `(x + c) - c`.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import SSAValue
 
@@ -32,13 +34,13 @@ from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.types import element_type
 
-_AFFINE = {
-    "arith.addf": np.add,
-    "arith.subf": np.subtract,
-    "arith.mulf": np.multiply,
-    "arith.divf": np.divide,
-}
+_SCALES: dict[str, np.ufunc] = {arith.MulfOp.name: np.multiply, arith.DivfOp.name: np.divide}
+_SHIFTS: dict[str, np.ufunc] = {arith.AddfOp.name: np.add, arith.SubfOp.name: np.subtract}
 _SMALLEST_SCALE = 1e-20
+_CANCELLATION = 2.0**-16
+"""A shift that leaves less than this share of the one before it has taken that one back."""
+_SHORT_BITS = 12
+"""Weights that span no more bits than this leave the other half of an f32 for exact sums of data."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,21 @@ class FoldScales(Pass):
                 _fold(op, weights[0], consumer)
 
 
+@dataclass(frozen=True)
+class _Chain:
+    """The steps from a product's result to `end`. Its arrays have one axis for each loop of the product."""
+
+    end: SSAValue
+    scales: list[tuple[np.ufunc, Array]]
+    shift: Array
+    """What the steps make of a zero."""
+
+    def scaled(self, array: Array) -> Array:
+        for operation, factor in self.scales:
+            array = operation(array, factor)
+        return array
+
+
 def _is_weight(side: Factor) -> bool:
     value = side.access.value
     is_plain = not side.steps and side.access.plain_loops() is not None and element_type(value.type) == f32
@@ -69,6 +86,7 @@ def _spread(array: Array, loops: Sequence[int], rank: int) -> Array:
     )
 
 
+@np.errstate(all="ignore")
 def _fold(op: GenericOp, weights: Factor, consumer: GenericOp) -> None:
     nest, product = Nest.of(consumer), Nest.of(op)
     position = list(consumer.operands).index(op.res[0])
@@ -84,67 +102,79 @@ def _fold(op: GenericOp, weights: Factor, consumer: GenericOp) -> None:
     def known(value: SSAValue) -> Array | None:
         """A constant that varies only along loops of the weights, spread over the product's loops."""
         if (number := constant_number(value)) is not None:
-            return np.full((1,) * product.rank, number, np.float64)
+            return np.full((1,) * product.rank, number, np.float32)
         access = next((own for argument, own in zip(nest.body.args, nest.inputs) if argument is value), None)
         loops = None if access is None else access.plain_loops()
         if access is None or loops is None or not channels.issuperset(theirs[loop] for loop in loops):
             return None
         array = constant_array(access.value)
-        return (
-            None
-            if array is None
-            else _spread(array.astype(np.float64), [theirs[loop] for loop in loops], product.rank)
-        )
+        return None if array is None else _spread(array, [theirs[loop] for loop in loops], product.rank)
 
-    end, scale, shift = _follow(nest.body.args[position], known, product.rank)
+    chain = _follow(nest.body.args[position], known, product.rank)
     original, loops = constant_array(weights.access.value), weights.access.plain_loops() or []
-    if original is None or (scale == 1).all():
+    if original is None or not chain.scales or not original.size:
         return
-    with np.errstate(all="ignore"):
-        factor = np.squeeze(scale, tuple(n for n in range(product.rank) if n not in loops)).transpose(
-            np.argsort(np.argsort(loops))
-        )
-        scaled = original * factor.astype(np.float32)
-        is_safe = (
-            np.isfinite(scaled).all()
-            and np.isfinite(shift.astype(np.float32)).all()
-            and np.abs(scale).min() > _SMALLEST_SCALE
-        )
-    if not is_safe:
-        decline(op, "scaling its weights would overflow or lose them")
+    original = _spread(original, loops, product.rank)
+    summed = tuple(loop for loop, reduces in enumerate(product.reductions) if reduces)
+    if (reason := _obstacle(original, summed, chain)) is not None:
+        decline(op, reason)
         return
-    replace_operand(op, weights.position, constant_like(Builder.before(op), scaled, f32))
-    _shift_instead(consumer, position, end, shift, {loop: own for own, loop in theirs.items()})
+    scaled = chain.scaled(original).squeeze(tuple(n for n in range(product.rank) if n not in loops))
+    folded = constant_like(Builder.before(op), scaled.transpose(np.argsort(np.argsort(loops))), f32)
+    replace_operand(op, weights.position, folded)
+    _shift_instead(consumer, position, chain, {loop: own for own, loop in theirs.items()})
 
 
-def _follow(
-    value: SSAValue, known: Callable[[SSAValue], Array | None], rank: int
-) -> tuple[SSAValue, Array, Array]:
-    """The last value of the chain that starts at `value`, with its scale and shift."""
-    scale, shift = np.ones((1,) * rank), np.zeros((1,) * rank)
-    while (use := value.get_unique_use()) is not None and use.operation.name in _AFFINE:
-        op = use.operation
-        other = known(op.operands[1 - use.index])
-        if other is None or (use.index == 1 and op.name in ("arith.subf", "arith.divf")):
+def _follow(value: SSAValue, known: Callable[[SSAValue], Array | None], rank: int) -> _Chain:
+    """The longest chain of a batch norm's form: a bias, a mean, any scales, and one last shift."""
+    scales: list[tuple[np.ufunc, Array]] = []
+    shift, shifts = np.zeros((1,) * rank, np.float32), 0
+    while (use := value.get_unique_use()) is not None:
+        op, kind = use.operation, use.operation.name
+        if kind not in _SCALES | _SHIFTS or (use.index == 1 and isinstance(op, arith.SubfOp | arith.DivfOp)):
             break
-        with np.errstate(all="ignore"):
-            shift = _AFFINE[op.name](shift, other)
-            scale = _AFFINE[op.name](scale, other) if op.name in ("arith.mulf", "arith.divf") else scale
-        value = op.results[0]
-    return value, scale, shift
+        if (other := known(op.operands[1 - use.index])) is None:
+            break
+        if kind in _SCALES:
+            scales.append((_SCALES[kind], other))
+            value, shift = op.results[0], _SCALES[kind](shift, other)
+            continue
+        shifted = _SHIFTS[kind](shift, other)
+        # A mean differs from channel to channel. One constant after another is more likely meant to round.
+        is_mean = shifts == 1 and (not other.any() or other.min() != other.max())
+        if (np.abs(shifted) < _CANCELLATION * np.abs(shift)).any() or not (scales or not shifts or is_mean):
+            break
+        value, shift, shifts = op.results[0], shifted, shifts + 1
+        if scales:
+            break
+    return _Chain(value, scales, shift)
 
 
-def _shift_instead(
-    consumer: GenericOp, position: int, end: SSAValue, shift: Array, ours: dict[int, int]
-) -> None:
+def _obstacle(weights: Array, summed: tuple[int, ...], chain: _Chain) -> str | None:
+    largest = np.maximum(weights.max(summed, keepdims=True), -weights.min(summed, keepdims=True))
+    scale = chain.scaled(np.ones_like(chain.shift))
+    is_in_range = np.isfinite(chain.scaled(largest)).all() and np.isfinite(chain.shift).all()
+    if not (is_in_range and np.abs(scale).min() > _SMALLEST_SCALE):
+        return "scaling its weights would overflow or lose them"
+    if ((scale < 0) & (chain.shift == 0)).any():
+        return "a negative scale gives a zero another sign"
+    if all((np.abs(np.frexp(factor)[0]) == 0.5).all() for _, factor in chain.scales):
+        return None
+    digits = np.ldexp(weights, _SHORT_BITS - np.frexp(largest)[1])
+    if ((digits == np.rint(digits)).all(summed, keepdims=True) & (largest > 0)).any():
+        return "its weights have few digits, so its sums may be exact"
+    return None
+
+
+def _shift_instead(consumer: GenericOp, position: int, chain: _Chain, ours: dict[int, int]) -> None:
     nest, builder = Nest.of(consumer), Builder.before(consumer)
-    varying = [loop for loop, size in enumerate(shift.shape) if size > 1]
-    offsets = constant_like(builder, shift.squeeze().astype(np.float32), f32)
-    end.replace_all_uses_with(nest.body.args[position])
+    varying = [loop for loop, size in enumerate(chain.shift.shape) if size > 1]
+    offsets = constant_like(builder, chain.shift.squeeze(), f32)
+    chain.end.replace_all_uses_with(nest.body.args[position])
 
     def body(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
         offset, *rest = elements
-        if shift.any():
+        if chain.shift.any():
             rest[position] = inner.pure("arith.addf", rest[position], offset)
         return nest.inline(inner, rest, loop_indices(nest.rank))
 

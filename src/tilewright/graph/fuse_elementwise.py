@@ -10,8 +10,8 @@ once. A cheap one is repeated in each user rather than stored.
 
 from dataclasses import dataclass
 
-from xdsl.dialects import memref
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects import arith, memref
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
@@ -31,7 +31,7 @@ from tilewright.ir.linalg.generics import (
 )
 from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.passes import Pass, decline, walk
-from tilewright.ir.program import PANEL
+from tilewright.ir.program import PANEL, SHARED_PRODUCT
 from tilewright.ir.types import element_type
 
 _LARGEST_BODY = 160
@@ -134,7 +134,11 @@ class _Fusion:
         is_ours = (
             readers == 1 and access.value not in self.op.outputs and self._only_absorbed_users(access.value)
         )
-        return is_ours or _is_worth_repeating(source)
+        if not is_ours and not _is_worth_repeating(source):
+            return False
+        if not is_ours and isinstance(step := source.body.first_op, arith.MulfOp):
+            step.attributes[SHARED_PRODUCT] = UnitAttr()
+        return True
 
     def _only_absorbed_users(self, value: SSAValue) -> bool:
         """An absorbed op that others still use stays, and still needs its inputs."""

@@ -13,7 +13,9 @@ from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import loop_value
 
 
-def mixed(builder: Builder, factors: Sequence[float], values: Sequence[SSAValue]) -> SSAValue:
+def mixed(
+    builder: Builder, factors: Sequence[float], values: Sequence[SSAValue], has_fma: bool = False
+) -> SSAValue:
     """The sum of each value times its factor."""
 
     def times(factor: float, value: SSAValue) -> SSAValue:
@@ -25,6 +27,8 @@ def mixed(builder: Builder, factors: Sequence[float], values: Sequence[SSAValue]
         factor, value = term
         if factor == -1:
             return builder.pure("arith.subf", total, value)
+        if has_fma and factor != 1:
+            return builder.pure("math.fma", value, builder.constant(factor, value.type), total)
         return builder.pure("arith.addf", total, times(factor, value))
 
     # A plain term goes first, so that every multiply can fuse with an add.

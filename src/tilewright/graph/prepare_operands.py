@@ -27,6 +27,7 @@ from tilewright.cost.sizes import known_volume, volume
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
+from tilewright.graph.guard_subnormals import meets_subnormals
 from tilewright.graph.quantization.codes import fits_seven_bits
 from tilewright.graph.rewriting import constant_like, padded, shape_donors
 from tilewright.ir.builder import Builder, erase, replace
@@ -52,6 +53,8 @@ class PrepareOperands(Pass):
     name = "prepare-operands"
 
     machine: Machine
+    may_flush: bool = False
+    """Whether subnormal bf16 numbers may count as zero, as when the user asks for rounded weights."""
 
     def run(self, module: ModuleOp) -> None:
         for op in tensor_generics(module):
@@ -60,7 +63,9 @@ class PrepareOperands(Pass):
                 continue
             loop, dot = _grouped_loop(product), self._dot(product)
             if product.is_plain and loop is not None and dot is not None and _repays_grouping(product):
-                _use_dot(op, product, dot, loop)
+                is_guarded = dot == Dot.BF16 and not self.may_flush
+                guard = [meets_subnormals(Builder.before(op), product, self.machine)] if is_guarded else []
+                _use_dot(op, product, dot, loop, guard)
             else:
                 _convert_ahead(op, product)
 
@@ -168,7 +173,7 @@ def _as_panel(prepared: GenericOp, access: Access) -> Access:
     return Access(prepared.res[0], access.indices)
 
 
-def _use_dot(op: GenericOp, product: Contraction, dot: Dot, loop: int) -> None:
+def _use_dot(op: GenericOp, product: Contraction, dot: Dot, loop: int, guard: list[SSAValue]) -> None:
     builder = Builder.before(op)
     extents = product.nest.extents(builder)
     extents[loop] = extents[loop].ceil_div(dot.group)
@@ -187,7 +192,11 @@ def _use_dot(op: GenericOp, product: Contraction, dot: Dot, loop: int) -> None:
     ]
     kind = {"kind": StringAttr(dot.value)}
     result = _product(
-        builder, product, words, extents, lambda b, x: b.pure("tw.dot", x[0], x[1], x[-1], properties=kind)
+        builder,
+        product,
+        words,
+        extents,
+        lambda b, x: b.pure("tw.dot", x[0], x[1], x[-1], *guard, type=x[-1].type, properties=kind),
     )
     replace(op, [_without_offset(builder, product, result) if is_offset else result])
 

@@ -49,49 +49,50 @@ class SplitReductions(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in tensor_generics(module):
-            nest = Nest.of(op)
-            reduced = (
-                reduced_term(nest, 0)
-                if len(op.res) == 1 and any(nest.reductions) and is_regular(nest)
-                else None
-            )
-            if reduced is not None and (choice := self._choose(op, nest, reduced[0])) is not None:
-                _split(op, *choice, reduced[0])
+            split_if_needed(op, self.machine)
 
-    def _choose(self, op: GenericOp, nest: Nest, combiner: Combiner) -> tuple[int, int] | None:
-        """The loop to split, and the length of a part."""
-        extents = nest.static_extents()
-        summed = [loop for loop in range(nest.rank) if nest.reductions[loop]]
-        others = [loop for loop in range(nest.rank) if loop not in summed]
-        if any(extents[loop] is None for loop in others):
-            return None
-        depth, outputs = volume(extents, summed), volume(extents, others)
-        is_product, threads = is_matrix_product(op), self.machine.threads
-        is_dynamic = extents[summed[0]] is None and not others
-        along_rows = not is_product and all(
-            access.indices[-1].loops() & set(summed)
-            for access in nest.inputs
-            if len(access.loops()) == nest.rank
-        )
-        wanted = 2 if along_rows else _OUTPUTS_PER_PRODUCT if is_product else _OUTPUTS_PER_TILE
-        is_narrow = threads > 1 and outputs < threads * wanted
-        longest = _LONGEST_ROW_SUM if along_rows and others else _LONGEST_FLOAT_SUM
-        is_long = combiner.name == "arith.addf" and depth > longest and not is_product
-        if not (
-            is_dynamic
-            or is_long
-            or (is_narrow and depth >= 2 * _PART and depth * outputs >= _LEAST_PARALLEL_WORK)
-        ):
-            return None
-        for place, loop in enumerate(summed):
-            plain = all(
-                index.only_loop == loop for a in nest.accesses for index in a.indices if loop in index.loops()
-            )
-            part = max(1, _PART // volume(extents, summed[place + 1 :]))
-            if plain and (extents[loop] or math.inf) >= 2 * part:
-                exact = (size for size in range(part, part // 4, -1) if (extents[loop] or 0) % size == 0)
-                return loop, next(exact, part)
+
+def split_if_needed(op: GenericOp, machine: Machine) -> None:
+    nest = Nest.of(op)
+    reduced = (
+        reduced_term(nest, 0) if len(op.res) == 1 and any(nest.reductions) and is_regular(nest) else None
+    )
+    if reduced is not None and (choice := _choose(op, nest, reduced[0], machine)) is not None:
+        _split(op, *choice, reduced[0])
+
+
+def _choose(op: GenericOp, nest: Nest, combiner: Combiner, machine: Machine) -> tuple[int, int] | None:
+    """The loop to split, and the length of a part."""
+    extents = nest.static_extents()
+    summed = [loop for loop in range(nest.rank) if nest.reductions[loop]]
+    others = [loop for loop in range(nest.rank) if loop not in summed]
+    if any(extents[loop] is None for loop in others):
         return None
+    depth, outputs = volume(extents, summed), volume(extents, others)
+    is_product, threads = is_matrix_product(op), machine.threads
+    is_dynamic = extents[summed[0]] is None and not others
+    along_rows = not is_product and all(
+        access.indices[-1].loops() & set(summed) for access in nest.inputs if len(access.loops()) == nest.rank
+    )
+    wanted = 2 if along_rows else _OUTPUTS_PER_PRODUCT if is_product else _OUTPUTS_PER_TILE
+    is_narrow = threads > 1 and outputs < threads * wanted
+    longest = _LONGEST_ROW_SUM if along_rows and others else _LONGEST_FLOAT_SUM
+    is_long = combiner.name == "arith.addf" and depth > longest and not is_product
+    if not (
+        is_dynamic
+        or is_long
+        or (is_narrow and depth >= 2 * _PART and depth * outputs >= _LEAST_PARALLEL_WORK)
+    ):
+        return None
+    for place, loop in enumerate(summed):
+        plain = all(
+            index.only_loop == loop for a in nest.accesses for index in a.indices if loop in index.loops()
+        )
+        part = max(1, _PART // volume(extents, summed[place + 1 :]))
+        if plain and (extents[loop] or math.inf) >= 2 * part:
+            exact = (size for size in range(part, part // 4, -1) if (extents[loop] or 0) % size == 0)
+            return loop, next(exact, part)
+    return None
 
 
 def _split(op: GenericOp, loop: int, part: int, combiner: Combiner) -> None:

@@ -20,6 +20,8 @@ ROUNDS_ACTIVATIONS = "tw.rounds_activations"
 """Marks a product with quantized weights whose author allows its other operand to be quantized too."""
 NOT_POSITIVE = "tw.not_positive"
 """Marks the `exp` of a softmax, whose argument is a difference from a maximum."""
+SHARED_PRODUCT = "tw.shared_product"
+"""Marks a multiply that is repeated in each of its users, all of which must see it rounded."""
 KERNEL = "tw.microkernel"
 """Marks a function that is compiled like a dispatch: nothing it writes overlaps anything else it is given."""
 

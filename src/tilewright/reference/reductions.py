@@ -47,7 +47,7 @@ def _unpacked(op: Operation, words: Sequence[Array]) -> list[tuple[Array, ...]]:
 
 
 @implements("tw.dot")
-def _dot(frame: Frame, op: Operation, left: Array, right: Array, total: Array) -> Value:
+def _dot(frame: Frame, op: Operation, left: Array, right: Array, total: Array, *_: Array) -> Value:
     if attribute(op, "kind").data == "u4i8x4":
         products = [a.astype(np.int32) * b for a, b in _unpacked(op, [left, right])]
         low, high = total + products[0] + products[1], (total >> 16) + products[2] + products[3]

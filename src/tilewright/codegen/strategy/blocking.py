@@ -37,6 +37,8 @@ _RESUME_CYCLES_PER_ELEMENT = 0.25
 _CROWDING = 0.09
 """The slowdown if panels filled L2. Pages fall into its sets at random, so it misses long before that."""
 _DEPTH_MULTIPLE = 16
+_LONGEST_BLOCK = 4096
+"""Of a sum. A longer run in one accumulator would lose too many digits."""
 _JITTER = 0.2
 """Threads do not run level, and the last task cannot be shared: smaller ones finish closer together."""
 
@@ -113,7 +115,7 @@ def depth_cuts(tile: RegisterTile, around: Surroundings, machine: Machine) -> li
     size *= volume(extents, around.whole.intersection(product.batch))
     found = []
     for share in (4, 8) if around.streams else (2, 4, 8, 16, 32):
-        rows, tiles = int(machine.l2_bytes // share // (tile.width * size)), {}
+        rows, tiles = min(int(machine.l2_bytes // share // (tile.width * size)), _LONGEST_BLOCK), {}
         for place, loop in enumerate(summed):
             block, extent = rows // volume(extents, summed[place + 1 :]), extents[loop]
             if block and extent is not None:

@@ -4,7 +4,7 @@ import math
 
 from xdsl.dialects import memref
 
-from tilewright.codegen.schedule import Level
+from tilewright.codegen.schedule import Level, Schedule
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import selecting_loops
 from tilewright.cost.algorithms import LAUNCH_CYCLES
@@ -21,8 +21,10 @@ _DYNAMIC_TASK_CYCLES = 8000
 _CYCLES_PER_BYTE = 0.03
 _ROWS_IN_FLIGHT = 8
 """A sum down columns walks this many rows side by side, few enough for the hardware to prefetch them all."""
-_SUM_BLOCK = 4096
-"""A long row is summed in blocks, or else its rounding error would grow as the vectors get narrower."""
+_LONGEST_RUN = 512
+"""The most terms that one accumulator takes in a row, unless the sum is in blocks."""
+_MOST_ROWS_THROUGH_MEMORY = 1 << 15
+"""Rows in flight add to one total in memory, so more of them than this would lose too many digits."""
 _TRANSPOSED_BYTES = 256
 _UNCACHED_L2S = 12
 """A result this many times as large as L2 would be gone from L3 too before anything read it."""
@@ -36,14 +38,25 @@ def plan_reduction(plan: Plan, op: GenericOp) -> None:
     is_column = schedule.lanes > 1 and not nest.reductions[schedule.vector] and is_reorderable(nest)
     far_apart = abs(stride(widest, inner)) > 2 * schedule.step(schedule.vector) if is_column else False
     is_large = None in extents or footprint(widest) > plan.machine.l2_bytes // 2
-    if far_apart and is_large and assumed(extents[inner]) > 4 * _ROWS_IN_FLIGHT:
+    summed = [loop for loop in schedule.order if nest.reductions[loop]]
+    depth = math.prod(extents[loop] or math.inf for loop in summed)
+    keeps_digits = depth <= _MOST_ROWS_THROUGH_MEMORY or not _adds_floats(nest)
+    if far_apart and is_large and keeps_digits and assumed(extents[inner]) > 4 * _ROWS_IN_FLIGHT:
         plan.tile([op], Level.CACHE, {plan.axes[op][inner]: _ROWS_IN_FLIGHT})
-    elif schedule.lanes > 1 and nest.reductions[schedule.vector] and _adds_floats(nest):
-        step = schedule.step(schedule.vector)
-        if (extents[schedule.vector] or 0) > 2 * _SUM_BLOCK:
-            plan.tile([op], Level.CACHE, {plan.axes[op][schedule.vector]: _SUM_BLOCK // step * step})
+    elif _adds_floats(nest) and is_reorderable(nest):
+        plan.update(op, blocked_sums=_long_loops(summed, extents, schedule))
     if not any(plan.schedules[op].tile(Level.CACHE)):
         plan.fuse(op)
+
+
+def _long_loops(summed: list[int], extents: list[int | None], schedule: Schedule) -> tuple[int, ...]:
+    """The loops that bring the terms of one accumulator above `_LONGEST_RUN`, counted from the inside."""
+    found, run = [], 1.0
+    for loop in reversed(summed):
+        run *= (extents[loop] or math.inf) / (schedule.step(loop) if loop == schedule.vector else 1)
+        if run > _LONGEST_RUN:
+            found.append(loop)
+    return tuple(found)
 
 
 def _adds_floats(nest: Nest) -> bool:

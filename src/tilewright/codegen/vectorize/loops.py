@@ -15,20 +15,21 @@ from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.codegen.schedule import NO_LOOP, Schedule
+from tilewright.codegen.schedule import NO_LOOP, Level, Schedule
 from tilewright.codegen.vectorize.body import Body, horizontal
 from tilewright.codegen.vectorize.extrema import by_comparison, stays_a_number
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.memory import Buffer
 from tilewright.codegen.vectorize.points import Point, follow
 from tilewright.codegen.vectorize.prefetch import prefetch_elements, prefetch_next_block, tile_prefetches
+from tilewright.codegen.vectorize.repeats import in_blocks, repeat
 from tilewright.cost.estimates import stride
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, users
 from tilewright.ir.indexing.index import Index, Remainder
 from tilewright.ir.linalg.nest import Access, Nest
-from tilewright.ir.linalg.reduction import Combiner, combiner_of
+from tilewright.ir.linalg.reduction import Combiner, combiner_of, is_reorderable
 from tilewright.ir.linalg.subtotals import Section, Subtotal
 from tilewright.ir.memrefs.descriptors import root_of
 from tilewright.ir.types import element_type, is_float, vector_type
@@ -73,6 +74,7 @@ class Kernel:
         self.carried = [
             n for n, output in enumerate(self.nest.outputs) if reducing and not output.loops() & reducing
         ]
+        self.float_sums = [combiner_of(self.nest, n) == Combiner("arith.addf") for n in self.carried]
         # With a reduction along the lanes, each lane of each unrolled vector holds a partial result.
         self.across_lanes = schedule.vector in reducing
         self.slots = schedule.unroll[schedule.vector] if self.across_lanes else 1
@@ -110,7 +112,12 @@ class Kernel:
         possible = self.schedule.possible_extents(loop) if extent.static is None else {extent.static}
         whole = extent // step
         if possible is None or max(possible, default=0) >= step:
-            carried = _repeat(
+            run = (
+                functools.partial(in_blocks, self.float_sums)
+                if loop in self.schedule.blocked_sums
+                else repeat
+            )
+            carried = run(
                 builder, whole, carried, lambda b, i, c: visit(b, self._steps(b, loop, i * step, step), c)
             )
         edges = None if possible is None else {size % step for size in possible} - {0}
@@ -145,7 +152,7 @@ class Kernel:
                     points = self._steps(inner, loop, start + counter * rows, rows)
                     return visit(inner, [replace(point, in_unknown_edge=True) for point in points], values)
 
-                carried = _repeat(builder, size // rows, carried, several)
+                carried = repeat(builder, size // rows, carried, several)
                 start, size = start + size // rows * rows, size % rows
                 builder.arithmetic(start)
 
@@ -159,9 +166,9 @@ class Kernel:
 
         done, left = Index(0), size.ceil_div(width)
         if most and loop in self.parallel and step > 2 * width > 2:
-            carried = _repeat(builder, left // 2, carried, functools.partial(ending, done, 2))
+            carried = repeat(builder, left // 2, carried, functools.partial(ending, done, 2))
             done, left = left // 2 * 2, left % 2
-        return _repeat(builder, left, carried, functools.partial(ending, done, 1))
+        return repeat(builder, left, carried, functools.partial(ending, done, 1))
 
     def _steps(self, builder: Builder, loop: int, start: Index, size: int) -> list[Point]:
         """The points that cover `size` iterations of one loop."""
@@ -189,7 +196,15 @@ class Kernel:
         outputs = [self.nest.outputs[number] for number in self.carried]
         if self.schedule.prefetch_results:
             self._prefetch_results(builder, points)
-        initial = [self._initial(builder, output, point) for point in points for output in outputs]
+        # One cache block of a long sum is added up apart, lest the total so far swallow its terms.
+        is_apart = any(self.schedule.tile(Level.CACHE)) and all(self.float_sums) and is_reorderable(self.nest)
+        initial = [
+            builder.constant(-0.0, element_type(output.value.type))
+            if is_apart
+            else self._initial(builder, output, point)
+            for point in points
+            for output in outputs
+        ]
         self.numbers = {
             n
             for place, n in enumerate(self.carried)
@@ -224,6 +239,10 @@ class Kernel:
             )
         if self.across_lanes:
             final = self._combine_lanes(builder, final, initial)
+        if is_apart:
+            before = [self._initial(builder, output, point) for point in points for output in outputs]
+            before = before if self.across_lanes else [self._widened(builder, value) for value in before]
+            final = [builder.pure("arith.addf", *pair) for pair in zip(before, final)]
         width = len(outputs)
         self._conclude(
             builder, points, outputs, [final[n * width : (n + 1) * width] for n in range(len(points))]
@@ -418,16 +437,6 @@ class Kernel:
         width = self.buffers[access.value].descriptor.sizes[-1].static or 0
         fits = indices[-1].bounds()[1] < width and not any(map(self.lanes.varies, indices[:-1]))
         return None if fits else point.mask
-
-
-def _repeat(
-    builder: Builder, count: Index, carried: Values, body: Callable[[Builder, Index, Values], Values]
-) -> Values:
-    if count == 1:
-        return body(builder, Index(0), carried)
-    return builder.loop(
-        0, count, 1, carried, lambda inner, counter, values: body(inner, Index.atom(counter), values)
-    )
 
 
 def _only_used_by(value: SSAValue, ops: Sequence[GenericOp]) -> bool:

@@ -8,7 +8,8 @@ After:   %v = each 6x6 patch of %x, evaluated at 6x6 points    : tensor<14x14x6x
          %y = each 4x4 tile, interpolated from %m
 
 The smaller tile suits small images, where fetching the larger filters would take longer than multiplying.
-The result is a little less accurate, and an infinity or NaN spreads over its tile.
+Each result has the rounding error of the largest in its tile, and an infinity or NaN spreads over the tile,
+so the method is used only on request.
 """
 
 from dataclasses import dataclass
@@ -37,18 +38,20 @@ class Winograd(Pass):
     machine: Machine
 
     def run(self, module: ModuleOp) -> None:
-        convolutions = [found for op in tensor_generics(module) if (found := Convolution.of(op))]
+        convolutions = [
+            found for op in tensor_generics(module) if (found := Convolution.of(op, self.machine))
+        ]
         room = MOST_STORED_BYTES
         # The same room saves the most where the most results share each filter.
         for found in sorted(convolutions, key=lambda found: -found.outputs):
             is_constant = constant_attribute(found.op.operands[found.product.rhs.position]) is not None
-            scheme = found.cheapest(self.machine, stores_filters=is_constant)
+            scheme = found.cheapest(stores_filters=is_constant)
             if is_constant and scheme and found.filter_bytes(scheme) > room:
-                is_constant, scheme = False, found.cheapest(self.machine, stores_filters=False)
+                is_constant, scheme = False, found.cheapest(stores_filters=False)
             if scheme is not None:
                 room -= found.filter_bytes(scheme) if is_constant else 0
                 # Found afresh, since an earlier rewrite may have replaced its input.
-                _rewrite(Convolution.of(found.op) or found, scheme, is_constant)
+                _rewrite(Convolution.of(found.op, self.machine) or found, scheme, is_constant)
 
 
 def _evaluated_filters(builder: Builder, found: Convolution, scheme: Scheme, stores: bool) -> SSAValue:
@@ -60,7 +63,7 @@ def _evaluated_filters(builder: Builder, found: Convolution, scheme: Scheme, sto
     base = {found.channel: Index.loop(2), last: Index.loop(3)}
     taps = square(TAPS, lambda i, j: found.at(weights, base | dict(zip(found.taps, (i, j)))))
     sizes = list(map(Index, (scheme.points, scheme.points, *found.channels)))
-    return transform(builder, taps, sizes, (0, 1), scheme.evaluate_filter).res[0]
+    return transform(builder, taps, sizes, (0, 1), scheme.evaluate_filter, found.machine.has_fma).res[0]
 
 
 def _rewrite(found: Convolution, scheme: Scheme, stores_filters: bool) -> None:
@@ -84,7 +87,9 @@ def _rewrite(found: Convolution, scheme: Scheme, stores_filters: bool) -> None:
     *outer, top, _, left, _, last = loop_indices(rows + 3)
     values = square(scheme.points, lambda i, j: Access(products.res[0], (*outer, top, left, i, j, last)))
     sizes = [*images, tiles[0], Index(scheme.tile), tiles[1], Index(scheme.tile), count]
-    result: SSAValue = transform(builder, values, sizes, (rows - 1, rows + 1), scheme.interpolate).res[0]
+    result: SSAValue = transform(
+        builder, values, sizes, (rows - 1, rows + 1), scheme.interpolate, found.machine.has_fma
+    ).res[0]
     result = reshape(builder, result, [*images, *(size * scheme.tile for size in tiles), count])
     stored = [*found.images, *found.places, *product.n]
     result = extract_slice(builder, result, Slice.whole([extents[loop] for loop in stored]))

@@ -40,6 +40,7 @@ class Convolution:
     sides: tuple[int, int]
     channels: tuple[int, int]
     """In and out."""
+    machine: Machine
 
     @property
     def outputs(self) -> int:
@@ -49,8 +50,9 @@ class Convolution:
     def filter_bytes(self, scheme: Scheme) -> int:
         return 4 * scheme.points**2 * math.prod(self.channels)
 
-    def cheapest(self, machine: Machine, stores_filters: bool = False) -> Scheme | None:
+    def cheapest(self, stores_filters: bool = False) -> Scheme | None:
         """None if the direct method is about as fast."""
+        machine = self.machine
 
         def product(rows: int, taps: int) -> float:
             weights = taps * math.prod(self.channels)
@@ -73,7 +75,7 @@ class Convolution:
         return None
 
     @staticmethod
-    def of(op: GenericOp, is_gradient: bool = False) -> "Convolution | None":
+    def of(op: GenericOp, machine: Machine, is_gradient: bool = False) -> "Convolution | None":
         product = Contraction.of(op)
         if (
             product is None
@@ -116,7 +118,7 @@ class Convolution:
             return None
         known = known_volume(extents[loop] for loop in images)
         return Convolution(
-            op, product, images, places, taps, channels[0], known, (height, width), (depth, count)
+            op, product, images, places, taps, channels[0], known, (height, width), (depth, count), machine
         )
 
     def at(self, access: Access, where: dict[int, Index]) -> Access:
@@ -151,7 +153,7 @@ class Convolution:
             *[Index(scheme.points)] * 2,
             extents[channel],
         ]
-        return transform(builder, patch, sizes, (rows, rows + 1), rule).res[0]
+        return transform(builder, patch, sizes, (rows, rows + 1), rule, self.machine.has_fma).res[0]
 
 
 def _padded(builder: Builder, image: Access, ends: dict[int, Index]) -> Access:

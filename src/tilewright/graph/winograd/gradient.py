@@ -33,7 +33,7 @@ class WinogradGradients(Pass):
     def run(self, module: ModuleOp) -> None:
         for op in tensor_generics(module):
             # It moves as much as the convolution does when the filters are no constants.
-            if (found := Convolution.of(op, is_gradient=True)) and (scheme := found.cheapest(self.machine)):
+            if (found := Convolution.of(op, self.machine, is_gradient=True)) and (scheme := found.cheapest()):
                 _rewrite(found, scheme)
 
 
@@ -59,7 +59,12 @@ def _rewrite(found: Convolution, scheme: Scheme) -> None:
     )
     points = square(scheme.points, lambda i, j: Access(sums.res[0], (i, j, channel, own)))
     taps = transform(
-        builder, points, [*[Index(TAPS)] * 2, channels, count], (0, 1), scheme.collect_filter
+        builder,
+        points,
+        [*[Index(TAPS)] * 2, channels, count],
+        (0, 1),
+        scheme.collect_filter,
+        found.machine.has_fma,
     ).res[0]
     stored = [*found.taps, found.channel, *product.n]
     result = transposed(builder, taps, [stored.index(loop) for loop in product.output.plain_loops() or []])

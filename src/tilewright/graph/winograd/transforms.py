@@ -119,13 +119,18 @@ def square(size: int, access: Callable[[Index, Index], Access]) -> list[Access]:
 
 
 def transform(
-    builder: Builder, grid: list[Access], sizes: list[Index], chosen: tuple[int, int], rule: Rule
+    builder: Builder,
+    grid: list[Access],
+    sizes: list[Index],
+    chosen: tuple[int, int],
+    rule: Rule,
+    has_fma: bool,
 ) -> GenericOp:
     """Applies `rule` down a square's columns and then along its row; `chosen` loop over the results."""
     side = math.isqrt(len(grid))
 
     def body(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
-        mix = partial(mixed, inner)
+        mix = partial(mixed, inner, has_fma=has_fma)
         row = [selected(inner, chosen[0], rule(mix, elements[column:-1:side])) for column in range(side)]
         return [selected(inner, chosen[1], rule(mix, row))]
 

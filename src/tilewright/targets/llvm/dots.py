@@ -54,7 +54,9 @@ INSTRUCTIONS = [
 def _dot(function: Function, op: Operation) -> Value:
     kind = op.properties["kind"]
     assert isinstance(kind, StringAttr)
-    left, right, total = function.operands(op)
+    left, right, total, *widened = function.operands(op)
+    if widened:
+        return _plain(function, Dot(kind.data), left, right, total)
     if kind.data != Dot.I16_I8:
         return _cover(function, Dot(kind.data), left, right, total)
     narrow = function.cast("bitcast", right, _fields(total, 8, 2))
