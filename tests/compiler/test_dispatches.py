@@ -26,7 +26,8 @@ def test_the_chain_is_one_dispatch_called_three_times_with_offsets():
 
 @pytest.mark.parametrize("workload", ["dense_tanh_f32", "matmul_bf16_truncf", "softmax_f32", "layernorm_f32"])
 def test_a_fusable_workload_is_one_dispatch(workload):
-    assert counts(WORKLOADS / f"{workload}.mlir") == (1, 1)
+    # A processor with the bf16 instruction would also search the operands for subnormal numbers.
+    assert counts(WORKLOADS / f"{workload}.mlir", cpu="znver3") == (1, 1)
 
 
 @pytest.mark.parametrize("target", ["cpu", "vmvx", "aie"])
