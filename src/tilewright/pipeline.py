@@ -25,6 +25,7 @@ from tilewright.frontend import stage as frontend
 from tilewright.frontend.lower.plain_layouts import PlainLayouts
 from tilewright.frontend.lower.vectors import LowerVectors
 from tilewright.graph.avoid_divisions import AvoidDivisions
+from tilewright.graph.bound_caches import BoundCaches
 from tilewright.graph.canonicalize import CanonicalizeGenerics
 from tilewright.graph.channels_last import ChannelsLast
 from tilewright.graph.drop_unit_dims import DropUnitDims
@@ -122,6 +123,7 @@ def graph_passes(options: Options) -> list[Pass]:
             # Last, since the panels' width follows from each product's final shape and layout.
             PackWeights(machine),
             FillBorders(),
+            BoundCaches(),
         ]
     return [*passes, CanonicalizeGenerics(), Simplify()]
 

@@ -1,8 +1,17 @@
 """Attention in one pass: its memory, and what it leaves unread. `differential/attention.py` has many more forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from programs import Program, lowered, named, normal, softmax
+from xdsl.dialects.builtin import f32
+
+import tilewright
+from tilewright.ir import builder as building
+from tilewright.ir.forms.printer import to_text
+from tilewright.ir.linalg.attention import Attention
+from tilewright.ir.linalg.formula import Formula
 
 LOWEST = float(np.finfo(np.float32).min)
 MINUS_INFINITY = "0xFF800000"
@@ -50,7 +59,37 @@ def test_the_unused_part_of_a_cache_is_not_read(queries, low):
     wanted = expected(query, key, value, positions)
     key[:, 300:] = value[:, 300:] = np.nan
     result, _ = attend(program, query, key, value, up_to(program, positions, 1000, low))
+    # A false promise that all is finite lets the NaNs show whether they are read.
+    [op] = named(module := lowered(program.text(result), "graph"), "tw.attention")
+    promised = replace(Attention.of(op), bound=Formula.constant(10, f32))
+    building.replace(op, promised.build(building.Builder.before(op)).res)
+    actual = tilewright.compile(to_text(module)).main(*program.arguments)
+    np.testing.assert_allclose(actual, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("queries", [1, 60])
+def test_a_weight_of_zero_hides_no_nan_or_infinity_among_the_values(queries):
+    program, positions = Program(), np.arange(queries) + 100
+    query, key, value = normal(2, 3, queries, 16), normal(2, 1000, 16), normal(2, 1000, 24)
+    key[:, 170:] = value[0, 170, 3] = value[0, 999, 4] = np.nan
+    value[0, 500, 5] = np.inf
+    result, _ = attend(program, query, key, value, up_to(program, positions, 1000))
+    wanted = expected(query, key, value, positions)
+    assert np.isnan(wanted).sum() == 3 * 3 * queries
     np.testing.assert_allclose(program.run(result), wanted, atol=1e-5)
+
+
+def test_the_op_prints_parses_and_is_interpreted():
+    program, positions = Program(), np.arange(20) - 3
+    operands = normal(2, 3, 20, 8), normal(2, 50, 8), normal(2, 50, 4)
+    result, _ = attend(program, *operands, up_to(program, positions, 50))
+    text = to_text(lowered(program.text(result), "graph"))
+    assert "tw.attention" in text and "linalg.generic" not in text
+    for target in ("reference", "cpu"):
+        actual = tilewright.compile(text, target=target).main(*program.arguments)
+        np.testing.assert_allclose(actual, expected(*operands, positions), atol=1e-5)
+    with pytest.raises(tilewright.Error, match="four groups of loops"):
+        tilewright.compile(text.replace("array<i64: 3, 1, 1, 1>", "array<i64: 2, 1, 1, 1>"))
 
 
 @pytest.mark.parametrize(("text", "low"), [(MINUS_INFINITY, -np.inf), (f"{LOWEST:.9e}", LOWEST)])

@@ -82,35 +82,34 @@ class Schedule:
     @staticmethod
     def of(op: Operation) -> Schedule | None:
         attribute = op.attributes.get(ATTRIBUTE)
-        if not isinstance(attribute, DictionaryAttr):
-            return None
-        return Schedule(**{name: _decode(value) for name, value in attribute.data.items()})
+        return decode(attribute) if isinstance(attribute, DictionaryAttr) else None
 
     def attach(self, op: Operation) -> None:
-        stated = {
-            field.name: value
-            for field in fields(self)
-            if (value := getattr(self, field.name)) != field.default
-        }
-        op.attributes[ATTRIBUTE] = DictionaryAttr({name: _encode(value) for name, value in stated.items()})
+        op.attributes[ATTRIBUTE] = encode(self)
 
 
-def _encode(value: Any) -> Attribute:
+def encode(value: Any) -> Attribute:
+    """A schedule, one of its fields, or a tuple of schedules as an attribute."""
+    if isinstance(value, Schedule):
+        stated = [field.name for field in fields(value) if getattr(value, field.name) != field.default]
+        return DictionaryAttr({name: encode(getattr(value, name)) for name in stated})
     if isinstance(value, str):
         return StringAttr(value)
     if isinstance(value, int):
         return IntegerAttr(value, i64)
-    if value and isinstance(value[0], tuple):
-        return ArrayAttr(map(_encode, value))
+    if value and isinstance(value[0], tuple | Schedule):
+        return ArrayAttr(map(encode, value))
     return DenseArrayBase.from_list(i64, value)
 
 
-def _decode(attribute: Attribute) -> Any:
+def decode(attribute: Attribute) -> Any:
+    if isinstance(attribute, DictionaryAttr):
+        return Schedule(**{name: decode(value) for name, value in attribute.data.items()})
     if isinstance(attribute, StringAttr):
         return attribute.data
     if isinstance(attribute, IntegerAttr):
         return attribute.value.data
     if isinstance(attribute, ArrayAttr):
-        return tuple(map(_decode, attribute.data))
+        return tuple(map(decode, attribute.data))
     assert isinstance(attribute, DenseArrayBase)
     return tuple(attribute.get_values())

@@ -13,6 +13,8 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
+from tilewright.dialects.attention import AttentionOp
+
 
 @irdl_op_definition
 class WorkspaceOp(IRDLOperation):
@@ -61,4 +63,4 @@ class EntropyOp(IRDLOperation):
     assembly_format = "attr-dict"
 
 
-Tw = Dialect("tw", [WorkspaceOp, DotOp, EntropyOp], [])
+Tw = Dialect("tw", [WorkspaceOp, DotOp, EntropyOp, AttentionOp], [])

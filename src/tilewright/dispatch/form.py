@@ -20,6 +20,7 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.dialects import flow
+from tilewright.dialects.attention import AttentionOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.dispatch.affinity import belong_together
@@ -28,7 +29,6 @@ from tilewright.dispatch.materialize import copied, inserted_result
 from tilewright.dispatch.state import updates_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.effects import captures, may_fail, users
-from tilewright.ir.linalg.attention import role_of
 from tilewright.ir.linalg.generics import is_elementwise, is_empty, is_functional, is_view
 from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.linalg.scatter import moves_slices
@@ -43,7 +43,7 @@ class FormDispatches(Pass):
     def run(self, module: ModuleOp) -> None:
         count, updates = 0, updates_of(module)
         for function in host_functions(module):
-            owners = [op for op in walk(function) if not isinstance(op, GenericOp)]
+            owners = [op for op in walk(function) if not isinstance(op, GenericOp | AttentionOp)]
             for block in (region.block for op in owners for region in op.regions if region.first_block):
                 for group in _Grouping(block, updates).groups():
                     for member in group.members:
@@ -55,7 +55,7 @@ class FormDispatches(Pass):
 class _Group:
     generics: list[GenericOp]
     tail: list[Operation] = field(default_factory=list)
-    """The scatter that ends it; or the `insert_slice`, after any reshape that leads there."""
+    """The scatter or attention that ends it; or the `insert_slice`, after any reshape that leads there."""
 
     @property
     def members(self) -> list[Operation]:
@@ -80,6 +80,8 @@ class _Grouping:
                 self._end_with(op)
             elif isinstance(op, ScatterOp):
                 self._scatter(op)
+            elif isinstance(op, AttentionOp):
+                self.group_of[op] = _Group([], [op])
         groups = sorted(set(self.group_of.values()), key=lambda group: self.position[group.members[-1]])
         for group in groups:
             *earlier, last = group.members
@@ -98,16 +100,9 @@ class _Grouping:
             # Wherever the source had them: equal dispatches must list their ops in the same order.
             self.position[servant] = self.position[op] - distance / (4 * len(servants))
         group = self._merge([self.group_of[member] for member in (*servants, op)])
-        if role_of(op):
-            earlier = [value.owner for value in op.inputs if isinstance(value.owner, GenericOp)]
-            self._merge(
-                [group, *(self.group_of[own] for own in earlier if role_of(own) not in (None, "result"))]
-            )
-            return
         for source in self._sources([group]):
             parts = list(dict.fromkeys([source, group]))
-            is_closed = role_of(source.generics[-1])
-            if not is_closed and self._may_merge(parts, op) and belong_together(self._sorted(parts)):
+            if self._may_merge(parts, op) and belong_together(self._sorted(parts)):
                 group = self._merge(parts)
 
     def _sources(self, groups: list[_Group]) -> list[_Group]:

@@ -23,6 +23,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import flow
+from tilewright.dialects.attention import AttentionOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.dispatch.globals import Globals
@@ -164,7 +165,7 @@ class _Function:
 
     def _dispatch(self, ops: list[Operation], step: _Step) -> None:
         outliner, placed = Outliner(step.builder), dict[SSAValue, Place]()
-        computing = [op for op in ops if isinstance(op, GenericOp | ScatterOp)]
+        computing = [op for op in ops if isinstance(op, GenericOp | ScatterOp | AttentionOp)]
         for op in computing:
             first = len(op.inputs)
             updated = {
@@ -232,7 +233,8 @@ class _Function:
         source = self.places.get(op.operands[0]) if op.operands else None
         if isinstance(op, tensor.EmptyOp):
             if not all(
-                isinstance(user, GenericOp | ScatterOp | tensor.InsertSliceOp) or user.name in _HANDS_ON
+                isinstance(user, GenericOp | ScatterOp | AttentionOp | tensor.InsertSliceOp)
+                or user.name in _HANDS_ON
                 for user in users(op.tensor)
             ):
                 self._define(step, op.tensor, self._take(step, op.tensor))

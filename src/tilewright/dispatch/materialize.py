@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation, SSAValue, Use
 
 from tilewright.dialects import flow
+from tilewright.dialects.attention import AttentionOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.indexing.reshapes import only_moves_units
@@ -88,7 +89,9 @@ def _reads_in_place(use: Use) -> bool:
 
 
 def _is_input(op: Operation, position: int) -> bool:
-    return isinstance(op, GenericOp) and is_functional(op) and position < len(op.inputs)
+    if isinstance(op, GenericOp) and not is_functional(op):
+        return False
+    return isinstance(op, GenericOp | AttentionOp) and position < len(op.inputs)
 
 
 def _fill_splat(constant: arith.ConstantOp) -> None:

@@ -8,7 +8,7 @@ from tilewright.frontend.generalize import Generalize
 from tilewright.frontend.inline import Inline
 from tilewright.frontend.lower.affine import LowerAffineControl
 from tilewright.frontend.lower.arithmetic import ExpandArithmetic
-from tilewright.frontend.lower.attention import DecomposeAttention
+from tilewright.frontend.lower.attention import LowerAttention
 from tilewright.frontend.lower.branches import StructureBranches
 from tilewright.frontend.lower.complex import LowerComplex
 from tilewright.frontend.lower.elementwise import ElementwiseToGeneric
@@ -62,7 +62,7 @@ def passes() -> list[Pass]:
         LowerReshapes(),
         LowerPacking(),
         DecomposeSoftmax(),
-        DecomposeAttention(),
+        LowerAttention(),
         LowerScans(),
         LowerGathers(),
         LowerScatters(),

@@ -31,8 +31,8 @@ from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.linalg.generics import (
     is_empty,
+    is_functional,
     is_regular,
-    is_rewritable,
     is_uniform,
     tensor_generics,
     uniform_element,
@@ -57,7 +57,7 @@ class ChannelsLast(Pass):
         products = filter(None, map(Contraction.of, tensor_generics(module)))
         mover = _Mover(self.machine, sum(product.is_windowed for product in products) > 1)
         for op in walk(module):
-            if isinstance(op, GenericOp) and is_rewritable(op):
+            if isinstance(op, GenericOp) and is_functional(op):
                 mover.generic(op)
             elif isinstance(op, tensor.InsertSliceOp | tensor.ExtractSliceOp):
                 mover.slice(op)

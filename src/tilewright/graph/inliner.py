@@ -3,23 +3,38 @@
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from xdsl.dialects import math, tensor
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
+from tilewright.ir.effects import users
 from tilewright.ir.indexing.index import Index, Leaf, Variable
 from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.formula import LARGEST, Formula, formula_of
-from tilewright.ir.linalg.generics import is_elementwise, is_uniform, producer, uniform_element, unviewed
+from tilewright.ir.linalg.generics import (
+    covers,
+    is_elementwise,
+    is_functional,
+    is_uniform,
+    producer,
+    uniform_element,
+    unviewed,
+)
 from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.linalg.reduction import reduced_term
+from tilewright.ir.shaped import Slice
 
 _DEEPEST = 10
+_LARGEST_MASK = 40
+"""The most nodes of a formula that is cheaper to repeat for each head than to store."""
 
 
 class Inliner:
-    def __init__(self, extents: Sequence[Index]):
+    def __init__(self, extents: Sequence[Index], through_slices: bool = False):
+        self.through_slices = through_slices
+        """With it, `reduced` would not know that a reduction has the extents of the loops given."""
         self.extents = list(extents)
         """Of the loops that the formulas are in terms of."""
         self.seen: set[Operation] = set()
@@ -35,7 +50,7 @@ class Inliner:
             if node.access is None or depth == 0:
                 return None
             if node.access not in found:
-                before, access = set(self.seen), self._unreshaped(node.access)
+                before, access = set(self.seen), self._unviewed(node.access)
                 op, inner = producer(access.value), Formula.read(access)
                 if op is not None and is_elementwise(nest := Nest.of(op)):
                     number = op.res.index(access.value)
@@ -74,16 +89,52 @@ class Inliner:
         where, rest = dict(zip(nest.outputs[output].plain_loops() or [], access.indices)), iter(along)
         return [where[loop] if loop in where else Index.loop(next(rest)) for loop in range(nest.rank)]
 
-    def _unreshaped(self, access: Access) -> Access:
-        """The same element of the result that a tensor is a reshape of, if indices can say which."""
-        op = access.value.owner
-        if not isinstance(op, flow.ReshapeOp) or not isinstance(op.source.owner, GenericOp):
-            return access
-        refinement = refine(*sides(op))
+    def finished(self, op: Operation, written: Access) -> tuple[GenericOp, Access, Formula] | None:
+        """The elementwise op that alone uses a result or its reshape, with its output and formula."""
+        found, place = users(written.value), written
+        user = found[0] if len(found) == 1 else None
+        if isinstance(user, flow.ReshapeOp) and len(found := users(user.result)) == 1:
+            if (indices := self._reshaped(written.indices, *sides(user))) is None:
+                return None
+            place, user = Access(user.result, indices), found[0]
+        if not (isinstance(user, GenericOp) and is_functional(user) and user.parent is op.parent):
+            return None
+        nest = Nest.of(user)
+        reads = [access for access in nest.accesses if access.value is place.value]
+        if (
+            len(user.res) > 1
+            or len(reads) != 1
+            or not covers(reads[0], nest.rank)
+            or not is_elementwise(nest)
+        ):
+            return None
+        where = dict(zip(reads[0].plain_loops() or [], place.indices))
+        loops = [where[loop] for loop in range(nest.rank)]
+        if nest.is_read(len(nest.inputs)) or (formula := formula_of(nest, nest.yielded[0], loops)) is None:
+            return None
+        self.seen.add(user)
+        return user, nest.outputs[0].at(loops), formula.replacing(Formula.read(place), Formula.read(written))
+
+    def _unviewed(self, access: Access) -> Access:
+        """The same element of the tensor that this one is a view of, as far as indices can say which."""
+        op, indices = access.value.owner, None
+        if isinstance(op, flow.ReshapeOp) and (self.through_slices or isinstance(op.source.owner, GenericOp)):
+            indices = self._reshaped(access.indices, *reversed(sides(op)))
+        elif isinstance(op, tensor.ExtractSliceOp) and self.through_slices:
+            part = Slice.of(op)
+            if all(each.static is not None for each in (*part.offsets, *part.strides)):
+                indices = tuple(part.locate(access.indices))
+        return access if indices is None else self._unviewed(Access(cast(Operation, op).operands[0], indices))
+
+    def _reshaped(
+        self, place: Sequence[Index], before: Sequence[Index], after: Sequence[Index]
+    ) -> tuple[Index, ...] | None:
+        """Where an element lies once its tensor has other sizes."""
+        refinement = refine(after, before)
         if refinement is None or any(
             size.static is None for parts in (*refinement.source, *refinement.result) for size in parts[1:]
         ):
-            return access
+            return None
         # Ranges let `(4 * i + j) // 4` become `i`.
         bounded: dict[Leaf, Index] = {
             Variable(loop): Index.atom(Variable(loop, extent.static))
@@ -91,7 +142,7 @@ class Inliner:
         }
         plain = {cast(Leaf, index.only_atom): Index.atom(loop) for loop, index in bounded.items()}
         finest: list[Index] = []
-        for index, parts in zip(access.indices, refinement.result):
+        for index, parts in zip(place, refinement.result):
             rest, digits = index.substitute(bounded), list[Index]()
             for size in reversed(parts[1:]):
                 rest, digit = rest.divide(size.constant)
@@ -103,17 +154,27 @@ class Inliner:
             for position, size in enumerate(parts):
                 index = (index * size if position else index) + finest.pop(0)
             indices.append(index.recombined().substitute(plain))
-        return Access(op.source, tuple(indices))
+        return tuple(indices)
 
 
-def follows_op(name: str, user: GenericOp, values: Sequence[SSAValue]) -> bool:
-    """Whether inlining some operands of `user` could turn up such an op. It is far quicker than doing so."""
-    ops, level = [user], set(values)
-    for _ in range(_DEEPEST):
-        found = {op for value in level if (op := producer(unviewed(value))) and not any(op.reductions)}
-        ops += found
-        level = {value for op in found for value in op.inputs}
-    return any(inner.name == name for op in ops for inner in op.body.ops)
+def is_cheap_mask(formula: Formula, access: Access) -> bool:
+    """Whether a tensor is quick to compute again, and from much less than it holds."""
+    is_cheap = formula.size <= _LARGEST_MASK and all(
+        not node.operands or (node.name.startswith("arith.") and "div" not in node.name)
+        for node in formula.nodes()
+    )
+    return is_cheap and all(read.loops() < access.loops() for read in formula.reads())
+
+
+def follows_exp(user: GenericOp) -> bool:
+    """Whether inlining an op's inputs could turn up an `exp`. It is far quicker than doing so."""
+    level = {user}
+    for _ in range(_DEEPEST + 1):
+        if any(isinstance(inner, math.ExpOp) for op in level for inner in op.body.ops):
+            return True
+        sources = (producer(unviewed(value)) for op in level for value in op.inputs)
+        level = {op for op in sources if op is not None and not any(op.reductions)}
+    return False
 
 
 def dependents(value: SSAValue, last: Operation) -> set[Operation]:

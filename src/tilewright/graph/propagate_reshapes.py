@@ -27,8 +27,8 @@ from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.linalg.generics import (
     is_elementwise,
+    is_functional,
     is_regular,
-    is_rewritable,
     is_uniform,
     is_view,
     only_widens,
@@ -157,7 +157,7 @@ def _split(op: GenericOp, parts: list[list[Index]]) -> list[GenericOp]:
         _erase_if_unused(owner)
     near = [user for result in new.res for user in users(result)]
     far = [user for view in near if isinstance(view, flow.ReshapeOp) for user in users(view.result)]
-    return [user for user in (*far, *near, new) if isinstance(user, GenericOp) and is_rewritable(user)]
+    return [user for user in (*far, *near, new) if isinstance(user, GenericOp) and is_functional(user)]
 
 
 def _fold_reshapes(value: SSAValue) -> None:

@@ -14,8 +14,6 @@ BINDING_COUNT, CONSTANT_TYPES = "tw.binding_count", "tw.constant_types"
 """The attributes of such a module, which say what the host passes."""
 PANEL = "tw.panel"
 """Marks a generic that prepares an operand of a contraction, to be computed a block at a time next to it."""
-ATTENTION = "tw.attention"
-"""Marks the generics of `ir/linalg/attention.py`, which stay as they are until one pass tiles them all."""
 ROUNDS_ACTIVATIONS = "tw.rounds_activations"
 """Marks a product with quantized weights whose author allows its other operand to be quantized too."""
 NOT_POSITIVE = "tw.not_positive"
@@ -68,8 +66,6 @@ def kernel_blocks(module: ModuleOp) -> list[list[GenericOp]]:
     ]
     groups: list[list[GenericOp]] = []
     for op in (op for function in kernels for op in ops_of(function, GenericOp)):
-        if ATTENTION in op.attributes:
-            continue
         previous = op.prev_op
         while previous is not None and is_removable(previous):
             previous = previous.prev_op

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, MemRefType, Non
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
 from tilewright.dialects import flow, hal
+from tilewright.dialects.attention import AttentionOp
 from tilewright.ir.builder import Builder, segments
 from tilewright.ir.indexing.index import Index, IndexLike
 from tilewright.ir.types import INDEX, Shape, element_type, memref_type, shape_of, static_layout, tensor_type
@@ -156,6 +157,9 @@ def _same_shape_operand(value: OpResult) -> SSAValue | None:
     match op.name:
         case "linalg.generic" | "iree_linalg_ext.scatter":
             return op.operands[len(op.operands) - len(op.results) + value.index]
+        case "tw.attention":
+            assert isinstance(op, AttentionOp)
+            return op.outputs[0]
         case "tensor.insert" | "tensor.insert_slice":
             return op.operands[1]
         case "tensor.cast" | "memref.cast" if len(shape_of(op.operands[0].type)) == len(shape_of(value.type)):

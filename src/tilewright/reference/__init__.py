@@ -13,6 +13,7 @@ from tilewright.elements import Array
 from tilewright.reference import (  # noqa: F401  (each adds its ops to the interpreter)
     affine,
     arith,
+    attention,
     complex,
     control,
     dispatches,

@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright import reference
 from tilewright.dialects import flow, hal, tw
+from tilewright.dialects.attention import AttentionOp
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.elements import Array
 from tilewright.errors import Location
@@ -132,9 +133,11 @@ def _launch(op: hal.DispatchOp, function: func.FuncOp, host: _Numbers) -> Launch
         (reads if is_load else writes if moved[-1] == size else updates).append(region)
     generics = ops_of(function, GenericOp)
     counts = [_operations(generic, numbers) for generic in generics]
+    attentions = ops_of(function, AttentionOp)
+    counts += [_multiply_adds(attention, numbers) for attention in attentions]
     _, element = max(counts, key=lambda count: count[0] or 0, default=(0, None))
     operations = total(count for count, _ in counts)
-    name, summary = function.sym_name.data, _summary(generics)
+    name, summary = function.sym_name.data, "attention" if attentions else _summary(generics)
     # A merged dispatch has the ops of its first launch, and of the others only their place.
     ranked = sorted(zip(counts, generics), key=lambda pair: (-any(pair[1].reductions), -(pair[0][0] or 0)))
     ops = [*(generic for _, generic in ranked), *filter(_computes, walk(function)), op]
@@ -186,6 +189,12 @@ def _operations(op: GenericOp, numbers: _Numbers) -> tuple[int | None, str]:
         elif dialect == "math" or (dialect == "arith" and not name.startswith(_FREE)):
             counts[loops] += 2 if name == "fma" else element_name(inner.operands[0].type) != "index"
     return total(product([n, _iterations(nest, numbers, loops)]) for loops, n in counts.items()), element
+
+
+def _multiply_adds(op: AttentionOp, numbers: _Numbers) -> tuple[int | None, str]:
+    """The arithmetic of an attention's two products, hidden keys included."""
+    counts = ([2, *(numbers.integer(op.extents[n]) for n in op.loops(groups))] for groups in ("ond", "one"))
+    return total(map(product, counts)), element_name(op.score.block.args[0].type)
 
 
 def _loops_of_steps(nest: Nest) -> dict[Operation, frozenset[int]]:

@@ -1,22 +1,22 @@
 """Run attention in one pass over the keys, with a running maximum and total for each query.
 
-Before:  the generics of `ir/linalg/attention.py`, on whole matrices of scores
+Before:  tw.attention {tw.schedule = ...}
 
 After:   scf.parallel (heads, blocks of queries) {
            scf.for (blocks of keys) {
              scf.if (the mask may show one of them) {
-               scores  = query x key, scaled and masked
-               fade    = exp(top - max(top, scores));  top = max(top, scores)
-               weights = exp(scores - top)
-               total   = total * fade + sum of weights
-               sums    = sums * fade + weights x value
+               scores = query x key, scaled and masked
+               fade   = exp(top - max(top, scores));  top = max(top, scores)
+               powers = exp(scores - top)
+               total  = total * fade + sum of powers
+               sums   = sums * fade + powers x value
              }
            }
            result = sums / total
          }
 
-Each line is a generic with a schedule, for the vectorizer like any other. `strategy/attention.py` chooses
-the blocks, `task` and `skipping` write the loops, and `masks` says what a block shows.
+Each line is a generic with a schedule, which the vectorizer treats like any other. `task` writes the loops,
+and `masks` says what a block shows.
 """
 
 from dataclasses import dataclass
@@ -25,14 +25,13 @@ from functools import partial
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from tilewright.codegen.attention.task import Task
-from tilewright.codegen.strategy.attention import Blocks, plan_attention
-from tilewright.dialects.linalg import GenericOp
+from tilewright.codegen.attention.task import emit_tasks
+from tilewright.codegen.schedule import ATTRIBUTE, Schedule, decode
+from tilewright.dialects.attention import AttentionOp
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.folding.simplify import remove_unused
-from tilewright.ir.linalg.attention import Attention, role_of
-from tilewright.ir.passes import Pass, ops_of
-from tilewright.ir.program import dispatch_functions
+from tilewright.ir.linalg.attention import Attention
+from tilewright.ir.passes import Pass, error_at, ops_of
 from tilewright.machine import Machine
 
 
@@ -43,23 +42,25 @@ class TileAttention(Pass):
     machine: Machine
 
     def run(self, module: ModuleOp) -> None:
-        for function in dispatch_functions(module):
-            if ops := [op for op in ops_of(function, GenericOp) if role_of(op)]:
-                builder = Builder.before(ops[-1])
-                self._tile(Attention.of(ops, builder), builder)
-                for op in ops:
-                    erase(op)
-                remove_unused(function)
+        for op in ops_of(module, AttentionOp):
+            if ATTRIBUTE not in op.attributes:
+                raise error_at(op, "an attention needs the schedule that select-strategy gives it")
+            self._tile(op)
+            erase(op)
+            remove_unused(module)
 
-    def _tile(self, attention: Attention, builder: Builder) -> None:
-        def emit(blocks: Blocks, inner: Builder) -> list[SSAValue]:
-            Task(attention, blocks, self.machine, inner).emit()
+    def _tile(self, op: AttentionOp) -> None:
+        attention, builder = Attention.of(op), Builder.before(op)
+
+        def emit(schedules: tuple[Schedule, ...], inner: Builder) -> list[SSAValue]:
+            emit_tasks(inner, attention, {each.kind: each for each in schedules}, self.machine)
             return []
 
-        first, *others = plan_attention(attention, self.machine)
-        if first.longest is None:
-            emit(first, builder)
-        else:
-            loop, limit = first.longest
-            fits = builder.compare("sle", builder.index(attention.extents[loop]), builder.constant(limit))
-            builder.branch(fits, partial(emit, first), partial(emit, others[0]))
+        match decode(op.attributes[ATTRIBUTE]):
+            case [only]:
+                emit(only, builder)
+            case [few, many]:
+                loop = many[0].vector
+                limit = builder.constant(many[0].lanes // 2)
+                are_few = builder.compare("sle", builder.index(attention.extents[loop]), limit)
+                builder.branch(are_few, partial(emit, few), partial(emit, many))

@@ -8,19 +8,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import ml_dtypes
 from xdsl.dialects.builtin import i1
 
 from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tilewright.ir.indexing.index import Index, Quotient, Variable
 from tilewright.ir.linalg.attention import LARGEST_POSITION
 from tilewright.ir.linalg.formula import Formula
-from tilewright.ir.types import bit_width, dtype_of
+from tilewright.ir.types import bit_width
 
-_LARGEST_SCORE = 2.0**96
-"""Before masking. Only a mask that adds a number far below minus this, as the lowest f32 is, hides a key."""
-
-_RISING = ("arith.addf", "arith.extf", "arith.truncf", "arith.maximumf", "arith.maxnumf", "arith.minimumf")
+_RISING = ("arith.addf", "arith.extf", "arith.truncf", "arith.maximumf", "arith.maxnumf")
 _CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.trunci")
 _TRUE, _FALSE = Formula.constant(1, i1), Formula.constant(0, i1)
 
@@ -33,19 +29,27 @@ def unmasked(score: Formula, product: Formula, varying: set[int]) -> Formula:
     return product
 
 
+def adds_to(score: Formula, base: Formula) -> bool:
+    """Whether a mask may hide a score by adding to it, which a huge or NaN base would defeat."""
+    return any(
+        node.name in ("arith.addf", "arith.subf") and node != base and node.holds(base)
+        for node in score.nodes()
+    )
+
+
 @dataclass(frozen=True)
 class Block:
     base: Formula
     """What `unmasked` gives."""
+    limit: Formula
+    """The base is nowhere above this, nor is it NaN unless this is infinite."""
     corners: Mapping[int, tuple[Index, Index]]
     """The first and the last iteration of each loop that varies in the block."""
 
     def ceiling(self, score: Formula) -> Formula | None:
         """A formula that is nowhere below the score, and does without the base. None if none is of use."""
         if score == self.base:
-            return Formula.constant(
-                min(_LARGEST_SCORE, float(ml_dtypes.finfo(dtype_of(score.type)).max)), score.type
-            )
+            return self.limit.converted(score.type)
         if score.name == "arith.select" and not score.operands[0].holds(self.base):
             condition, *sides = score.operands
             first, second = map(self.ceiling, sides)

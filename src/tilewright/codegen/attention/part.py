@@ -10,14 +10,15 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilewright.codegen.legalize.math.term import Scope, Term, select
 from tilewright.codegen.schedule import DYNAMIC, Schedule
-from tilewright.codegen.strategy.attention import Unrolling
 from tilewright.codegen.strategy.unrolling import plan_vectors
-from tilewright.codegen.tiling.tile import tile_span
+from tilewright.codegen.tiling.tile import parallel_loop, tile_span
+from tilewright.cost.estimates import stride
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index, Leaf, Variable
 from tilewright.ir.linalg.formula import Formula
 from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.shaped import Slice, allocate, subview
+from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 
 Body = Callable[..., Sequence[Term]]
@@ -32,6 +33,11 @@ class Span:
     """The size of every block but the last, if the loop is cut."""
     whole: int | None = None
     """The loop's extent, if that is static."""
+
+    @property
+    def count(self) -> Index:
+        """The number of blocks."""
+        return self.size.ceil_div(self.block)
 
     def part(self, builder: Builder, number: Index) -> Span:
         """One block of a whole loop."""
@@ -53,6 +59,17 @@ class Part:
 
     def inside(self, builder: Builder, spans: Mapping[int, Span] = {}) -> Part:
         return replace(self, builder=builder, spans={**self.spans, **spans})
+
+    def tasks(self, loops: Sequence[int]) -> Part:
+        """Opens a parallel loop over the blocks of some loops, and returns one iteration of it."""
+        inner, counters = parallel_loop(self.builder, [self.spans[loop].count for loop in loops])
+        return self.inside(
+            inner, {n: self.spans[n].part(inner, counter) for n, counter in zip(loops, counters)}
+        )
+
+    def corners(self, loops: Sequence[int]) -> dict[int, tuple[Index, Index]]:
+        spans = {loop: self.spans[loop] for loop in loops}
+        return {loop: (span.start, span.start + span.size - 1) for loop, span in spans.items()}
 
     def buffer(self, loops: Sequence[int], type: Attribute) -> Formula:
         """An element of a new scratch buffer with a dimension for each loop."""
@@ -95,12 +112,22 @@ class Part:
         )
         return self.scalar(highest)
 
+    def total(self, loops: Sequence[int], formula: Formula) -> Term:
+        """A sum in any order. The last loop goes along the lanes if memory is contiguous there."""
+        total, tile = self.buffer([], formula.type), None
+        if loops and all(stride(read, loops[-1]) in (0, 1) for read in formula.reads()):
+            lanes = self.machine.vector_bytes // element_bytes(formula.type)
+            tile = Schedule("total", (), (), (1,) * len(self.spans), loops[-1], lanes)
+        self.assign([], total, Formula.constant(0, formula.type))
+        self.compute(loops, [formula], [total], lambda new, old: [old + new], tile)
+        return self.scalar(total)
+
     def assign(
         self,
         loops: Sequence[int],
         output: Formula,
         value: Formula,
-        tile: Unrolling | None = None,
+        tile: Schedule | None = None,
         stage: int = 0,
     ) -> None:
         self.compute(loops, [value], [output], lambda new, _: [new], tile, stage)
@@ -111,7 +138,7 @@ class Part:
         inputs: Sequence[Formula],
         outputs: Sequence[Formula],
         body: Body,
-        tile: Unrolling | None = None,
+        tile: Schedule | None = None,
         stage: int = 0,
         like: Formula | None = None,
     ) -> None:
@@ -146,7 +173,7 @@ class Part:
         op = generic(self.builder, sources, targets, reductions, yielded)
         schedule = plan_vectors(Nest.of(op), self.machine)
         if tile is not None:
-            unroll = tuple(tile.counts.get(loop, 1) for loop in loops)
+            unroll = tuple(tile.unroll[loop] for loop in loops)
             order, vector = tuple(range(len(loops))), list(loops).index(tile.vector)
             schedule = Schedule("attention", (), order, unroll, vector, tile.lanes)
         spans = [self.spans[loop] for loop in loops]

@@ -1,54 +1,115 @@
-"""One task of attention: some queries, through all the keys that they may see."""
+"""One task of attention: some queries, through all the keys that they may see.
+
+Two shortcuts make a task quick, and its result shows when one was wrong. It then goes through the keys again:
+
+    round  passes over hidden blocks  multiplies the values by
+    0      yes                        the powers, and turns their sum into that of the weights at the end
+    1      yes                        the weights, made with the maximum and total of the round before
+    2      no                         the powers
+    3      no                         the weights, which is the op's very definition
+
+The first round whose sums are all finite is the last, and nearly always that is the first one. A task
+starts at round 2 unless its values are known to be finite, since a weight of 0 hides no NaN or infinity.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.codegen.attention.masks import Block, unmasked
+import numpy as np
+from xdsl.dialects.builtin import i1
+from xdsl.ir import SSAValue
+
+from tilewright.codegen.attention.masks import Block, adds_to, unmasked
 from tilewright.codegen.attention.part import Part, Span
-from tilewright.codegen.attention.skipping import KeyLoop
 from tilewright.codegen.legalize.math.exponential import exp_of_negative
-from tilewright.codegen.legalize.math.term import Term
-from tilewright.codegen.strategy.attention import Blocks
-from tilewright.codegen.tiling.tile import parallel_loop
+from tilewright.codegen.legalize.math.term import Term, select
+from tilewright.codegen.schedule import NO_LOOP, Schedule
+from tilewright.dialects.attention import POWER, PRODUCT, SUM, TOTAL
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
-from tilewright.ir.linalg.attention import PRODUCT, SUM, TOTAL, Attention, lowest
+from tilewright.ir.linalg.attention import Attention, lowest, magnitude
 from tilewright.ir.linalg.formula import Formula
+from tilewright.ir.linalg.nest import Access, loop_indices
+from tilewright.ir.shaped import allocate
+from tilewright.ir.types import bit_width, dtype_of
 from tilewright.machine import Machine
 
 _LIGHTEST_SCALING = 5
-"""The nodes of a formula that runs on a product's accumulators."""
+"""The most nodes of a formula that runs on a product's accumulators."""
+_FAINT = -1000.0
+"""A block is passed over if none of its scores can be higher."""
 
 
-class Task:
-    def __init__(self, attention: Attention, blocks: Blocks, machine: Machine, builder: Builder):
-        self.attention, self.blocks = attention, blocks
-        self.rows, self.keys, self.across = list(blocks.rows), attention.keys, blocks.across
-        sizes = {**dict.fromkeys(range(self.keys), 1), **blocks.rows, self.keys: blocks.keys}
-        spans = {
-            loop: Span(Index(0), extent, sizes.get(loop, 0), extent.static)
-            for loop, extent in enumerate(attention.extents)
-        }
-        inner, counters = parallel_loop(builder, [spans[n].size.ceil_div(sizes[n]) for n in range(self.keys)])
-        spans |= {loop: spans[loop].part(inner, counters[loop]) for loop in range(self.keys)}
-        self.real = Part(inner, machine, spans, set())
-        """With just the queries that there are."""
+def emit_tasks(
+    builder: Builder, attention: Attention, plan: Mapping[str, Schedule], machine: Machine
+) -> None:
+    """`plan` has the schedules of `strategy/attention.py` by their kind."""
+    [keys], [sizes] = attention.loops("n"), plan["task"].tiles
+    spans = {n: Span(Index(0), size, sizes[n], size.static) for n, size in enumerate(attention.extents)}
+    whole, bound = Part(builder, machine, spans, set()), None
+    base = unmasked(attention.score, attention.leaf(PRODUCT), {n for n in range(keys + 1) if sizes[n] > 1})
+    is_masked = base != attention.score and Block(base, base, {}).ceiling(attention.score) is not None
+    if is_masked and spans[keys].count != 1:
+        if attention.bound.number != math.inf:
+            bound = attention.bound
+        elif plan["task"].vector != NO_LOOP:
+            # For a few queries this would cost as much as visiting every block.
+            bound = _measure(whole, attention, with_keys=adds_to(attention.score, base))
+    _Task(attention, plan, whole.tasks(range(keys)), base, bound).emit()
+
+
+def _measure(whole: Part, attention: Attention, with_keys: bool) -> Formula:
+    """Bounds each head's values, and perhaps its keys, by the sum of their magnitudes."""
+    heads = [loop for loop in attention.loops("o") if loop not in attention.rows]
+    memref = allocate(whole.builder, [attention.extents[loop] for loop in heads], attention.type)
+    bound, part = Formula.read(Access(memref, loop_indices(heads))), whole.tasks(heads)
+    [keys] = attention.loops("n")
+    part = part.inside(part.builder, {keys: replace(part.spans[keys], block=0)})
+    sums = [
+        part.total([loop for loop in attention.loops("nde") if loop in each.loops], each.apply("math.absf"))
+        for each in (attention.value, attention.key)[: 1 + with_keys]
+    ]
+    part.assign([], bound, Formula.argument(sum(sums[1:], sums[0]).value))
+    return bound
+
+
+class _Task:
+    def __init__(
+        self,
+        attention: Attention,
+        plan: Mapping[str, Schedule],
+        real: Part,
+        base: Formula,
+        bound: Formula | None,
+    ):
+        """`base` is what `unmasked` gives. Without a `bound` on keys and values, every block is visited."""
+        self.attention, self.plan, self.base, self.bound = attention, plan, base, bound
+        [self.keys], self.depth, self.width = map(attention.loops, "nde")
+        self.rows = [loop for loop in range(self.keys) if real.spans[loop].block > 1]
+        across, lanes = plan["task"].vector, plan["task"].lanes
+        self.is_wide = across != NO_LOOP
+        """Whether the queries lie along the lanes of a vector."""
+        self.real = real
+        """Has just the queries that there are."""
         self.padding: dict[int, Span] = {}
-        """What rounds them up to whole vectors, so that no op on scratch buffers needs a mask."""
-        if self.across is not None:
-            span, lanes = spans[self.across], blocks.lanes
+        """Rounds them up to whole vectors, so that no op on scratch buffers needs a mask."""
+        if self.is_wide:
+            span = real.spans[across]
             whole = span.whole and math.ceil(span.whole / lanes) * lanes
             if whole is None or whole != span.whole:
-                self.padding[self.across] = replace(span, size=span.size.ceil_div(lanes) * lanes, whole=whole)
-        self.padded = self.real.inside(inner, self.padding)
-        self.top, self.total, self.fade = (self._buffer([]) for _ in range(3))
-        self.query, self.sums = self._buffer(attention.depth), self._buffer(attention.width)
+                self.padding[across] = replace(span, size=span.size.ceil_div(lanes) * lanes, whole=whole)
+        self.padded = real.inside(real.builder, self.padding)
+        self.top, self.fade, self.total, self.last_total, self.gain = (self._buffer([]) for _ in range(5))
+        self.query, self.sums = self._buffer(self.depth), self._buffer(self.width)
         self.products, self.scores = self._buffer([self.keys]), self._buffer([self.keys])
+        self.headroom = bit_width(attention.type)
+        """Powers are kept so many times doubled that none is subnormal, which is both slow and inexact."""
+        self.is_linear = _is_linear(attention.weight, attention.leaf(POWER))
 
     def _with_rows(self, loops: Sequence[int]) -> list[int]:
         """In the order of a scratch buffer's dimensions."""
-        return [*self.rows, *loops] if self.across is None else [*loops, *self.rows]
+        return [*loops, *self.rows] if self.is_wide else [*self.rows, *loops]
 
     def _buffer(self, loops: Sequence[int]) -> Formula:
         return self.padded.buffer(self._with_rows(loops), self.attention.type)
@@ -56,98 +117,165 @@ class Task:
     def _number(self, number: float) -> Formula:
         return Formula.constant(number, self.attention.type)
 
-    def emit(self) -> None:
-        attention, padded = self.attention, self.padded
-        self._load_queries()
-        padded.assign(self.rows, self.top, self._number(lowest(attention.type)))
-        padded.assign(self.rows, self.total, self._number(0))
-        padded.assign(self._with_rows(attention.width), self.sums, self._number(0))
-        base = unmasked(attention.score, attention.leaf(PRODUCT), {*self.rows, self.keys})
-        KeyLoop(self.keys, self.rows, attention.score, base, self.scores, self.top, self._visit).emit(
-            self.real
+    def _lowered(self, formula: Formula) -> Formula:
+        return formula.apply("arith.mulf", self._number(2.0**-self.headroom))
+
+    def _weight(self, power: Formula, total: Formula) -> Formula:
+        return self.attention.weight.rewritten(
+            {Formula(POWER, power.type): power, Formula(TOTAL, power.type): total}.get
         )
-        loops, sums = [*self.rows, *attention.width], self.sums
-        if self.across is not None:
+
+    def emit(self) -> None:
+        attention, real, padded = self.attention, self.real, self.padded
+        self._load_queries()
+        starts = lowest(attention.type), 0
+        padded.compute(self.rows, [], [self.top, self.total], lambda top, _: list(map(top.like, starts)))
+        first, limit = real.builder.constant(2), self._number(math.inf)
+        if self.bound is not None:
+            bound = real.scalar(self.bound)
+            first = select(bound < math.inf, 0, real.term(first)).value
+            if adds_to(attention.score, self.base):
+                limit = self._largest_base(bound)
+
+        def attempt(builder: Builder, round: SSAValue, is_due: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            return builder.branch(
+                is_due[0],
+                lambda inner: [self._round(real.inside(inner), round, limit).value],
+                lambda _: is_due,
+            )
+
+        real.builder.loop(first, 4, 1, [real.builder.constant(1, i1)], attempt)
+        loops, sums = [*self.rows, *self.width], self.sums
+        if self.is_wide:
             sums = padded.buffer(loops, attention.type)
             padded.assign(loops, sums, self.sums)
-        result = attention.result.replacing(attention.leaf(SUM), sums).replacing(
-            attention.leaf(TOTAL), self.total
-        )
-        self.real.assign(loops, Formula.read(attention.output), result)
+        leaves = {
+            attention.leaf(SUM): sums.apply("arith.mulf", self.gain),
+            attention.leaf(TOTAL): self.last_total,
+        }
+        real.assign(loops, Formula.read(attention.output), attention.result.rewritten(leaves.get))
 
     def _load_queries(self) -> None:
-        attention, loops = self.attention, [*self.rows, *self.attention.depth]
+        attention, loops = self.attention, [*self.rows, *self.depth]
         if not self.padding:
             self.real.assign(loops, self.query, attention.query)
             return
-        # Copied as they lie first, so that they are then transposed in whole squares.
+        # They are copied as they lie first, so that they are then transposed in whole squares.
         queries = self.padded.buffer(loops, attention.type)
         self.padded.assign(loops, queries, self._number(0))
         self.real.assign(loops, queries, attention.query)
         self.padded.assign(loops, self.query, queries)
 
-    def _visit(self, real: Part, block: Block) -> None:
+    def _largest_base(self, bound: Term) -> Formula:
+        """An added mask hides only scores that cannot outweigh it. The factor 2 allows for rounding."""
+        queries = self.padded.total(self._with_rows(self.depth), self.query.apply("math.absf"))
+        products = {self.attention.leaf(PRODUCT): Formula.argument((queries * bound * 2).value)}
+        largest = self.real.scalar(magnitude(self.base, products.get))
+        return Formula.argument(select(largest.is_nan(), math.inf, largest).value)
+
+    def _round(self, real: Part, round: SSAValue, limit: Formula) -> Term:
+        """Leaves the sums, and a gain to multiply them by. Returns whether another round is needed."""
+        skips, is_literal = real.term(round) < 2, (real.term(round) & 1).equals(1)
+        part, kept = real.inside(real.builder, self.padding), self._with_rows(self.width)
+        part.assign(kept, self.sums, self._number(0))
+
+        def step(builder: Builder, counter: SSAValue, passed: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            """`passed` is the highest score that any block which was passed over can have."""
+            inner = real.inside(
+                builder, {self.keys: real.spans[self.keys].part(builder, Index.atom(counter))}
+            )
+            block = Block(self.base, limit, inner.corners([*self.rows, self.keys]))
+            if self.bound is None or (ceiling := block.ceiling(self.attention.score)) is None:
+                self._visit(inner, block, is_literal)
+                return passed
+            highest = inner.highest(ceiling, self.scores)
+            is_hidden = (highest <= _FAINT) & skips
+            inner.when(~is_hidden, lambda shown: self._visit(shown, block, is_literal))
+            return [select(is_hidden, highest.at_least(inner.term(passed[0])), inner.term(passed[0])).value]
+
+        nothing = real.builder.constant(-math.inf, self.attention.type)
+        [passed] = real.builder.loop(0, real.spans[self.keys].count, 1, [nothing], step)
+
+        def finished(total: Term, unit: Term, none: Term, top: Term, *_: Term) -> list[Term]:
+            gain = select(Term(total.scope, is_literal.value), 1, unit)
+            if self.bound is not None:
+                vanishing = math.log(np.finfo(dtype_of(top.type)).smallest_subnormal) - 1
+                had_no_weight = none.equals(0) & (top + vanishing > Term(top.scope, passed))
+                gain = select(had_no_weight | ~Term(top.scope, skips.value), gain, math.nan)
+            return [gain, total, total.like(0)]
+
+        total = self._lowered(self.total)
+        unit = (
+            self._lowered(self._weight(self._number(1), total)) if self.is_linear else self._number(math.nan)
+        )
+        inputs = [total, unit, self._weight(self._number(0), total), self.top]
+        real.compute(self.rows, inputs, [self.gain, self.last_total, self.total], finished)
+        return ~(abs(real.total(kept, self.sums.apply("arith.mulf", self.gain))) < math.inf)
+
+    def _visit(self, real: Part, block: Block, is_literal: Term) -> None:
         """Takes one block of keys into the running values."""
-        attention, part, blocks = self.attention, real.inside(real.builder, self.padding), self.blocks
+        part, plan, loops = real.inside(real.builder, self.padding), self.plan, [*self.rows, self.keys]
 
         def larger(score: Term, top: Term) -> list[Term]:
             # A NaN need not win, as it reaches the total anyway. Only the op can be reduced across lanes.
-            return [top.apply("arith.maxnumf", score) if self.across is None else top.at_least(score)]
+            return [top.at_least(score) if self.is_wide else top.apply("arith.maxnumf", score)]
 
         def faded(top: Term, old_top: Term, total: Term) -> list[Term]:
-            fade = exp_of_negative(old_top - top)
+            fade = exp_of_negative(select(old_top < top, old_top - top, 0), self.headroom)
             return [fade, total * fade]
 
-        def weighed(top: Term, total: Term, score: Term) -> list[Term]:
-            weight = exp_of_negative(score - top)
-            return [total + weight, weight]
+        def raised(top: Term, total: Term, score: Term) -> list[Term]:
+            power = exp_of_negative(score - top, self.headroom, exponent=self.headroom)
+            return [total + power, power]
+
+        def weigh(inner: Part) -> None:
+            weight = self._weight(self._lowered(self.scores), self.last_total)
+            inner.assign(self._with_rows([self.keys]), self.scores, weight)
+
+        def add(inner: Part) -> None:
+            value, kept = (
+                self._converted(inner, self.attention.value, self.width),
+                self._with_rows(self.width),
+            )
+            inner.assign(kept, self.sums, self.sums.apply("arith.mulf", self.fade), stage=2)
+            factors = [self.scores, value]
+            inner.compute([*kept, self.keys], factors, [self.sums], _multiply_add, plan.get("sums"), stage=2)
 
         self._score(real, part, block)
-        loops = [*self.rows, self.keys]
         part.assign(self.rows, self.fade, self.top)
-        part.compute(loops, [self.scores], [self.top], larger, blocks.light)
+        part.compute(loops, [self.scores], [self.top], larger, plan.get("maximum"))
         part.compute(self.rows, [self.top], [self.fade, self.total], faded)
-        part.compute(loops, [self.top], [self.total, self.scores], weighed, blocks.heavy)
-        value, kept = (
-            self._converted(part, attention.value, attention.width),
-            self._with_rows(attention.width),
-        )
-        part.assign(kept, self.sums, self.sums.apply("arith.mulf", self.fade), stage=2)
-        part.compute(
-            [*kept, self.keys], [self.scores, value], [self.sums], _multiply_add, blocks.sums, stage=2
-        )
+        part.compute(loops, [self.top], [self.total, self.scores], raised, plan.get("powers"))
+        (real if self.attention.weight.loops else part).when(is_literal, weigh)
+        if self.is_linear:
+            add(part)
+        else:
+            part.when(is_literal, add)
 
     def _score(self, real: Part, part: Part, block: Block) -> None:
-        attention, matrix = self.attention, self._with_rows([self.keys])
-        product, base = attention.leaf(PRODUCT), block.base
+        score, matrix = self.attention.score, self._with_rows([self.keys])
+        product, base = self.attention.leaf(PRODUCT), block.base
         is_light = base.size <= _LIGHTEST_SCALING and not any("math." in node.name for node in base.nodes())
-        early = base if is_light and base.type == attention.type else product
-        factors = [self.query, self._converted(part, attention.key, attention.depth)]
+        early = base if is_light and base.type == score.type else product
+        factors = [self.query, self._converted(part, self.attention.key, self.depth)]
         part.assign(matrix, self.products, self._number(0), stage=1)
-        part.compute(
-            [*matrix, *attention.depth],
-            factors,
-            [self.products],
-            _multiply_add,
-            self.blocks.products,
-            stage=1,
-        )
+        tile = self.plan.get("products")
+        part.compute([*matrix, *self.depth], factors, [self.products], _multiply_add, tile, stage=1)
         part.assign(matrix, self.scores, early.replacing(product, self.products), stage=1)
-        if early == attention.score:
+        if early == score:
             return
 
         def mask(inner: Part) -> None:
-            masked = attention.score.replacing(early, self.scores)
-            loads = (node for node in attention.score.nodes() if node.name in ("read", "memref.load"))
+            masked = score.replacing(early, self.scores)
+            loads = (node for node in score.nodes() if node.name in ("read", "memref.load"))
             if any(node.loops & {*self.rows} for node in loads):
                 inner.assign(matrix, self.scores, masked)
             else:
-                inner.inside(inner.builder, self.padding).assign(
-                    matrix, self.scores, masked, self.blocks.heavy
-                )
+                padded = inner.inside(inner.builder, self.padding)
+                padded.assign(matrix, self.scores, masked, self.plan.get("powers"))
 
-        is_plain = block.is_plain(attention.score)
-        is_cheap_to_test = len(is_plain.loops & {*matrix}) <= (0 if self.across is None else 1)
+        is_plain = block.is_plain(score)
+        is_cheap_to_test = len(is_plain.loops & {*matrix}) <= self.is_wide
         if early != base or is_plain.number == 0 or not is_cheap_to_test:
             mask(real)
         else:
@@ -156,7 +284,7 @@ class Task:
 
     def _converted(self, part: Part, element: Formula, loops: Sequence[int]) -> Formula:
         """A key or value that must be computed is computed once, and not for each vector of queries."""
-        if self.across is None or element.access is not None:
+        if not self.is_wide or element.access is not None:
             return element
         stored = part.buffer([self.keys, *loops], element.type)
         part.assign([self.keys, *loops], stored, element)
@@ -165,3 +293,18 @@ class Task:
 
 def _multiply_add(left: Term, right: Term, total: Term) -> list[Term]:
     return [total + left * right]
+
+
+def _is_linear(weight: Formula, power: Formula) -> bool:
+    """Whether a weight is its power times a factor of the row, wherever their product is finite."""
+    match weight.name, [operand.holds(power) for operand in weight.operands]:
+        case ("arith.mulf" | "arith.divf", [True, False]) | ("arith.mulf", [False, True]):
+            return all(_is_linear(each, power) for each in weight.operands if each.holds(power))
+        case "arith.select", [tests_power, False, True]:
+            test, other, chosen = weight.operands
+            is_nan_test = test in (chosen.compare("uno", chosen), chosen.compare("une", chosen)) or (
+                test.name == "math.isnan" and test.operands == (chosen,)
+            )
+            is_absorbing = other.number is not None and not abs(other.number) > 0
+            return is_absorbing and (is_nan_test or not tests_power) and _is_linear(chosen, power)
+    return weight == power

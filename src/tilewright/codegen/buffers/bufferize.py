@@ -20,6 +20,7 @@ from xdsl.dialects.builtin import ModuleOp, StridedLayoutAttr
 from xdsl.ir import Block, OpResult, SSAValue
 
 from tilewright.dialects import flow, hal
+from tilewright.dialects.attention import AttentionOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.ir.builder import Builder, erase, replace
@@ -54,7 +55,7 @@ class Bufferize(Pass):
 def _bufferize(block: Block) -> None:
     buffers: dict[SSAValue, SSAValue] = {}
     ops = list(block.ops)
-    generics = [op for op in ops if isinstance(op, GenericOp) and op.res]
+    generics = [op for op in ops if isinstance(op, GenericOp | AttentionOp) and op.res]
     scatters = [op for op in ops if isinstance(op, ScatterOp)]
     if not generics and not scatters:
         return
@@ -67,7 +68,7 @@ def _bufferize(block: Block) -> None:
         elif isinstance(op, flow.StoreOp):
             view = _view(builder, buffers[op.target], op, op.value)
             value = op.value
-            while isinstance(value, OpResult) and isinstance(value.op, GenericOp):
+            while isinstance(value, OpResult) and isinstance(value.op, GenericOp | AttentionOp):
                 buffers[value] = view
                 value = value.op.outputs[value.index]
             erase(op)
@@ -97,7 +98,7 @@ def _view(builder: Builder, binding: SSAValue, op: flow.LoadOp | flow.StoreOp, p
     return subview(builder, binding, slice, kept)
 
 
-def _rewrite(op: GenericOp, buffers: dict[SSAValue, SSAValue]) -> None:
+def _rewrite(op: GenericOp | AttentionOp, buffers: dict[SSAValue, SSAValue]) -> None:
     builder = Builder.before(op)
 
     def fresh(like: SSAValue) -> SSAValue:
@@ -113,5 +114,6 @@ def _rewrite(op: GenericOp, buffers: dict[SSAValue, SSAValue]) -> None:
         load = Builder.before(extract).op("memref.load", [source, *extract.indices], extract.result_types)
         replace(extract, load.results)
     outputs = [buffers[result] for result in op.res]
-    new = builder.insert(GenericOp.of(inputs, outputs, op.maps, op.reductions, op.body.detach_block(0)))
+    operands = [*inputs, *outputs, *op.operands[len(inputs) + len(outputs) :]]
+    new = builder.op(op.name, operands, [], op.properties, [op.detach_region(0) for _ in op.regions])
     new.attributes.update(op.attributes)

@@ -6,23 +6,25 @@ After:   linalg.generic ins(%a, %b) outs(%c) {tw.schedule = {kind = "matmul", ti
 
 Nothing else changes: `Tile` and `Vectorize` carry the decisions out. An op that gets no schedule
 becomes plain loops. The models are by kind of op: `blocking` and `products` for matrix
-products, `unrolling` and `rows` for the rest. `attention` is asked by `tile-attention`.
+products, `attention` for that op, and `unrolling` and `rows` for the rest.
 """
 
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tilewright.codegen.strategy.attention import plan_attention
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.products import plan_product
 from tilewright.codegen.strategy.rows import plan_reduction, plan_rows
 from tilewright.codegen.strategy.scatter import plan_scatter
 from tilewright.cost.register_tile import oriented
+from tilewright.dialects.attention import AttentionOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.linalg.generics import is_regular
 from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.linalg.scatter import is_scatter
-from tilewright.ir.passes import Pass, decline
+from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.program import kernel_blocks
 from tilewright.machine import Machine
 
@@ -34,6 +36,8 @@ class SelectStrategy(Pass):
     machine: Machine
 
     def run(self, module: ModuleOp) -> None:
+        for attention in ops_of(module, AttentionOp):
+            plan_attention(attention, self.machine)
         for ops in kernel_blocks(module):
             if irregular := [op for op in ops if not is_regular(Nest.of(op))]:
                 decline(irregular[0], "its iterations may write the same element in an order that matters")

@@ -32,7 +32,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.linalg import syntax
 from tilewright.dialects.linalg.attributes import IteratorTypeAttr
-from tilewright.dialects.linalg.structured import StructuredOp
+from tilewright.dialects.linalg.structured import OpWithLoops, StructuredOp
 
 _ITERATORS = (IteratorTypeAttr("parallel"), IteratorTypeAttr("reduction"))
 
@@ -162,7 +162,7 @@ class YieldOp(IRDLOperation):
     assembly_format = "attr-dict ($arguments^ `:` type($arguments))?"
 
     def verify_(self) -> None:
-        if not isinstance(self.parent_op(), StructuredOp):
+        if not isinstance(self.parent_op(), OpWithLoops):
             raise VerifyException("linalg.yield must end the body of a linalg op")
 
 
@@ -189,7 +189,7 @@ class IndexOp(IRDLOperation):
 
     def verify_(self) -> None:
         owner = self.parent_op()
-        while owner is not None and not isinstance(owner, StructuredOp):
+        while owner is not None and not isinstance(owner, OpWithLoops):
             owner = owner.parent_op()
         if owner is None:
             raise VerifyException("linalg.index must be in the body of a linalg op")

@@ -30,7 +30,15 @@ def loop_map(loops: int, positions: Sequence[int]) -> AffineMap:
     return AffineMap(loops, 0, tuple(map(AffineDimExpr, positions)))
 
 
-class StructuredOp(IRDLOperation):
+class OpWithLoops(IRDLOperation):
+    """An op whose regions may hold `linalg.index`, and end in `linalg.yield`."""
+
+    @property
+    def reductions(self) -> list[bool]:
+        raise NotImplementedError
+
+
+class StructuredOp(OpWithLoops):
     """The operands are the inputs and then the outputs. The body takes one element of each."""
 
     res = var_result_def(TensorType)

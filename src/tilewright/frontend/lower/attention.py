@@ -33,8 +33,8 @@ _Indexed = tuple[SSAValue, Sequence[int]]
 
 
 @dataclass(frozen=True)
-class DecomposeAttention(Pass):
-    name = "decompose-attention"
+class LowerAttention(Pass):
+    name = "lower-attention"
 
     def run(self, module: ModuleOp) -> None:
         rewrite(

@@ -1,44 +1,31 @@
-"""Attention in the one form that `find-attention` leaves: generics that each name their role.
-
-    products[o, n] = sum over d of query(o, d) * key(o, n, d)
-    scores[o, n]   = any formula of products[o, n]: a scale, a bias, a mask
-    top[o]         = the largest of scores[o, n] and the lowest finite number
-    weights[o, n]  = exp(scores[o, n] - top[o])
-    total[o]       = sum over n of weights[o, n]
-    sums[o, e]     = sum over n of weights[o, n] * value(o, n, e)
-    result[o, e]   = any formula of sums[o, e] and total[o]
-
-`o`, `d` and `e` are any number of loops each. The ops mean just what they say, but other passes leave
-them alone and they make one dispatch, in which only the result is ever stored whole.
-"""
+"""A `tw.attention` taken apart into formulas, which passes edit and then build again or spell out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
-from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseArrayBase, UnitAttr, i64
+from xdsl.dialects.math import ExpOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.builder import Builder
-from tilewright.ir.indexing.index import Index
-from tilewright.ir.linalg.formula import Formula, formula_of
-from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
-from tilewright.ir.program import ATTENTION
-from tilewright.ir.shaped import empty
-from tilewright.ir.types import dtype_of
+from tilewright.dialects.attention import POWER, PRODUCT, ROLES, SUM, TOTAL, AttentionOp
+from tilewright.dialects.linalg.syntax import tensor_types
+from tilewright.ir.builder import Builder, segments
+from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.indexing.index import Index, map_indices
+from tilewright.ir.linalg.formula import Formula, Tables, formula_in
+from tilewright.ir.linalg.nest import Access, loop_indices
+from tilewright.ir.passes import error_at, ops_of
+from tilewright.ir.program import NOT_POSITIVE
+from tilewright.ir.types import dtype_of, element_type
 
-PRODUCT, SUM, TOTAL = "product", "sum", "total"
-"""The names of the leaves that stand for an element of `products`, `sums` and `total`."""
 LARGEST_POSITION = 1 << 29
-"""Of a constant that a mask adds to a position without any risk of wrapping round."""
-
-
-def role_of(op: Operation) -> str | None:
-    role = op.attributes.get(ATTENTION)
-    return role.data if isinstance(role, StringAttr) else None
+"""A mask may add a constant up to this to a position without any risk of wrapping round."""
 
 
 def lowest(type: Attribute) -> float:
@@ -47,105 +34,154 @@ def lowest(type: Attribute) -> float:
 
 @dataclass(frozen=True)
 class Attention:
-    """Loops are numbered in the order o, n, d, e."""
+    """`dialects/attention.py` says what the formulas mean. Loops are numbered in the order o, n, d, e."""
 
     extents: Sequence[Index]
-    keys: int
-    """The loop n."""
-    depth: range
-    width: range
-    """The loops d and e."""
+    groups: Sequence[int]
+    output: Access
     query: Formula
     key: Formula
     value: Formula
     score: Formula
+    weight: Formula
     result: Formula
-    output: Access
+    bound: Formula
+
+    @staticmethod
+    def standard(
+        extents: Sequence[Index],
+        groups: Sequence[int],
+        operands: Sequence[Access],
+        score: Formula,
+        may_see_none: bool,
+    ) -> Attention:
+        """With a plain softmax. The operands are the query, the key, the value and the output.
+
+        If `may_see_none`, a row of scores that are all minus infinity gives zeros instead of NaN.
+        """
+        *inputs, output = operands
+        type, total = score.type, Formula(TOTAL, score.type)
+        query, key, value = (Formula.read(access).converted(type) for access in inputs)
+        # The largest power is 1, so only the total of a row that is all masked is less.
+        divisor = total.apply("arith.maximumf", Formula.constant(1, type)) if may_see_none else total
+        weight = Formula(POWER, type).apply("arith.divf", divisor)
+        result = Formula(SUM, type).converted(element_type(output.value.type))
+        unknown = Formula.constant(math.inf, type)
+        return Attention(extents, groups, output, query, key, value, score, weight, result, unknown)
+
+    @staticmethod
+    def of(op: AttentionOp) -> Attention:
+        operands = zip((*op.inputs, *op.outputs), op.indexing_maps)
+        *inputs, output = (Access(value, map_indices(map.data)) for value, map in operands)
+        type, loops, formulas = op.score.block.args[0].type, loop_indices(len(op.extents)), {}
+        for name, region, positions in op.roles():
+            scalars = [Formula(scalar, type) for scalar in ROLES[name].scalars]
+            arguments = [*scalars, *(Formula.read(inputs[position]) for position in positions)]
+            if (formula := formula_in(region.block, arguments, loops)) is None:
+                raise error_at(op, f"the region {name} must be short, and hold only arithmetic")
+            formulas[name] = formula
+        return Attention(list(map(Index.of, op.extents)), op.groups.get_values(), output, **formulas)
 
     @property
     def type(self) -> Attribute:
         return self.query.type
 
-    @property
-    def rows(self) -> list[int]:
-        """The loops among o along which queries share their keys and values."""
-        return [loop for loop in range(self.keys) if loop not in self.key.loops | self.value.loops]
-
     def leaf(self, name: str) -> Formula:
         return Formula(name, self.type)
 
-    def build(self, builder: Builder) -> SSAValue:
-        outer, type = list(range(self.keys)), self.type
-        matrix = [*outer, self.keys]
+    def loops(self, groups: str) -> list[int]:
+        """The loops of some of the groups o, n, d and e."""
+        letters = "".join(letter * count for letter, count in zip("onde", self.groups))
+        return [loop for loop, letter in enumerate(letters) if letter in groups]
 
-        def step(
-            role: str, loops: Sequence[int], output: Access, formula: Callable[[Formula], Formula]
-        ) -> Formula:
-            """`formula` gets the output's element."""
-            own = dict(zip(loops, loop_indices(len(loops))))
-            written = Formula.read(output)
-            yielded, [target] = formula(written).at(own), written.at(own).reads()
-            inputs = [access for access in yielded.reads() if access != target]
-            op = generic(
-                builder,
-                inputs,
-                [target],
-                [loop not in written.loops for loop in loops],
-                lambda body, elements: [yielded.emit(body, dict(zip([*inputs, target], elements)))],
+    @cached_property
+    def rows(self) -> list[int]:
+        """The loops among o along which queries share their keys and values."""
+        return [loop for loop in self.loops("o") if loop not in self.key.loops | self.value.loops]
+
+    @property
+    def formulas(self) -> dict[str, Formula]:
+        return {name: getattr(self, name) for name in ROLES}
+
+    def moved(self, loops: Mapping[int, Index], extents: Sequence[Index], groups: Sequence[int]) -> Attention:
+        """The same on other loops. `loops` gives the old ones in terms of the new."""
+        [output] = Formula.read(self.output).at(loops).reads()
+        formulas = {name: formula.at(loops) for name, formula in self.formulas.items()}
+        return Attention(extents, groups, output, **formulas)
+
+    def without_unit_loops(self) -> Attention:
+        units = [loop for loop in self.loops("oe") if self.extents[loop] == 1]
+        kept = [loop for loop in range(len(self.extents)) if loop not in units]
+        loops = dict.fromkeys(units, Index(0)) | dict(zip(kept, loop_indices(len(kept))))
+        groups = [len(set(self.loops(group)) - set(units)) for group in "onde"]
+        return self.moved(loops, [self.extents[loop] for loop in kept], groups) if units else self
+
+    def with_inputs(self, change: Callable[[Formula], Formula]) -> Attention:
+        return replace(self, query=change(self.query), key=change(self.key), value=change(self.value))
+
+    def build(self, builder: Builder) -> AttentionOp:
+        inputs, regions = list[Access](), []
+        for name, formula in self.formulas.items():
+            leaves = [*map(self.leaf, ROLES[name].scalars), *map(Formula.read, formula.reads())]
+            block = Block(arg_types=[leaf.type for leaf in leaves])
+            arguments = dict(zip(leaves, map(Formula.argument, block.args)))
+            body = Builder(block, None, builder.location)
+            body.op(
+                "linalg.yield",
+                [formula.rewritten(arguments.get).emit(body, {})],
             )
-            op.attributes[ATTENTION] = StringAttr(role)
-            return Formula.read(Access(op.res[0], output.indices))
-
-        def elementwise(role: str, loops: Sequence[int], formula: Formula) -> Formula:
-            blank = empty(builder, [self.extents[loop] for loop in loops], type)
-            return step(role, loops, Access(blank, loop_indices(loops)), lambda _: formula)
-
-        def reduction(role: str, kept: Sequence[int], along: Sequence[int], term: Formula) -> Formula:
-            name, neutral = ("arith.maxnumf", lowest(type)) if role == "top" else ("arith.addf", 0)
-            [start] = elementwise("start", kept, Formula.constant(neutral, type)).reads()
-            return step(role, [*kept, *along], start, lambda running: running.apply(name, term))
-
-        products = reduction("products", matrix, self.depth, self.query.apply("arith.mulf", self.key))
-        scores = elementwise("scores", matrix, self.score.replacing(self.leaf(PRODUCT), products))
-        top = reduction("top", outer, [self.keys], scores)
-        weights = elementwise("weights", matrix, scores.apply("arith.subf", top).apply("math.exp"))
-        total = reduction("total", outer, [self.keys], weights)
-        sums = reduction("sums", [*outer, *self.width], [self.keys], weights.apply("arith.mulf", self.value))
-        result = self.result.replacing(self.leaf(SUM), sums).replacing(self.leaf(TOTAL), total)
-        return step("result", [*outer, *self.width], self.output, lambda _: result).reads()[0].value
-
-    @staticmethod
-    def of(ops: Sequence[GenericOp], builder: Builder) -> Attention:
-        """Reads what `build` wrote, once it is on memrefs."""
-        nests = {role_of(op): Nest.of(op) for op in ops}
-        keys, first = nests["scores"].rank - 1, nests["products"].rank
-        width = range(first, first + nests["result"].rank - keys)
-        loops = {
-            "products": loop_indices(first),
-            "scores": loop_indices(keys + 1),
-            "total": loop_indices(keys + 1),
-            "sums": loop_indices([*range(keys), *width, keys]),
-            "result": loop_indices([*range(keys), *width]),
+            inputs += formula.reads()
+            regions.append(Region(block))
+        accesses, rank = [*inputs, self.output], len(self.extents)
+        properties = {
+            "indexing_maps": ArrayAttr(AffineMapAttr(indexing_map(rank, each.indices)) for each in accesses),
+            "groups": DenseArrayBase.from_list(i64, self.groups),
+            **segments(len(inputs), 1, rank),
         }
+        operands = [*(access.value for access in accesses), *map(builder.index, self.extents)]
+        op = builder.op(AttentionOp.name, operands, tensor_types([self.output.value]), properties, regions)
+        assert isinstance(op, AttentionOp)
+        return op
 
-        def yielded(role: str, *leaves: tuple[str, str]) -> Formula:
-            formula = formula_of(nests[role], nests[role].yielded[0], loops[role])
-            assert formula is not None
-            for source, name in leaves:
-                element = Formula.read(nests[source].outputs[0].at(loops[source]))
-                formula = formula.replacing(element, Formula(name, element.type))
-            return formula
+    def products(self, tables: Tables) -> Formula:
+        """Stores the first product, and returns its element."""
+        term, zero = self.query.apply("arith.mulf", self.key), Formula.constant(0, self.type)
+        return tables.folded("arith.addf", zero, self.loops("on"), self.loops("d"), term)
 
-        query, key = yielded("products").operands[1].operands
-        return Attention(
-            [*nests["products"].extents(builder), *nests["sums"].extents(builder)[keys:-1]],
-            keys,
-            range(keys + 1, first),
-            width,
-            query,
-            key,
-            yielded("sums").operands[1].operands[1],
-            yielded("scores", ("products", PRODUCT)),
-            yielded("result", ("sums", SUM), ("total", TOTAL)),
-            nests["result"].outputs[0].at(loops["result"]),
+    def scores(self, tables: Tables) -> Formula:
+        return tables.each(self.loops("on"), self.score.replacing(self.leaf(PRODUCT), self.products(tables)))
+
+    def spell_out(self, builder: Builder) -> SSAValue:
+        """The same result from plain generics, which store the scores."""
+        tables, (outer, keys) = Tables(builder, self.extents), map(self.loops, "on")
+        zero, floor = (Formula.constant(number, self.type) for number in (0, lowest(self.type)))
+        scores = self.scores(tables)
+        top = tables.folded("arith.maxnumf", floor, outer, keys, scores)
+        powers = tables.each([*outer, *keys], scores.apply("arith.subf", top).apply("math.exp"))
+        ops_of(cast(Operation, powers.reads()[0].value.owner), ExpOp)[0].attributes[NOT_POSITIVE] = UnitAttr()
+        total = tables.folded("arith.addf", zero, outer, keys, powers)
+        weight, result = (each.replacing(self.leaf(TOTAL), total) for each in (self.weight, self.result))
+        weights = tables.each([*outer, *keys], weight.replacing(self.leaf(POWER), powers))
+        sums = tables.folded(
+            "arith.addf", zero, self.loops("oe"), keys, weights.apply("arith.mulf", self.value)
         )
+        result = result.replacing(self.leaf(SUM), sums)
+        return tables.write(self.loops("oe"), self.output, result).reads()[0].value
+
+
+def magnitude(formula: Formula, known: Callable[[Formula], Formula | None]) -> Formula:
+    """A formula that is never below the magnitude of this one, and is not finite where this may not be.
+
+    `known` gives that of some nodes. It must know each that reads what changes.
+    """
+    if (given := known(formula)) is not None:
+        return given
+    if not any(known(node) for node in formula.nodes()):
+        return formula.apply("math.absf")
+    name = {"arith.subf": "arith.addf"}.get(formula.name, formula.name)
+    if name in ("arith.addf", "arith.mulf", "arith.extf", "arith.truncf") or (
+        name == "arith.divf" and not any(known(node) for node in formula.operands[1].nodes())
+    ):
+        return Formula(name, formula.type, tuple(magnitude(operand, known) for operand in formula.operands))
+    is_shrinking = name in ("arith.negf", "math.tanh")
+    return magnitude(formula.operands[0], known) if is_shrinking else Formula.constant(math.inf, formula.type)

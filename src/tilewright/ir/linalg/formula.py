@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1, i64
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES, Builder
 from tilewright.ir.constants import constant_number
 from tilewright.ir.effects import is_pure
 from tilewright.ir.indexing.index import Index, Leaf, NotAffine, Variable, evaluate_map, map_of
-from tilewright.ir.linalg.nest import Access, Nest, loop_value
-from tilewright.ir.types import INDEX, element_type, is_float
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices, loop_value
+from tilewright.ir.shaped import empty
+from tilewright.ir.types import INDEX, bit_width, element_type, is_float
 
 LARGEST = 600
 """Nodes, counting a shared one each time, which bounds the work of every walk over a formula."""
@@ -52,8 +53,25 @@ class Formula:
         if (number := constant_number(value)) is not None:
             return Formula.constant(number, value.type)
         if value.type == INDEX:
-            return Formula("index", INDEX, leaf=Index.atom(value))
+            return Formula.index(Index.atom(value))
+        return Formula.argument(value)
+
+    @staticmethod
+    def argument(value: SSAValue) -> Formula:
+        """A value that is taken as it is."""
         return Formula("outer", value.type, leaf=value)
+
+    @staticmethod
+    def index(index: Index) -> Formula:
+        return Formula("index", INDEX, leaf=index)
+
+    def converted(self, type: Attribute) -> Formula:
+        """A float as a wider or narrower one."""
+        if self.type == type:
+            return self
+        return self.apply(
+            "arith.extf" if bit_width(type) > bit_width(self.type) else "arith.truncf", type=type
+        )
 
     def apply(self, name: str, *others: Formula, type: Attribute | None = None) -> Formula:
         """An op without properties. Its result has the last operand's type unless told."""
@@ -80,6 +98,14 @@ class Formula:
         """Of a comparison."""
         attribute = dict(self.properties).get("predicate")
         return attribute.value.data if isinstance(attribute, IntegerAttr) else None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, and without the attributes, which are slow to hash."""
+        return hash((self.name, self.operands, self.leaf))
 
     @cached_property
     def size(self) -> int:
@@ -122,7 +148,7 @@ class Formula:
             if access := node.access:
                 return Formula.read(Access(access.value, tuple(i.substitute(values) for i in access.indices)))
             if isinstance(node.leaf, Index):
-                return Formula("index", INDEX, leaf=node.leaf.substitute(values))
+                return Formula.index(node.leaf.substitute(values))
             return None
 
         return self.rewritten(moved)
@@ -146,10 +172,17 @@ class Formula:
 
 def formula_of(nest: Nest, value: SSAValue, loops: Sequence[Index]) -> Formula | None:
     """A value of a body, with `loops` for the nest's own. None if the body is more than arithmetic."""
-    known: dict[SSAValue, Formula] = {
-        argument: Formula.read(access.at(loops)) for argument, access in zip(nest.body.args, nest.accesses)
-    }
-    for op in list(nest.body.ops)[:-1]:
+    return formula_in(nest.body, [Formula.read(access.at(loops)) for access in nest.accesses], loops, value)
+
+
+def formula_in(
+    block: Block, arguments: Sequence[Formula], loops: Sequence[Index], value: SSAValue | None = None
+) -> Formula | None:
+    """The same for any block, whose arguments are given. Unless told, the value is the one it yields."""
+    known: dict[SSAValue, Formula] = dict(zip(block.args, arguments))
+    *ops, end = block.ops
+    value = value or end.operands[0]
+    for op in ops:
         if len(op.results) != 1 or not (is_pure(op) or op.name == "memref.load"):
             return None
         [result], operands = op.results, tuple(known.get(each) or Formula.outer(each) for each in op.operands)
@@ -157,11 +190,11 @@ def formula_of(nest: Nest, value: SSAValue, loops: Sequence[Index]) -> Formula |
             item for item in op.properties.items() if item[0] not in ("fastmath", "overflowFlags")
         )
         if isinstance(op, IndexOp):
-            known[result] = Formula("index", INDEX, leaf=loops[op.dim.value.data])
+            known[result] = Formula.index(loops[op.dim.value.data])
         elif isinstance(op.properties.get("value"), IntegerAttr | FloatAttr):
             known[result] = Formula.outer(result)
         elif op.name == "affine.apply" and (index := _applied(op, operands)) is not None:
-            known[result] = Formula("index", INDEX, leaf=index)
+            known[result] = Formula.index(index)
         else:
             known[result] = Formula(op.name, result.type, operands, None, properties)
         if known[result].size > LARGEST:
@@ -175,3 +208,37 @@ def _applied(op: Operation, operands: Sequence[Formula]) -> Index | None:
         return evaluate_map(map_of(op), indices)[0] if len(indices) == len(operands) else None
     except NotAffine:
         return None
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Stores formulas of some loops as tensors, each by a generic. What it returns reads the tensor."""
+
+    builder: Builder
+    extents: Sequence[Index]
+
+    def each(self, loops: Sequence[int], formula: Formula) -> Formula:
+        """A tensor with a dimension for each of the loops."""
+        blank = empty(self.builder, [self.extents[loop] for loop in loops], formula.type)
+        return self.write(loops, Access(blank, loop_indices(loops)), formula)
+
+    def folded(
+        self, name: str, start: Formula, kept: Sequence[int], along: Sequence[int], term: Formula
+    ) -> Formula:
+        """`start`, combined by the op `name` with the term for each iteration of the loops `along`."""
+        running = self.each(kept, start)
+        return self.write([*kept, *along], running.reads()[0], running.apply(name, term))
+
+    def write(self, loops: Sequence[int], output: Access, formula: Formula) -> Formula:
+        """It reduces along the loops that the output lacks."""
+        own = dict(zip(loops, loop_indices(len(loops))))
+        yielded, [target] = formula.at(own), Formula.read(output).at(own).reads()
+        inputs = [access for access in yielded.reads() if access != target]
+        op = generic(
+            self.builder,
+            inputs,
+            [target],
+            [loop not in output.loops() for loop in loops],
+            lambda body, elements: [yielded.emit(body, dict(zip([*inputs, target], elements)))],
+        )
+        return Formula.read(Access(op.res[0], output.indices))

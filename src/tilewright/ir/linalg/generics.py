@@ -10,7 +10,6 @@ from tilewright.ir.constants import constant_array, constant_number, is_splat
 from tilewright.ir.effects import touches_memory
 from tilewright.ir.linalg.nest import Access, Nest, copy
 from tilewright.ir.passes import ops_of
-from tilewright.ir.program import ATTENTION
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import element_type, is_float
 
@@ -19,11 +18,7 @@ WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui")
 
 def tensor_generics(root: Operation) -> list[GenericOp]:
     """The generics under `root` that are functions of their tensors, and so may be rewritten and moved."""
-    return [op for op in ops_of(root, GenericOp) if is_rewritable(op)]
-
-
-def is_rewritable(op: GenericOp) -> bool:
-    return ATTENTION not in op.attributes and is_functional(op)
+    return [op for op in ops_of(root, GenericOp) if is_functional(op)]
 
 
 def is_functional(op: GenericOp) -> bool:
@@ -32,7 +27,7 @@ def is_functional(op: GenericOp) -> bool:
 
 def producer(value: SSAValue) -> GenericOp | None:
     op = value.owner
-    return op if isinstance(op, GenericOp) and is_rewritable(op) else None
+    return op if isinstance(op, GenericOp) and is_functional(op) else None
 
 
 def covers(access: Access, rank: int) -> bool:

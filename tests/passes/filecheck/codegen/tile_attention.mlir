@@ -1,4 +1,4 @@
-// RUN: tilewright opt %s --verify-diagnostics --cpu=haswell --threads=2 --linalg-generalize-named-ops --decompose-softmax --canonicalize-generics --find-attention --form-dispatches --build-host-program --simplify --bind-workspace --bufferize-dispatches --tile-attention | filecheck %s
+// RUN: tilewright opt %s --verify-diagnostics --cpu=haswell --threads=2 --linalg-generalize-named-ops --decompose-softmax --canonicalize-generics --find-attention --form-dispatches --build-host-program --simplify --bind-workspace --bufferize-dispatches --select-strategy --tile-attention | filecheck %s
 
 #each = affine_map<(m, n) -> (m, n)>
 

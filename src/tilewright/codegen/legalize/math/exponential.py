@@ -39,16 +39,17 @@ def _exp_f32(x: Term) -> Term:
     return half * half
 
 
-def exp_of_negative(x: Term, headroom: int = 0) -> Term:
-    """For the weights of a softmax: `x` is at most 0, and a result too small to be normal is 0.
+def exp_of_negative(x: Term, headroom: int, exponent: int = 0) -> Term:
+    """exp(x) * 2^exponent, for the weights of a softmax, where `x` is at most 0.
 
-    One step reduces it, which loses accuracy only as fast as the result loses importance. `headroom` moves so
-    many powers of two from the polynomial to its scale, which then reaches the subnormal numbers.
+    One step reduces it, which adds less error than the subtraction that gave `x`. `headroom` moves so many
+    powers of two from the polynomial to its scale, which then reaches the subnormal numbers.
     """
     x = x.at_least(-(x.format.bias + headroom) * math.log(2))
     n = Rounded.of(x, 1 / math.log(2), x.format.bias + headroom)
     rest = multiply_add(n.number, -math.log(2), x)
-    return polynomial(rest, [each / 2**headroom for each in (1, 1, *EXP[x.width])]) * _power_of_two(n.biased)
+    series = [each * 2.0 ** (exponent - headroom) for each in (1, 1, *EXP[x.width])]
+    return polynomial(rest, series) * _power_of_two(n.biased)
 
 
 def softmax_exp(x: Term) -> Term:
