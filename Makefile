@@ -34,4 +34,4 @@ bench: $(PEERS)/.installed
 	$(PEERS)/bin/python benchmarks/run.py $(SUITES) --json build/bench.json
 
 clean:
-	rm -rf .venv $(PEERS) build dist
+	rm -rf .venv .venv-newest $(PEERS) build dist

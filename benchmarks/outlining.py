@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from cases import kernels
 from race import Process, Side, race
 
-from tilewright import api
+from tilewright import driver
 from tilewright.options import Options
 
 SETTINGS = {
@@ -42,7 +42,7 @@ def main() -> None:
     best = min(result["seconds"] for result in results.values())
     print(f"| {case.name} | Median time | Over the best | Object code |\n|---|--:|--:|--:|")
     for name, result in results.items():
-        code = api.compile_with(case.program, Options(**SETTINGS[name]), cache=False)._executable.code
+        code = driver.compile_with(case.program, Options(**SETTINGS[name]), cache=False)._executable.code
         seconds = result["seconds"]
         print(f"| {name} | {seconds * 1e3:.2f} ms | {seconds / best - 1:.1%} | {len(code):,} bytes |")
 

@@ -5,7 +5,7 @@ import pytest
 from programs import named, normal
 
 import tilewright
-from tilewright import api, pipeline
+from tilewright import driver, pipeline
 from tilewright.importers.tensors import indexing, layers, products, shapes
 from tilewright.importers.tensors.program import Program
 from tilewright.ir.linalg.contraction import Contraction
@@ -38,7 +38,7 @@ def test_only_the_last_position_goes_through_the_last_layers(batch):
     rows = [batch] * (batch > 1)
     assert product_extents(last_logits(batch)) == [[16, 16, *rows], [16, *rows, 40]]
     main, a, b = (
-        api.compile_with(last_logits(batch), Options(), cache=False).main,
+        driver.compile_with(last_logits(batch), Options(), cache=False).main,
         normal(16, 16),
         normal(16, 40),
     )
@@ -60,6 +60,6 @@ def test_an_index_is_checked_even_where_its_row_is_not_used():
         table, ids = program.input("table", [5, 4], np.float32), program.input("ids", [8], np.int64)
         module = program.finish([shapes.select(indexing.take(table, 0, ids), 0, 7)])
     with pytest.raises(tilewright.Error, match="out of bounds"):
-        api.compile_with(module, Options(), cache=False).main(
+        driver.compile_with(module, Options(), cache=False).main(
             normal(5, 4), np.int64([9, 0, 0, 0, 0, 0, 0, 0])
         )

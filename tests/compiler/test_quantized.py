@@ -7,7 +7,7 @@ from cross import emulator, pretend
 from programs import convolved, named, normal
 
 import tilewright
-from tilewright import api, pipeline
+from tilewright import driver, pipeline
 from tilewright.importers.tensors import indexing, products, shapes, windows
 from tilewright.importers.tensors.core import cast, constant
 from tilewright.importers.tensors.program import Program
@@ -29,7 +29,7 @@ def module_of(function, *arrays, dynamic=False):
 
 
 def compiled(function, *arrays, dynamic=False, **options):
-    return api.compile_with(
+    return driver.compile_with(
         module_of(function, *arrays, dynamic=dynamic), Options(**options), cache=False
     ).main
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from programs import named, normal
 
-from tilewright import api, pipeline
+from tilewright import driver, pipeline
 from tilewright.importers.tensors import products
 from tilewright.importers.tensors.core import constant
 from tilewright.importers.tensors.program import Program
@@ -26,7 +26,7 @@ def uses_seven_products(x, weights, /, **options):
 
 def product(x, weights):
     assert uses_seven_products(x, weights)
-    return api.compile_with(module_of(x, weights), Options(**SETTINGS), cache=False).main(x)
+    return driver.compile_with(module_of(x, weights), Options(**SETTINGS), cache=False).main(x)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_products_share_the_sums_of_an_operand():
     pipeline.lower(graph := module.clone(), Options(**SETTINGS), "graph")
     assert sum(op.results[0].type.name == "tensor" for op in named(graph, "arith.constant")) == 2
     assert len(named(graph, "arith.maxsi")) == 4  # Two for each left operand.
-    results = api.compile_with(module, Options(**SETTINGS), cache=False).main(x)
+    results = driver.compile_with(module, Options(**SETTINGS), cache=False).main(x)
     wide = x.astype(np.float64)
     for result, expected in zip(results, (wide @ weights @ weights, wide @ other)):
         assert np.abs(result - expected).max() < 1e-5 * np.abs(expected).max()

@@ -5,9 +5,9 @@ import pytest
 from programs import Program, whole_numbers
 
 import tilewright
+from tilewright import cache
 from tilewright.jobs import tune
 from tilewright.machine import BIASES
-from tilewright.runtime import cache
 from tilewright.runtime.cpu.executable import CpuExecutable
 
 A, B = whole_numbers(96, 80), whole_numbers(80, 72)

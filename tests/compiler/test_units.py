@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright
-from tilewright import api
+from tilewright import cache, driver
 from tilewright.frontend.parse import parse
 from tilewright.importers.tensors import products
 from tilewright.importers.tensors.core import constant
@@ -22,7 +22,7 @@ from tilewright.ir.forms.snapshot import Snapshot
 from tilewright.jobs import workers
 from tilewright.jobs.job import Job
 from tilewright.options import Options
-from tilewright.runtime import cache, weights
+from tilewright.runtime import weights
 
 
 @pytest.fixture(autouse=True)
@@ -62,21 +62,21 @@ def test_other_weights_need_no_new_code_and_more_layers_only_a_host(compiled):
     for count, seed, new_units in ((4, 0, None), (4, 0, 0), (4, 1, 0), (6, 2, 1)):
         compiled.clear()
         arrays = matrices(count, 8, seed)
-        check(api.compile_with(layers(arrays), Options()), arrays)
+        check(driver.compile_with(layers(arrays), Options()), arrays)
         assert new_units in (None, len(compiled))
 
 
 def test_a_weight_written_in_place_is_never_served_stale():
     arrays = matrices(1, 128)
     for _ in range(2):
-        module, before = api.compile_with(layers(arrays), Options()), [arrays[0].copy()]
+        module, before = driver.compile_with(layers(arrays), Options()), [arrays[0].copy()]
         arrays[0][:, 5] -= 1  # even before the first call
         check(module, before)
 
 
 def test_graphs_share_their_packed_weights_until_the_last_is_gone(folder):
     arrays = matrices(2, 256)
-    modules = {rows: api.compile_with(layers(arrays, rows), Options()) for rows in (1, 5, None)}
+    modules = {rows: driver.compile_with(layers(arrays, rows), Options()) for rows in (1, 5, None)}
     for rows, module in modules.items():
         check(module, arrays, rows or 9)
     tables = [sorted(module._executable._image.table) for module in modules.values()]
@@ -94,7 +94,7 @@ def test_graphs_share_their_packed_weights_until_the_last_is_gone(folder):
 @pytest.mark.parametrize("kind", ["weights", "data"])
 def test_damaged_and_missing_files_are_made_again(folder, kind):
     arrays = matrices(1, 128)
-    api.compile_with(layers(arrays), Options())
+    driver.compile_with(layers(arrays), Options())
     path = min(folder.glob(f"*.{kind}"))
     size = path.stat().st_size
     for damage in (lambda: path.write_bytes(bytes(size)), lambda: path.write_bytes(b"ab"), path.unlink):
@@ -102,7 +102,7 @@ def test_damaged_and_missing_files_are_made_again(folder, kind):
         for whole in folder.glob("*.twm") if kind == "data" else ():
             whole.unlink()
         gc.collect()
-        check(api.compile_with(layers(arrays), Options()), arrays)
+        check(driver.compile_with(layers(arrays), Options()), arrays)
         assert any(path.read_bytes()) and path.stat().st_size == size
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from programs import whole_numbers
 
-from tilewright import api
+from tilewright import driver
 from tilewright.importers.tensors import products
 from tilewright.importers.tensors.core import constant
 from tilewright.importers.tensors.program import Program
@@ -17,7 +17,7 @@ def test_any_number_of_rows(is_constant):
     with Program() as program:
         x = program.input("x", ["batch", "length", len(weights)], np.float32)
         right = constant(weights) if is_constant else program.input("w", ["k", "n"], np.float32)
-        module = api.compile_with(program.finish([products.matmul(x, right) + 1]), Options())
+        module = driver.compile_with(program.finish([products.matmul(x, right) + 1]), Options())
     assert module._executable.program.dispatches.count("main_dispatch_0") == 3
     for batch, length in [
         (0, 3),

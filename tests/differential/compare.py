@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import tilewright
 from differential.program import Function, Value
-from tilewright import api
+from tilewright import driver
 from tilewright.elements import Array
 from tilewright.options import Options
 from tilewright.tools.compare import Tolerance, difference
@@ -41,7 +41,7 @@ def _caller(module: tilewright.Module) -> Callable[[Function], Sequence[Array]]:
 
 
 def target(options: Options) -> Compiler:
-    return lambda text: _caller(api.compile_with(text, options, cache=False))
+    return lambda text: _caller(driver.compile_with(text, options, cache=False))
 
 
 def after_stage(stage: str, options: Options) -> Compiler:

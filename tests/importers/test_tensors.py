@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tilewright
-from tilewright import api
+from tilewright import driver
 from tilewright.frontend.parse import parse
 from tilewright.importers.tensors import (
     control,
@@ -43,7 +43,7 @@ def build(function, *arrays, dynamic=False):
         results = function(*inputs)
         module = program.finish(results if isinstance(results, list | tuple) else [results])
     parse(to_text(module))
-    return api.compile_with(module, Options(), cache=False).main
+    return driver.compile_with(module, Options(), cache=False).main
 
 
 def added_at(x, rows):
@@ -144,7 +144,7 @@ def test_state_lasts_between_calls():
     with Program() as program:
         x, total = program.input("x", [2], np.uint8), program.state("total", np.array([200, 1], np.uint8))
         program.update(total, total + x)
-        main = api.compile_with(program.finish([total]), Options(), cache=False).main
+        main = driver.compile_with(program.finish([total]), Options(), cache=False).main
     assert [main(np.uint8([30, 2])).tolist() for _ in range(3)] == [[200, 1], [230, 3], [4, 5]]
 
 

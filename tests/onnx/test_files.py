@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -40,6 +41,18 @@ def relocate(path, location):
     model = onnx.load(path, load_external_data=False)
     model.graph.initializer[0].external_data[0].value = location
     path.write_bytes(model.SerializeToString())
+
+
+@pytest.mark.parametrize("is_external", [False, True], ids=["one file", "external data"])
+def test_a_warm_start_imports_neither_onnx_nor_the_compiler(is_external, tmp_path):
+    path = saved(tmp_path)
+    if not is_external:
+        onnx.save(layer(), path)
+    tilewright.compile(path)
+    script = """import pathlib, sys, tilewright
+tilewright.compile(pathlib.Path(sys.argv[1])).main
+print({"onnx", "xdsl"} & set(sys.modules))"""
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "set()\n"
 
 
 def test_the_cache_sees_external_data_change(tmp_path):

@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 
@@ -5,9 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from tilewright import api
+from tilewright import cache, driver
 from tilewright.pytorch import dynamo
-from tilewright.runtime import cache
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +20,7 @@ def work(tmp_path, monkeypatch) -> list[str]:
         return lambda *given, **named: seen.append(word) or real(*given, **named)
 
     monkeypatch.setattr(dynamo, "_trace", counted("trace", dynamo._trace))
-    monkeypatch.setattr(api, "_build", counted("build", api._build))
+    monkeypatch.setattr(driver, "_build", counted("build", driver._build))
     return seen
 
 
@@ -89,3 +89,58 @@ with torch.no_grad():
 print("xdsl" in sys.modules)"""
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert runs == ["True\n", "False\n"]
+
+
+def by_closure(factor):
+    return lambda x: x * factor
+
+
+@pytest.mark.parametrize(
+    "decorate",
+    [torch.no_grad(), torch.autocast("cpu", enabled=False), functools.wraps(torch.nn.functional.relu)],
+    ids=["no_grad", "autocast", "named as PyTorch's"],
+)
+def test_a_decorator_does_not_pass_the_users_function_off_as_pytorchs(decorate):
+    for factor in (2, 3):
+        globals()["scale"] = decorate(by_closure(factor))
+        scale.__name__, scale.__module__ = "scale", __name__  # noqa: F821
+        torch.compiler.allow_in_graph(scale)  # noqa: F821
+        afresh(lambda x: scale(x) + 1, torch.ones(4))  # noqa: F821
+
+
+@pytest.mark.parametrize("owner", [torch, torch.Tensor], ids=["function", "method"])
+def test_an_op_that_the_user_has_replaced(owner, monkeypatch):
+    function = torch.nn.functional.relu if owner is torch else torch.nn.functional.sigmoid
+    afresh(lambda x: function(x) + 1, torch.ones(4))
+    for factor in (2, 3):
+        monkeypatch.setattr(owner, function.__name__, by_closure(factor))
+        afresh(lambda x: function(x) + 1, torch.ones(4))
+
+
+def test_the_default_type_of_autocast():
+    def square(x):
+        with torch.autocast("cpu"):
+            return x @ x
+
+    for dtype in (torch.float16, torch.bfloat16):  # The last is PyTorch's default.
+        torch.set_autocast_dtype("cpu", dtype)
+        afresh(square, torch.ones(4, 4))
+
+
+def test_the_usual_layers_are_traced_once(work):
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.image = nn.Sequential(nn.Conv2d(2, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
+            self.text = nn.Sequential(nn.Embedding(3, 4), nn.LayerNorm(4), nn.GELU(), nn.Dropout(), nn.SiLU())
+
+        def forward(self, x):
+            y = nn.functional.interpolate(nn.functional.pad(self.image(x), (1, 1)), scale_factor=2.0)
+            z = self.text(torch.arange(3)).split(2)[0] ** 2
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                return nn.functional.softmax(y, 1), torch.einsum("ab,cb->ac", z, 1 - z).norm()
+
+    model = Layers().eval()
+    for _ in range(2):
+        afresh(model, torch.randn(1, 2, 4, 4), target="vmvx")
+    assert work == ["trace", "build"]

@@ -1,8 +1,10 @@
 """`torch.export`'s programs and files, against the model that they came from."""
 
 import copy
+import struct
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -156,3 +158,91 @@ def test_a_file_that_is_cut_short(saved, tmp_path, kept):
     (path := tmp_path / "short.pt2").write_bytes(saved.read_bytes()[:kept])
     with pytest.raises(tilewright.Error, match=r"short\.pt2 is not a whole file"):
         tilewright.compile(path)
+
+
+class Stateful(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+        self.register_buffer("calls", torch.zeros(2))
+        self.register_buffer("total", torch.ones(2))
+
+    def forward(self, x):
+        return self.step(self, x) + self.calls * 100 + self.total
+
+
+def marked(x):
+    y = x.clone()
+    y[0] = 7.0
+    return y * torch.tensor([2.0, 3.0])
+
+
+def nested_constants(_, x):
+    def body(n, y):
+        return n + 1, torch.cond(y.sum() > 0, marked, lambda y: y + torch.tensor([5.0, 1.0]), (y,))
+
+    return torch.while_loop(lambda n, y: n < 2, body, (torch.tensor(0), x))[1]
+
+
+def writing_loop(model, x):
+    def goes_on(n, y):
+        model.calls.add_(1)
+        return n < 2
+
+    def body(n, y):
+        model.total[1:].add_(y[:1] + model.calls[:1])
+        return n + 1, y * 2
+
+    return torch.while_loop(goes_on, body, (torch.tensor(0), x))[1]
+
+
+STEPS = {
+    "constant in a branch": lambda _, x: torch.cond(x.sum() > 0, marked, lambda x: -x, (x,)),
+    "constants in a branch in a loop": nested_constants,
+    "loop that reads its start": lambda _, x: torch.while_loop(
+        lambda n, y: n < 3, lambda n, y: (n + 1, y + x), (torch.tensor(0), x)
+    )[1],
+    "writes in a loop": writing_loop,
+    "write in a branch": lambda model, x: torch.cond(
+        x.sum() > 0, lambda x: model.total.add_(x) * 2, lambda x: x - model.total, (x,)
+    ),
+}
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_control_flow_that_pytorch_cannot_decompose_by_itself(step):
+    program = export(Stateful(step), (torch.ones(2),))
+    text, module, oracle = str(program), tilewright.compile(program), program.module()
+    assert str(program) == text
+    for x in (torch.tensor([1.0, 2.0]), torch.tensor([-4.0, 1.0]), torch.ones(2)):
+        assert_close(torch.from_numpy(module.main(x)), oracle(x))
+
+
+def test_a_stateful_module_under_three_names():
+    counter = Stateful(lambda model, x: model.total.add_(x))
+    model = nn.Sequential(counter, counter, counter)
+    module = tilewright.compile(export(model, (torch.ones(2),)))
+    for _ in range(2):
+        assert_close(torch.from_numpy(module.main(torch.ones(2))), model(torch.ones(2)))
+
+
+def test_a_write_to_buffers_that_partly_overlap_is_refused():
+    model, line = Stateful(lambda model, x: model.total.add_(x)), torch.zeros(3)
+    model.calls, model.total = line[:2], line[1:]
+    with pytest.raises(tilewright.Error, match="shares a part of its memory"):
+        tilewright.compile(export(model, (torch.ones(2),)))
+
+
+def test_a_flipped_bit_in_any_member_of_a_file_is_refused(tmp_path):
+    path = tmp_path / "model.pt2"
+    torch.export.save(export(nn.Linear(4, 4), (torch.ones(2, 4),)), path)
+    whole = path.read_bytes()
+    members = [each for each in zipfile.ZipFile(path).infolist() if each.file_size]
+    assert tilewright.compile(path) and len(members) > 5
+    for member in members:
+        start = member.header_offset + 30 + sum(struct.unpack_from("<HH", whole, member.header_offset + 26))
+        damaged = bytearray(whole)
+        damaged[start + member.compress_size // 2] ^= 1
+        path.write_bytes(damaged)
+        with pytest.raises(tilewright.Error, match="not a whole file"):
+            tilewright.compile(path)

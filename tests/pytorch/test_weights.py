@@ -1,13 +1,18 @@
 """However a weight changes, the next result uses its new value."""
 
 import copy
+import ctypes
 import io
+import mmap
+import os
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+
+from tilewright.pytorch import part, watch
 
 X = torch.arange(8.0).reshape(2, 4)
 
@@ -56,7 +61,7 @@ def test_view_made_before_compiling(view, compilations):
     function(X)
     alias[:] = 1
     assert_close(function(X), X.sum(1, keepdim=True) + model.bias)
-    assert compilations() == [(1, 2)]
+    assert compilations() == [(2, 2), (1, 2)]
 
 
 @pytest.mark.parametrize("view", [np.from_dlpack, torch.from_dlpack], ids=["numpy", "torch"])
@@ -143,3 +148,103 @@ def test_weights_in_a_mapped_checkpoint_are_constants(tmp_path, compilations):
     model.weight.data.add_(1)
     assert_close(function(X), model(X))
     assert compilations() == [(2, 2), (1, 2)]
+
+
+WIDE = torch.ones(1, 1000)
+
+
+def write_at(address, value):
+    ctypes.c_float.from_address(address).value = value
+
+
+@pytest.fixture(params=["watched", "read"])
+def either_way(request, monkeypatch):
+    """Also as on a system that cannot report writes."""
+    if request.param == "read":
+        monkeypatch.setattr(watch, "_kernel", lambda: None)
+
+
+@pytest.mark.parametrize("element", [0, 3000, 7999], ids=["first page", "whole page", "last page"])
+def test_write_through_an_address_taken_before_compiling(element, either_way):
+    model = nn.Linear(1000, 8)
+    address, function = model.weight.data_ptr(), compiled(model)
+    for value in (50, 90):
+        function(WIDE)
+        write_at(address + 4 * element, value)
+        assert_close(function(WIDE), model(WIDE))
+    assert model.weight.data_ptr() == address and model.weight.flatten()[element] == 90
+
+
+def test_write_by_the_kernel(tmp_path):
+    model = nn.Linear(1000, 8)
+    function, memory = compiled(model), model.weight.detach().numpy().reshape(-1)[2000:5000]
+    function(WIDE)
+    np.ones(3000, np.float32).tofile(tmp_path / "ones")
+    with open(tmp_path / "ones", "rb", buffering=0) as file:
+        file.readinto(memory)
+    assert_close(function(WIDE), model(WIDE))
+
+
+def test_a_second_graph_does_not_hide_a_write_from_the_first():
+    model = nn.Linear(1000, 8)
+    first, second = compiled(lambda x: model(x) + 1), compiled(lambda x: model(x) + 2)
+    first(WIDE)
+    model.weight[4, 0] = 70
+    assert_close(second(WIDE), model(WIDE) + 2)
+    assert_close(first(WIDE), model(WIDE) + 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_writes_on_both_sides_of_a_fork():
+    model = nn.Linear(1000, 8, bias=False)
+    model.weight.zero_()
+    function, address = compiled(model), model.weight.data_ptr() + 16000
+    function(WIDE)
+    if not (child := os.fork()):
+        try:
+            write_at(address, 5)
+            os._exit(function(WIDE)[0, 4].item() != 5)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    write_at(address, 7)
+    assert function(WIDE)[0, 4] == 7
+
+
+@pytest.mark.parametrize("access", [mmap.ACCESS_WRITE, mmap.ACCESS_COPY], ids=["shared", "private"])
+def test_weight_in_a_file_that_changes(access, tmp_path, either_way):
+    model, path = nn.Linear(1000, 8), tmp_path / "weight"
+    path.write_bytes(bytes(32000))
+    with path.open("r+b", buffering=0) as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=access)
+        model.weight.data = torch.frombuffer(mapping, dtype=torch.float32).view(8, 1000)
+        function = compiled(model)
+        function(WIDE)
+        os.pwrite(file.fileno(), np.float32(9).tobytes(), 16000)
+        assert_close(function(WIDE), model(WIDE))
+
+
+@pytest.mark.parametrize("watches", [True, False], ids=["watched", "trusted"])
+def test_weights_that_nothing_writes_are_read_once(watches, monkeypatch):
+    if watches and not watch.can_watch():
+        pytest.skip("this system cannot report writes to memory")
+    if not watches:
+        monkeypatch.setattr(watch, "_kernel", lambda: None)
+    model = nn.Linear(1000, 8)
+    function = torch.compile(
+        model, backend="tilewright", options={"target": "vmvx", "watch_weights": watches}
+    )
+    function(WIDE)
+    monkeypatch.setattr(part, "array_digests", lambda _: pytest.fail("the weights were read again"))
+    torch.ones(1 << 22)  # Its page faults make the next call list the pages.
+    assert_close(function(WIDE), model(WIDE))
+
+
+@pytest.mark.parametrize("rows", [2, 2000], ids=["smaller", "larger"])
+def test_a_resized_buffer(rows):
+    model = nn.Module()
+    model.register_buffer("bank", torch.randn(1000, 4))
+    function = compiled(lambda x: (x @ model.bank.T).amax(1))
+    function(X)
+    model.bank.resize_(rows, 4)[1:] = 1
+    assert_close(function(X), (X @ model.bank.T).amax(1))

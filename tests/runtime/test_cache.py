@@ -1,3 +1,4 @@
+import mmap
 import os
 import sys
 import time
@@ -6,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tilewright
-from tilewright import api
-from tilewright.runtime import cache, progress
+from tilewright import cache, digests, driver
+from tilewright.runtime import progress
 
 
 def source(number: int) -> str:
@@ -23,8 +24,10 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def builds(folder, monkeypatch) -> list[object]:
     """Grows by one for each real compile."""
-    seen, build = [], api._build
-    monkeypatch.setattr(api, "_build", lambda *given, **named: seen.append(given) or build(*given, **named))
+    seen, build = [], driver._build
+    monkeypatch.setattr(
+        driver, "_build", lambda *given, **named: seen.append(given) or build(*given, **named)
+    )
     return seen
 
 
@@ -33,7 +36,7 @@ def test_the_key_covers_content_options_and_compiler(builds, monkeypatch):
     for number, options in attempts * 2:
         assert tilewright.compile(source(number), **options).main() == number
     assert len(builds) == len(attempts)
-    monkeypatch.setattr(cache, "_COMPILER", "another release")
+    monkeypatch.setattr(cache.keys, "_COMPILER", "another release")
     tilewright.compile(source(1))
     assert len(builds) == len(attempts) + 1
 
@@ -44,16 +47,46 @@ def test_without_the_cache_nothing_is_written(folder):
 
 
 def test_a_file_changed_behind_its_old_timestamp_is_compiled_again(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_LARGE_FILE", 0)
-    monkeypatch.setattr(cache, "_PIECE", 7)
-    monkeypatch.setattr(cache, "_SETTLED_SECONDS", 0.02)
+    monkeypatch.setattr(digests, "_SHARE", 14)
+    monkeypatch.setattr(digests, "_PIECE", 7)
     path = tmp_path / "m.mlir"
     for number in (1, 2):
         path.write_text(source(number))
         os.utime(path, (0, 0))
-        time.sleep(0.03)
         assert [tilewright.compile(path).main() for _ in range(2)] == [number] * 2
-    assert len(list(folder.glob("*.digest"))) == 2
+    assert len(list(folder.glob("*.twm"))) == 2
+
+
+def test_a_file_changed_through_a_mapping_is_compiled_again(folder, tmp_path):
+    path = tmp_path / "m.mlir"
+    path.write_text(source(0))
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        for number in (1, 2):  # Only the first write to a page changes the file's timestamps.
+            mapping[:] = source(number).encode()
+            assert tilewright.compile(path).main() == number
+
+
+def test_a_file_that_changes_while_it_is_compiled_is_not_cached(folder, tmp_path, monkeypatch):
+    path, build = tmp_path / "m.mlir", driver._build
+
+    def meanwhile(*given, **named):
+        time.sleep(0.02)
+        path.write_text(source(2))
+        module = build(*given, **named)
+        path.write_text(source(1))
+        return module
+
+    path.write_text(source(1))
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "_build", meanwhile)
+        tilewright.compile(path)
+    assert tilewright.compile(path).main() == 1
+
+
+def test_others_cannot_read_an_entry(folder):
+    folder.mkdir(mode=0o755)
+    tilewright.compile(source(1))
+    assert {path.stat().st_mode & 0o077 for path in folder.iterdir()} == {0}
 
 
 def test_a_damaged_entry_is_rebuilt(folder, builds):

@@ -12,12 +12,12 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from tilewright import api
+from tilewright import api, driver
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers import sources
 from tilewright.options import Options
-from tilewright.runtime.artifact import replacing
+from tilewright.runtime.files import replacing
 from tilewright.runtime.module import Module
 from tilewright.runtime.signature import Signature
 from tilewright.targets import TARGETS
@@ -105,7 +105,7 @@ def compiler_options(command: Command) -> Command:
         flags["tune"] = flags["tune"] if tune_seconds is None else tune_seconds
         chosen = {field.name: flags.pop(field.name) for field in fields(Options) if field.name in flags}
         options = Options(**chosen)
-        api.check_options(options)
+        driver.check_options(options)
         command(options=options, cache=not no_cache, **flags)
 
     decorated: Command = gather
@@ -163,7 +163,7 @@ class Source:
         if self.is_artifact:
             module = api.load(self.content)
         else:
-            module = api.compile_with(self.content, options, cache, name=self.name)
+            module = driver.compile_with(self.content, options, cache, name=self.name)
         for line in getattr(module._executable, "notes", ()):
             click.echo(line, err=True)
         return module

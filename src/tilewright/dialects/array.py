@@ -13,9 +13,9 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from tilewright.dialects.syntax.numbers import literal_text
+from tilewright.digests import array_digests
 from tilewright.elements import Array
 from tilewright.runtime import weights
-from tilewright.runtime.digests import array_digests
 
 
 @dataclass(eq=False)

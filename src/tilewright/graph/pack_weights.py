@@ -24,6 +24,7 @@ from tilewright.cost.estimates import footprint, stride
 from tilewright.cost.register_tile import best_panel_width, common_panel_width, oriented, panel_layout
 from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
 from tilewright.dialects.linalg import GenericOp
+from tilewright.digests import array_digests, digest, side_by_side
 from tilewright.elements import Array
 from tilewright.graph.rewriting import memory_order, with_inputs
 from tilewright.ir.builder import Builder, replace
@@ -37,7 +38,6 @@ from tilewright.ir.shaped import Slice, empty, insert_slice, sizes_of
 from tilewright.ir.types import element_bytes, element_type, static_shape, tensor_type
 from tilewright.machine import Machine
 from tilewright.runtime import weights
-from tilewright.runtime.digests import array_digests, digest, side_by_side
 
 _MATVEC_VECTORS = 4
 _FEWEST_ROUNDS = 4

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,8 +35,8 @@ _IMPORTERS = (
     _Importer("stablehlo", "jax", None, ("Lowered", "Exported")),
 )
 
-_MARKS_OF_OTHER_FILES = {".onnx": b"\x0a\x08location"}
-"""The key under which a tensor names its file, as protobuf stores it."""
+_ONNX_LOCATION = re.compile(rb"\x08location(?:\x12([\x80-\xff]?[\x00-\x7f]))?")
+"""The key under which a tensor names its file, and then the length of that name, as protobuf stores them."""
 
 
 def _importer_of(source: object) -> _Importer | None:
@@ -54,13 +55,25 @@ def frameworks(source: object) -> list[str]:
     return [] if (importer := _importer_of(source)) is None else [importer.needs]
 
 
-def refers_to_files(path: Path) -> bool:
-    """Whether a model may keep weights in other files, so that its own bytes do not decide them."""
-    if (marker := _MARKS_OF_OTHER_FILES.get(path.suffix.lower())) is None:
-        return False
+def other_files(path: Path) -> list[Path] | None:
+    """Every file in which a model may keep weights, or None if that is not certain."""
+    if path.suffix.lower() != ".onnx":
+        return []
+    names = set()
     with suppress(OSError, ValueError), path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(marker) >= 0
-    return True
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        for found in _ONNX_LOCATION.finditer(data):
+            if found[1] is None:
+                return None
+            length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
+            names.add(os.fsdecode(data[found.end() : found.end() + length]))
+        # A file elsewhere is refused by the importer, and must not be read here either.
+        files, folders = (
+            [path.parent / name for name in names],
+            (path.parent.resolve(), path.resolve().parent),
+        )
+        return files if all(any(map(each.resolve().is_relative_to, folders)) for each in files) else None
+    return None
 
 
 def _is_stablehlo(text: str) -> bool:

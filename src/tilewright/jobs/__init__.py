@@ -4,12 +4,12 @@ import pickle
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilewright import cache
 from tilewright.dispatch.units import Unit
 from tilewright.errors import Error
 from tilewright.jobs.job import Job
 from tilewright.jobs.workers import run_all
 from tilewright.options import Options
-from tilewright.runtime import cache
 from tilewright.runtime.cpu import host
 from tilewright.runtime.progress import Report
 

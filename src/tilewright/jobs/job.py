@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from tilewright import cache
 from tilewright.errors import Error
 from tilewright.ir.forms.snapshot import Snapshot
 from tilewright.ir.passes import run_passes
 from tilewright.options import Options
 from tilewright.runtime.collection import without_collection
-from tilewright.runtime.digests import digest
 from tilewright.targets import target_of
-from tilewright.targets.cpu.description import identity
 
 
 @dataclass(eq=False)
@@ -21,7 +20,7 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.unit.digest, self.options, identity(self.options))
+        return cache.key(self.unit.digest, self.options)
 
     def run(self) -> object:
         backend = target_of(self.options).backend

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright import cache
+from tilewright.digests import digest
 from tilewright.dispatch.units import Unit
 from tilewright.elements import DTYPES, FLOATS, Array
 from tilewright.errors import Error
@@ -19,9 +21,7 @@ from tilewright.ir.types import shape_of
 from tilewright.jobs import compile_units, job_of
 from tilewright.machine import BIASES
 from tilewright.options import Options
-from tilewright.runtime import cache
 from tilewright.runtime.cpu.executable import CpuExecutable, require_runnable
-from tilewright.runtime.digests import digest
 from tilewright.runtime.progress import Report
 from tilewright.runtime.signature import Signature, ValueType
 

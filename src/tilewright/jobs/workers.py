@@ -18,9 +18,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 
+from tilewright import cache
 from tilewright.errors import Error
 from tilewright.jobs.job import Job
-from tilewright.runtime import cache
 from tilewright.runtime.cpu import host
 from tilewright.targets import TARGETS
 

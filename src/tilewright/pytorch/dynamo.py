@@ -3,23 +3,30 @@
 The tracer, the importer and the compiler are imported only when the cache lacks the graph.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch.fx import GraphModule
 
-from tilewright.api import check_options
+from tilewright.driver import check_options
 from tilewright.errors import Error
 from tilewright.options import Options
+from tilewright.pytorch import aliasing
 from tilewright.pytorch.part import Settings
-from tilewright.pytorch.traces import Traces
 from tilewright.runtime.collection import without_collection
 from tilewright.runtime.cpu import host
 
-_SWITCHES = ("fallback", "cache")
+if TYPE_CHECKING:
+    from tilewright.pytorch.traces import Traces
+
+_MISSING_NAME = (ImportError, AttributeError)
+"""What using a private name raises in a release of PyTorch that lacks it."""
+_SWITCHES = ("fallback", "cache", "watch_weights")
 _OPTIONS = [
     field.name for field in fields(Options) if field.name not in ("triple", "external_kernels", "bias")
 ]
@@ -32,17 +39,18 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """`options` are `fallback` and those of `tilewright.compile`. Every `mode` gives the same code."""
-    settings = _settings(dict(options or {}))
-    traces = Traces(graph, example_inputs, settings.options) if settings.cache else None
-    if traces is not None and (function := traces.load()) is not None:
-        return function
-    try:
+    """docs/pytorch.md lists the options. Every `mode` gives the same code."""
+    settings, traces = _settings(dict(options or {})), None
+    if settings.cache:
+        with suppress(*_MISSING_NAME):
+            from tilewright.pytorch.traces import Traces
+
+            found = Traces(graph, example_inputs, settings)
+            if (function := found.load()) is not None:
+                return function
+            traces = found
+    with nullcontext() if traces is None else traces.noting_restarts():
         return _trace(graph, example_inputs, settings, traces)
-    except TensorifyScalarRestartAnalysis:
-        if traces is not None:
-            traces.store_restart()
-        raise
 
 
 def _settings(given: dict[str, Any]) -> Settings:
@@ -52,8 +60,7 @@ def _settings(given: dict[str, Any]) -> Settings:
             raise Error(f"{name} must be True or False, not {value!r}")
     if unknown := sorted(set(given) - set(_OPTIONS)):
         raise Error(f"unknown option {unknown[0]!r}; the options are {', '.join([*_SWITCHES, *_OPTIONS])}")
-    # A model's graphs share one copy of its weights, which Strassen's method would store differently.
-    defaults = Options(threads=min(torch.get_num_threads(), host.processor_count()), strassen=False)
+    defaults = Options(threads=min(torch.get_num_threads(), host.processor_count()))
     options = replace(defaults, **given)
     check_options(options)
     return Settings(options, **switches)
@@ -66,30 +73,76 @@ def _trace(
     from torch._dynamo.backends.common import aot_autograd
 
     from tilewright.importers.pytorch.decompositions import decompositions
-    from tilewright.pytorch.mutations import return_inputs_themselves
+    from tilewright.importers.pytorch.fixed_point import exact_resizing
+    from tilewright.pytorch.mutations import read_by_offset, return_inputs_themselves, strided_nodes
     from tilewright.pytorch.partition import compile_graph
-    from tilewright.pytorch.saved import split_joint_graph
+    from tilewright.pytorch.saved import configured, split_joint_graph
+
+    written: set[int] = set()
+    offsets: dict[int, int] = {}
+
+    def inspect(aten_graph: GraphModule) -> Any:
+        """Notes what the trace assumes of its inputs' memory, and gives what AOTAutograd knows of them."""
+        metadata = torch._guards.TracingContext.get().fw_metadata
+        changed = [position for position, each in enumerate(metadata.input_info) if each.mutates_data]
+        addressed = [position - len(metadata.tokens) for position in read_by_offset(aten_graph.graph)]
+        if not all(map(_is_plain, example_inputs)):
+            # AOTAutograd has taken some inputs apart, so its positions are not ours.
+            every = [position for position, each in enumerate(example_inputs) if torch.is_tensor(each)]
+            changed, addressed = (every if each else [] for each in (changed, addressed))
+        elif len(metadata.input_info) != len(example_inputs):
+            raise _Merged
+        written.update(changed)
+        offsets.update({position: example_inputs[position].storage_offset() for position in addressed})
+        if strided_nodes(aten_graph.graph):  # In the trace, the new value of an input has lost its offset.
+            offsets.update(dict.fromkeys(changed, 0))
+        return metadata
 
     def for_inference(aten_graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        metadata = torch._guards.TracingContext.get().fw_metadata
+        metadata = inspect(aten_graph)
         return_inputs_themselves(aten_graph.graph, metadata)
-        compiled = compile_graph(aten_graph, _weights(), settings)
-        if traces is not None and compiled.is_whole and len(inputs) == len(example_inputs):
-            traces.store(compiled.module, metadata)
+        weights = [
+            each for each in metadata.static_input_indices if not metadata.input_info[each].mutates_data
+        ]
+        compiled = compile_graph(aten_graph, weights, settings)
+        if traces is not None and compiled.is_whole and len(inputs) == len(example_inputs) and not offsets:
+            with suppress(*_MISSING_NAME):
+                traces.store(compiled.module, metadata)
         return compiled
 
-    # In training, weights change at every step, so none is a constant.
-    function: Callable[..., Any] = aot_autograd(
+    def for_training(aten_graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        """Weights change at every step, so none is a constant."""
+        inspect(aten_graph)
+        return compile_graph(aten_graph, [], settings)
+
+    tracer = aot_autograd(
         inference_compiler=for_inference,
-        fw_compiler=lambda aten_graph, _: compile_graph(aten_graph, [], settings),
+        fw_compiler=for_training,
+        bw_compiler=lambda aten_graph, _: compile_graph(aten_graph, [], settings),
         partition_fn=split_joint_graph,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
-    )(graph, example_inputs)
-    return function
+    )
+    try:
+        # Without this setting tracing drops an unused draw, and all later draws differ from eager mode's.
+        with configured("_inductor", fallback_random=True), exact_resizing():
+            return aliasing.guarded(tracer(graph, example_inputs), graph, written, offsets)
+    except (_Merged, AssertionError, RuntimeError) as error:
+        # AOTAutograd fails in several ways to merge inputs that overlap, before it hands us a graph.
+        is_builtin = type(error) in (AssertionError, RuntimeError)
+        overlaps = "input mutations" in str(error) or aliasing.overlap(
+            example_inputs, range(len(example_inputs))
+        )
+        if not isinstance(error, _Merged) and not (is_builtin and overlaps):
+            raise
+        return aliasing.in_eager_mode(graph)
 
 
-def _weights() -> list[int]:
-    """The positions of the parameters and buffers that the graph does not change."""
-    metadata = torch._guards.TracingContext.get().fw_metadata
-    return [each for each in metadata.static_input_indices if not metadata.input_info[each].mutates_data]
+class _Merged(Exception):
+    """AOTAutograd has merged inputs that overlap. Its trace would be wrong for any other overlap."""
+
+
+def _is_plain(value: object) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) or not isinstance(
+        value, torch.Tensor | list | tuple
+    )

@@ -6,16 +6,11 @@ A part that computes the new value takes the input as state, so it writes only w
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch.fx import Graph, Node
 
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import DTYPE_OF
-from tilewright.importers.pytorch.nodes import example_of
-
-
-def is_write(node: Node) -> bool:
-    return node.target is torch.ops.aten.copy_.default and node.args[0].op == "placeholder"
+from tilewright.importers.pytorch.nodes import example_of, is_write
 
 
 def can_compile(write: Node) -> bool:
@@ -46,3 +41,14 @@ def return_inputs_themselves(graph: Graph, metadata: Any) -> None:
         if result.output_type.name == "is_input" and not metadata.tokens:
             results[position] = inputs[result.base_idx]
     end.args = (tuple(results),)
+
+
+def strided_nodes(graph: Graph) -> list[Node]:
+    """The nodes that address a storage directly."""
+    return [node for node in graph.nodes if node.op == "call_function" and "as_strided" in str(node.target)]
+
+
+def read_by_offset(graph: Graph) -> list[int]:
+    """The positions of the inputs whose storage is addressed so."""
+    owners = {layouts.storage_owner(node.args[0]) for node in strided_nodes(graph)}
+    return [position for position, node in enumerate(graph.find_nodes(op="placeholder")) if node in owners]

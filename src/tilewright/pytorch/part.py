@@ -6,20 +6,24 @@ import logging
 import pickle
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import Context
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch.fx import Node
 
-from tilewright import api
+from tilewright.digests import array_digests, unchanging
+from tilewright.driver import Source, compile_with
 from tilewright.elements import DTYPES, Array
-from tilewright.importers.pytorch.arrays import to_array, to_tensor, to_written_array
+from tilewright.importers.pytorch.arrays import span_of, to_array, to_view
 from tilewright.options import Options
-from tilewright.pytorch.weights import snapshots
+from tilewright.pytorch import watch
+from tilewright.pytorch.results import to_tensor
 from tilewright.runtime.cpu.executable import CpuExecutable
-from tilewright.runtime.digests import array_digests, unchanging
+from tilewright.targets import target_of
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -38,6 +42,7 @@ class Settings:
     options: Options
     fallback: bool
     cache: bool
+    watch_weights: bool
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,10 @@ class _Version:
     function: Callable[..., Any]
     arguments: Sequence[tuple[int, np.dtype[Any], bool]]
     """The position and the dtype of each value that is passed, and whether the part writes it."""
-    constants: Mapping[int, torch.Tensor]
-    """The snapshot of each weight that is compiled in, by its position."""
+    constants: Mapping[int, str]
+    """The digest of each weight that is compiled in, by its position."""
     addresses: Sequence[int]
+    guard: watch.Watch
 
 
 @dataclass(eq=False)
@@ -91,8 +97,8 @@ class CompiledPart:
 
     def __call__(self, *values: Any) -> list[Any]:
         version = self.version
-        if version is None or [values[i].const_data_ptr() for i in version.constants] != version.addresses:
-            with self.lock:
+        if version is None or (version.constants and not self._still_holds(version, values)):
+            with self.lock, unchanging():
                 version = self.version = self._version_for(values)
         arrays = version.function(
             *[_argument(values[i], self.orders[i], dtype, writes) for i, dtype, writes in version.arguments]
@@ -106,48 +112,62 @@ class CompiledPart:
             )
         return results
 
+    def _still_holds(self, version: _Version, values: Sequence[Any]) -> bool:
+        if _addresses(values, version.constants) != version.addresses:
+            return False
+        return not self.settings.watch_weights or version.guard.is_untouched()
+
     def _version_for(self, values: Sequence[Any]) -> _Version:
-        if self.version is None:
-            return self._compile(snapshots({position: values[position] for position in self.weights}))
-        # A weight also moves when it is only read in certain ways, so compare the contents.
-        old = self.version.constants
-        kept = {
-            i: snapshot
-            for i, snapshot in old.items()
-            if values[i].const_data_ptr() == snapshot.const_data_ptr()
-        }
-        same = [i for i in old if i not in kept and np.array_equal(to_array(values[i]), to_array(old[i]))]
-        kept |= snapshots({position: values[position] for position in same})
-        if len(kept) == len(old):
-            return replace(self.version, constants=kept, addresses=_addresses(kept))
+        old = self.version
+        positions = list(self.weights if old is None else old.constants)
+        if old is None or _addresses(values, positions) != old.addresses:
+            is_own = watch.claim([span_of(values[i]) for i in positions])
+            positions = [i for i, own in zip(positions, is_own) if own and not values[i].is_pinned()]
+            positions = [i for i in positions if values[i].numel()]
+        guard = _watch(values, positions)
+        arrays = [_argument(values[i], self.orders[i], None) for i in positions]
+        digests = dict(zip(positions, array_digests(arrays)))
+        if old is None:
+            return self._compile(values, digests, guard)
+        if digests == old.constants:
+            return replace(old, addresses=_addresses(values, digests), guard=guard)
         # What has changed once may change again. After a second change no weight is trusted, which ends
         # the recompiling.
-        version = self._compile({} if self.has_recompiled else kept)
+        kept = {
+            i: each for i, each in digests.items() if each == old.constants[i] and not self.has_recompiled
+        }
+        version = self._compile(values, kept, _watch(values, kept))
         self.has_recompiled = True
         return version
 
-    def _compile(self, constants: Mapping[int, torch.Tensor]) -> _Version:
+    def _compile(self, values: Sequence[Any], constants: Mapping[int, str], guard: watch.Watch) -> _Version:
         _log.info(
             "compiling a graph with %d of its %d weights as constants", len(constants), len(self.weights)
         )
-        arrays = {i: _argument(weight, self.orders[i], None) for i, weight in constants.items()}
-        options, name = self.settings.options, "the model"
-        if self.settings.cache:
-            with unchanging():
-                key = self.digest, list(arrays), array_digests(arrays.values())
-                module = api.compile_known(key, lambda: self._with_constants(arrays), options, name)
-        else:
-            module = api.compile_with(self._with_constants(arrays), options, cache=False, name=name)
+        if constants and self.settings.watch_weights and not watch.can_watch():
+            _log.info("this system cannot report writes to memory, so each call reads the weights")
+
+        def is_unchanged() -> bool:
+            """Another thread may have written a weight. A new context forgets the digests so far."""
+            arrays = (_argument(values[i], self.orders[i], None) for i in constants)
+            return guard.is_untouched() or Context().run(array_digests, arrays) == [*constants.values()]
+
+        read = partial(self._with_constants, values, constants)
+        source = Source("the model", read, (self.digest, constants), is_unchanged=is_unchanged)
+        module = compile_with(source, self.settings.options, self.settings.cache)
         if isinstance(module._executable, CpuExecutable):
             module._executable.uses_openmp_threads = True
         passed = [position for position in range(len(self.orders)) if position not in constants]
         types = module.signatures["main"].arguments
         arguments = [(i, DTYPES[type.element], type.kind == "memref") for i, type in zip(passed, types)]
-        return _Version(module.main, arguments, constants, _addresses(constants))
+        return _Version(module.main, arguments, constants, _addresses(values, constants), guard)
 
-    def _with_constants(self, arrays: Mapping[int, Array]) -> ModuleOp:
+    def _with_constants(self, values: Sequence[Any], positions: Collection[int]) -> ModuleOp:
         from tilewright.pytorch.boundary import bind
 
+        arrays = {i: _argument(values[i], self.orders[i], None) for i in positions}
+        if not target_of(self.settings.options).is_native:  # The others may go on using a constant's memory.
+            arrays = {i: array.copy() for i, array in arrays.items()}
         program = (pickle.loads(self.program) if isinstance(self.program, bytes) else self.program).module()
         bind(program, arrays)
         return program
@@ -157,12 +177,16 @@ def _unless_plain(order: _Order) -> _Order:
     return order if order and list(order) != sorted(order) else None
 
 
-def _addresses(snapshots: Mapping[int, torch.Tensor]) -> list[int]:
-    return [snapshot.const_data_ptr() for snapshot in snapshots.values()]
+def _addresses(values: Sequence[Any], positions: Collection[int]) -> list[int]:
+    return [values[position].const_data_ptr() for position in positions]
+
+
+def _watch(values: Sequence[Any], positions: Collection[int]) -> watch.Watch:
+    return watch.Watch([span_of(values[position]) for position in positions])
 
 
 def _argument(value: Any, order: _Order, dtype: np.dtype[Any] | None, writes: bool = False) -> Array:
     if not isinstance(value, torch.Tensor):
         return np.array(value, dtype)
     tensor = value.permute(order) if order else value
-    return to_written_array(tensor, dtype) if writes and dtype is not None else to_array(tensor, dtype)
+    return to_view(tensor, is_written=True).view(np.dtype(dtype)) if writes else to_array(tensor, dtype)

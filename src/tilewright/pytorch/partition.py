@@ -15,18 +15,20 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.nodes import (
     example_of,
     is_arithmetic,
+    is_write,
     name_of,
     obstacle,
     operands_of,
     refusal,
 )
 from tilewright.pytorch.boundary import Part, Refusals, import_part
-from tilewright.pytorch.mutations import bypass_writes, can_compile, is_write, readers
+from tilewright.pytorch.mutations import bypass_writes, can_compile, readers
 from tilewright.pytorch.part import CompiledPart, Settings
 from tilewright.runtime.collection import without_collection
 
@@ -64,16 +66,33 @@ def compile_graph(module: GraphModule, weights: Collection[int], settings: Setti
     if refused:
         names = ", ".join(sorted(set(map(name_of, refused))))
         warnings.warn(f"tilewright leaves these ops to PyTorch's eager mode: {names}", stacklevel=1)
-    constant = {
-        placeholders[position] for position in weights if not example_of(placeholders[position]).is_complex()
-    }
+    constant = {placeholders[position] for position in weights if _can_be_constant(placeholders[position])}
     compiled = {stage: CompiledPart.of(part, constant, settings) for stage, part in parts.items()}
     return CompiledGraph(GraphModule(module, plan.outer_graph(parts, compiled)), is_whole=not refused)
 
 
+def _can_be_constant(weight: Node) -> bool:
+    example = example_of(weight)
+    return not example.is_complex() and not free_symbols((example.shape, example.stride()))
+
+
+def _gapped_results(graph: Graph, refused: Refusals) -> Refusals:
+    """A part gives dense tensors. So PyTorch runs an op whose result it will see, if that has gaps."""
+    seen, gapped = {graph.output_node(), *refused}, Refusals()
+    for node in reversed(graph.nodes):
+        if node.op != "call_function" or is_write(node) or seen.isdisjoint(node.users):
+            continue
+        if layouts.is_view(node) or node.target in _ALLOCATIONS:
+            seen.add(node)
+        elif node.target is not operator.getitem and layouts.has_gaps(example_of(node)):
+            seen.add(node)
+            gapped[node] = "its result has gaps"
+    return gapped
+
+
 class _Plan:
     def __init__(self, graph: Graph, refused: Refusals):
-        self.graph, self.refused = graph, dict(refused)
+        self.graph, self.refused = graph, _gapped_results(graph, refused) | refused
         self.stages: dict[Node, int] = {}
         eager = 0
         for node in graph.nodes:

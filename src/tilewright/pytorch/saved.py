@@ -4,26 +4,31 @@ Convolutions run with the channels last. Nobody else sees a saved feature map, s
 spares a transpose on each side.
 """
 
+from importlib import import_module
 from typing import Any
 
 import torch
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
 
 from tilewright.importers.pytorch import layouts
-from tilewright.importers.pytorch.nodes import example_of
+from tilewright.importers.pytorch.nodes import example_of, is_draw, obstacle
 
 aten = torch.ops.aten
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 _FEWEST_CHANNELS = 8
 
 
+def configured(package: str, **settings: bool) -> Any:
+    """A context with some of PyTorch's private settings changed. Those that it lacks are left out."""
+    config = import_module(f"torch.{package}.config")
+    return config.patch({name: value for name, value in settings.items() if hasattr(config, name)})
+
+
 def split_joint_graph(
     joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **settings: Any
 ) -> tuple[GraphModule, GraphModule]:
-    forward, backward = min_cut_rematerialization_partition(
-        joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
-    )
+    forward, backward = _split_with_all_draws(joint, inputs, num_fwd_outputs, settings)
     end, maps = forward.graph.output_node(), _feature_maps(forward)
     results, arguments = list(end.args[0]), {n.name: n for n in backward.graph.find_nodes(op="placeholder")}
     first = next(node for node in backward.graph.nodes if node.op != "placeholder")
@@ -43,6 +48,31 @@ def split_joint_graph(
     end.args = (tuple(results),)
     forward.recompile()
     backward.recompile()
+    return forward, backward
+
+
+def _split_with_all_draws(
+    joint: GraphModule, inputs: Any, count: int, settings: Any
+) -> tuple[GraphModule, GraphModule]:
+    """Every draw moves the generator, so while the graph is split, the unused ones pose as results."""
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    draws = [node for node in joint.graph.nodes if is_draw(node) and obstacle(node)]
+    unused = [node for node in draws if not node.users and node.meta.get("partitioner_tag") != "is_backward"]
+    end = joint.graph.output_node()
+    results, descriptions = tree_leaves(end.args), tree_leaves(end.meta.pop("desc", None))
+    end.args = ((*results[:count], *unused, *results[count:]),)
+    if len(descriptions) == len(results):
+        end.meta["desc"] = [*descriptions[:count], *[None] * len(unused), *descriptions[count:]]
+    # With the first setting both graphs would keep each draw. With the second, two alike would become one.
+    with configured("_inductor", fallback_random=False), configured("_functorch", cse=not draws):
+        forward, backward = min_cut_rematerialization_partition(
+            joint, inputs, num_fwd_outputs=count + len(unused), **settings
+        )
+    end = forward.graph.output_node()
+    end.args = ((*end.args[0][:count], *end.args[0][count + len(unused) :]),)
+    if "desc" in end.meta:
+        end.meta["desc"] = [*end.meta["desc"][:count], *end.meta["desc"][count + len(unused) :]]
     return forward, backward
 
 

@@ -6,39 +6,25 @@ kept only where its graph can be called as it is: for inference that changes no 
 
 import io
 import operator
-import os
 import pickle
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch._aot_autograd.runtime_wrappers import mark_dynamo_propagated_dynamic_indices
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.node import map_aggregate
 
-from tilewright.options import Options
-from tilewright.runtime import cache
-from tilewright.runtime.digests import digest
+from tilewright import cache
+from tilewright.pytorch.part import Settings
+from tilewright.pytorch.trace_keys import Unknown, spell
 
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-_LITERALS = (
-    *(Node, bool, int, float, complex, str, type(None), type(...)),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
-)
-"""What an argument may be: `repr` says all there is to say of these."""
 _FRESH_RESULTS = ("non_alias", "unsafe_view_alias")
 _MOST_VARIANTS = 8
-
-
-class _Unknown(Exception):
-    """The graph holds something whose meaning could differ in another process."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +39,7 @@ class _Trace:
 class Traces:
     """The traces of one graph: one for each way in which its sizes led the tracing."""
 
-    def __init__(self, module: GraphModule, inputs: Sequence[Any], options: Options):
+    def __init__(self, module: GraphModule, inputs: Sequence[Any], settings: Settings):
         examples = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
         self._sizes = [each for each in examples if isinstance(each, torch.SymInt) and each.node.has_hint()]
         self._key: str | None = None
@@ -62,14 +48,11 @@ class Traces:
             return
         self._shapes = context.fake_mode.shape_env
         self._earlier_guards = len(self._shapes.guards)
-        with suppress(_Unknown):
-            self._key = digest(
-                [_spell_node(node) for node in module.graph.nodes],
-                [_spell_input(*pair) for pair in zip(inputs, examples)],
-                [str(guard.expr) for guard in self._shapes.guards],
-                sorted(map(str, self._shapes.var_to_range.items())),
-                _settings(),
-                options,
+        with suppress(Unknown):
+            guards = [str(guard.expr) for guard in self._shapes.guards]
+            ranges = sorted(map(str, self._shapes.var_to_range.items()))
+            self._key = cache.key(
+                (spell(module, inputs, examples), guards, ranges, settings.watch_weights), settings.options
             )
 
     def load(self) -> Callable[..., Any] | None:
@@ -92,7 +75,7 @@ class Traces:
         guards = self._shapes.get_pruned_guards(self._sizes)
         if any(guard not in guards for guard in self._shapes.guards[self._earlier_guards :]):
             return
-        with suppress(_Unknown):
+        with suppress(Unknown):
             trace = _Trace(
                 self._shapes.produce_guards_expression(placeholders=self._sizes, guards=guards),
                 _pickle_graph(module.graph),
@@ -101,74 +84,19 @@ class Traces:
             earlier = stored if isinstance(stored := self._stored(), list) else []
             cache.store(self._key, pickle.dumps([trace, *earlier][:_MOST_VARIANTS]))
 
-    def store_restart(self) -> None:
-        """Tracing has found floats that must be constants, and TorchDynamo is about to start again."""
-        if self._key is not None:
-            cache.store(self._key, pickle.dumps(set(TensorifyState.force_specializations)))
+    @contextmanager
+    def noting_restarts(self) -> Iterator[None]:
+        """Tracing may find floats that must be constants, and then has TorchDynamo start again."""
+        try:
+            yield
+        except TensorifyScalarRestartAnalysis:
+            if self._key is not None:
+                cache.store(self._key, pickle.dumps(set(TensorifyState.force_specializations)))
+            raise
 
     def _stored(self) -> list[_Trace] | set[str] | None:
         data = self._key and cache.load(self._key)
         return pickle.loads(data) if data else None
-
-
-def _settings() -> list[object]:
-    """The global state that can change what an op decomposes into."""
-    if torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active():
-        raise _Unknown
-    backends = torch.backends
-    return [
-        cache.installed("torch"),
-        torch.is_grad_enabled(),
-        torch.is_inference_mode_enabled(),
-        torch.get_default_dtype(),
-        torch.are_deterministic_algorithms_enabled(),
-        backends.mkldnn.enabled,
-        backends.mha.get_fastpath_enabled(),
-        backends.cuda.flash_sdp_enabled(),  # Despite their names, these two apply to the CPU too.
-        backends.cuda.math_sdp_enabled(),
-    ]
-
-
-def _spell_node(node: Node) -> object:
-    def literal(value: object) -> object:
-        if not isinstance(value, _LITERALS):
-            raise _Unknown
-        return value
-
-    if node.op in ("get_attr", "call_module"):
-        raise _Unknown
-    target = node.target if isinstance(node.target, str) else _spell_function(node.target)
-    arguments = repr(map_aggregate((node.args, node.kwargs), literal))
-    return node.op, node.name, target, arguments, node.stack_trace
-
-
-def _spell_function(function: Any) -> str:
-    """Only of PyTorch's and Python's own, since a user's may be another tomorrow."""
-    if isinstance(function, OpOverload | OpOverloadPacket):
-        name, is_known = str(function), str(function).startswith(("aten.", "prims."))
-    elif isinstance(function, FunctionType):
-        name = f"{function.__module__}.{function.__name__}"
-        by_name = getattr(sys.modules.get(function.__module__), function.__name__, None)
-        is_known = function.__code__.co_filename.startswith(_TORCH_FOLDER) and by_name is function
-    elif isinstance(function, BuiltinFunctionType):
-        name = f"{function.__module__}.{function.__qualname__}"
-        is_known = name.startswith(("torch.", "_operator.", "math.", "builtins."))
-    else:
-        raise _Unknown
-    if not is_known:
-        raise _Unknown
-    return name
-
-
-def _spell_input(value: object, example: Any) -> object:
-    if isinstance(example, torch.SymInt):
-        return str(example)
-    if type(value) not in (torch.Tensor, torch.nn.Parameter) or not isinstance(example, torch.Tensor):
-        raise _Unknown
-    if example.layout != torch.strided or example.is_nested:
-        raise _Unknown
-    layout = example.shape, example.stride(), example.storage_offset(), example.is_conj(), example.is_neg()
-    return repr((type(value), example.dtype, example.device, example.requires_grad, layout))
 
 
 def _needs_no_wrapper(metadata: Any) -> bool:
@@ -189,7 +117,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, torch.memory_format):
             return "torch", str(value).removeprefix("torch.")
         if isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
-            raise _Unknown
+            raise Unknown
         return None
 
 
@@ -197,11 +125,11 @@ def _pickle_graph(graph: Graph) -> bytes:
     file = io.BytesIO()
     for node in graph.nodes:
         if node.op == "get_attr":
-            raise _Unknown
+            raise Unknown
         try:
             _Pickler(file).dump((node.name, node.op, node.target, node.args, node.kwargs))
         except (pickle.PicklingError, TypeError, AttributeError):
-            raise _Unknown from None
+            raise Unknown from None
     return file.getvalue()
 
 

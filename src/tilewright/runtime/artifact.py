@@ -7,8 +7,7 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from importlib import import_module
 from pathlib import Path
@@ -52,36 +51,6 @@ _DAMAGE = (
     NotImplementedError,
     OverflowError,
 )
-
-
-def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise Error(f"{path!r:.80} is not a path")
-    return Path(os.fsdecode(path))
-
-
-@contextmanager
-def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` only once it is whole, and if `durable`, on the disk."""
-    try:
-        if path.exists() and not path.is_file():  # a device must not be replaced
-            with path.open("wb") as device, io.BytesIO() as whole:
-                yield whole
-                device.write(whole.getvalue())
-            return
-        target = Path(os.path.realpath(path))
-        temporary = target.with_name(f".{os.urandom(8).hex()}.partial")
-        try:
-            with temporary.open("xb") as file:
-                yield file
-                file.flush()
-                if durable:
-                    os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
 
 
 def write(file: IO[bytes], contents: Contents, signatures: Mapping[str, Signature]) -> None:

@@ -13,6 +13,7 @@ from tilewright.errors import Error
 from tilewright.runtime import artifact
 from tilewright.runtime.arguments import call_checked
 from tilewright.runtime.contents import Contents
+from tilewright.runtime.files import as_path, replacing
 from tilewright.runtime.signature import Signature
 
 
@@ -50,7 +51,7 @@ class Module:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an artifact for `tilewright.load`. An existing file is replaced whole or not at all."""
         contents = self._contents()
-        with artifact.replacing(artifact.as_path(path)) as file:
+        with replacing(as_path(path)) as file:
             artifact.write(file, contents, self.signatures)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:

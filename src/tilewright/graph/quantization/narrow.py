@@ -20,6 +20,7 @@ from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
+from tilewright.digests import side_by_side
 from tilewright.elements import Array
 from tilewright.graph.quantization.bfloat import round_to_bf16
 from tilewright.graph.quantization.codes import Codes, rounded
@@ -37,7 +38,6 @@ from tilewright.ir.program import functions
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import shape_of
 from tilewright.machine import Dot, Machine
-from tilewright.runtime.digests import side_by_side
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""PyTorch tensors as NumPy arrays and back, sharing their memory."""
+"""Views PyTorch's tensors as NumPy arrays."""
 
 from typing import Any
 
@@ -27,19 +27,28 @@ def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
 class _Borrowed:
     """Lends a tensor's memory, by default only for reading, and keeps it alive.
 
-    `Tensor.numpy` and DLPack ask for writable memory, which ends a copy-on-write sharing; the first also
-    forbids resizing the tensor ever after.
+    `Tensor.numpy` would forbid resizing the tensor ever after.
     """
 
-    def __init__(self, tensor: torch.Tensor, is_written: bool = False):
+    def __init__(self, tensor: torch.Tensor, is_written: bool = False, is_strided: bool = False):
         self.tensor = tensor
         self.__array_interface__ = {
             "version": 3,
             "data": (tensor.data_ptr(), False) if is_written else (tensor.const_data_ptr(), True),
-            "strides": tuple(step * tensor.itemsize for step in tensor.stride()) if is_written else None,
+            "strides": tuple(step * tensor.itemsize for step in tensor.stride()) if is_strided else None,
             "shape": tensor.shape,
             "typestr": _BITS[tensor.itemsize].str,
         }
+
+
+def span_of(tensor: torch.Tensor) -> range:
+    """The addresses from its first element to the end of its last. It is empty if there are none."""
+    if tensor.layout != torch.strided or tensor.is_nested or not (start := tensor.const_data_ptr()):
+        return range(0)
+    if tensor.is_contiguous():
+        return range(start, start + tensor.nbytes)
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    return range(start, start + (last + 1) * tensor.itemsize)
 
 
 def to_array(tensor: torch.Tensor, dtype: np.dtype[Any] | None = None) -> Array:
@@ -52,16 +61,8 @@ def to_array(tensor: torch.Tensor, dtype: np.dtype[Any] | None = None) -> Array:
     return bits if dtype is None else bits.view(dtype)
 
 
-def to_written_array(tensor: torch.Tensor, dtype: np.dtype[Any]) -> Array:
-    """A writable view, with the tensor's own strides."""
-    return (
-        np.asarray(_Borrowed(tensor, True)).view(dtype) if tensor.numel() else np.empty(tensor.shape, dtype)
-    )
-
-
-def to_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
-    if not array.size:
-        return torch.empty(array.shape, dtype=dtype)
-    # PyTorch does not know the types of ml_dtypes.
-    tensor = torch.from_numpy(array if array.dtype.isbuiltin == 1 else array.view(_BITS[array.itemsize]))
-    return tensor if tensor.dtype is dtype else tensor.view(dtype)
+def to_view(tensor: torch.Tensor, is_written: bool = False) -> Array:
+    """The bits of the elements where they lie, with the tensor's own strides."""
+    if not tensor.numel():
+        return np.empty(tensor.shape, _BITS[tensor.itemsize])
+    return np.asarray(_Borrowed(tensor, is_written, is_strided=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.nn import functional
 
 from tilewright.importers.pytorch.layouts import inverse, memory_order
@@ -34,19 +34,25 @@ def _is_kept_whole(op: Any) -> bool:
 
 @cache
 def decompositions() -> Table:
-    theirs = _core_aten_decompositions_post_autograd()
-    theirs |= get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()])
-    return {
-        **{op: recipe for op, recipe in theirs.items() if not _is_kept_whole(op)},
-        aten.native_dropout.default: _dropout,
-        aten.unique_consecutive.default: _unique_consecutive,
-        aten.take.default: _take,
-        aten._trilinear.default: _trilinear,
-        aten._pdist_forward.default: _pair_distances,
-        aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_gradients,
-        aten._native_multi_head_attention.default: _multi_head_attention,
-        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
-        aten.mkldnn_rnn_layer.default: _lstm_layer,
+    theirs = dict(
+        getattr(torch._decomp, "_core_aten_decompositions_post_autograd", core_aten_decompositions)()
+    )
+    theirs |= get_decompositions(
+        [getattr(aten, name) for name in _BEYOND_CORE.split() if hasattr(aten, name)]
+    )
+    ours: Table = {
+        "native_dropout": _dropout,
+        "unique_consecutive": _unique_consecutive,
+        "take": _take,
+        "_trilinear": _trilinear,
+        "_pdist_forward": _pair_distances,
+        "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_gradients,
+        "_native_multi_head_attention": _multi_head_attention,
+        "_transformer_encoder_layer_fwd": _encoder_layer,
+        "mkldnn_rnn_layer": _lstm_layer,
+    }
+    return {op: recipe for op, recipe in theirs.items() if not _is_kept_whole(op)} | {
+        getattr(aten, name).default: recipe for name, recipe in ours.items() if hasattr(aten, name)
     }
 
 
@@ -54,7 +60,13 @@ def export_decompositions() -> Table:
     """An exported graph also holds the ops that PyTorch writes in terms of others, such as `linear`."""
     composite = torch._export.utils._is_cia_op
     theirs = torch.export.default_decompositions()
-    return {**{op: recipe for op, recipe in theirs.items() if composite(op)}, **decompositions()}
+    # PyTorch's table keeps these two whole. Their recipes are those that `exact_resizing` has put in place.
+    resizing = aten.upsample_bilinear2d.vec, aten.upsample_bicubic2d.vec
+    return {
+        **{op: recipe for op, recipe in theirs.items() if composite(op)},
+        **decompositions(),
+        **{op: op.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd] for op in resizing},
+    }
 
 
 def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:

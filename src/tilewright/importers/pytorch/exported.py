@@ -1,26 +1,25 @@
 """Reads what `torch.export` makes. Weights become constants, and buffers that change become state."""
 
-import copy
 import logging
 import math
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+import zipfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 from torch.utils._pytree import tree_unflatten
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.pytorch import arrays
-from tilewright.importers.pytorch.decompositions import export_decompositions
+from tilewright.importers.pytorch.functional import WEIGHTS, decomposed, identity
 from tilewright.importers.pytorch.nodes import Importer, example_of, refusal
 from tilewright.importers.pytorch.symbols import as_scalar
 from tilewright.importers.tensors import complex, control, sizes
@@ -28,14 +27,15 @@ from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.program import Program
 
 _RESULTS = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
-_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
 def read(source: ExportedProgram | Path) -> ModuleOp:
     with _quietly():
         exported = _load(source) if isinstance(source, Path) else source
-        guards = exported._guards_code
-        exported = _with_one_name_each(exported).run_decompositions(export_decompositions())
+        guards = getattr(exported, "_guards_code", None)
+        if guards is None:
+            raise Error("this release of PyTorch does not say which sizes an exported program holds for")
+        exported = decomposed(exported)
     importer, outputs = Importer(), exported.graph.output_node().args[0]
     updates = {
         spec.target: result
@@ -77,48 +77,15 @@ def _quietly() -> Iterator[None]:
 def _load(path: Path) -> ExportedProgram:
     try:
         with path.open("rb") as file:
+            # PyTorch's own reader ignores the checksums.
+            if (damaged := zipfile.ZipFile(file).testzip()) is not None:
+                raise zipfile.BadZipFile(f"the checksum of {damaged} does not match")
+            file.seek(0)
             return torch.export.load(file)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # PyTorch raises whatever its unzipping and unpickling do.
         raise Error(f"{path} is not a whole file that torch.export.save wrote: {error}") from None
-
-
-def _with_one_name_each(exported: ExportedProgram) -> ExportedProgram:
-    """A buffer that the model reaches through a plain object, as it does a cache, is a constant as well.
-
-    PyTorch cannot decompose a graph that writes one of the two, so the buffer takes the constant's place.
-    """
-    weights, specs = {**exported.state_dict, **exported.constants}, exported.graph_signature.input_specs
-    keys = {
-        spec.arg.name: _identity(weight)
-        for spec in specs
-        if spec.kind in _WEIGHTS
-        and (weight := weights[spec.target]).layout == torch.strided
-        and weight.numel()
-    }
-    buffers = {keys.get(spec.arg.name): spec.arg.name for spec in specs if spec.kind == InputKind.BUFFER}
-    twins = {
-        spec.arg.name: buffers[keys[spec.arg.name]]
-        for spec in specs
-        if spec.kind == InputKind.CONSTANT_TENSOR and keys.get(spec.arg.name, ()) in buffers
-    }
-    results = {spec.arg.name for spec in exported.graph_signature.output_specs}
-    if not twins or results & set(twins):
-        return exported
-    graph = copy.deepcopy(exported.graph)
-    placeholders = {node.name: node for node in graph.find_nodes(op="placeholder")}
-    for twin, buffer in twins.items():
-        placeholders[twin].replace_all_uses_with(placeholders[buffer])
-        graph.erase_node(placeholders[twin])
-    module = GraphModule(exported.graph_module, graph)
-    module.meta.update(exported.graph_module.meta)
-    kept = [spec for spec in specs if spec.arg.name not in twins]
-    return exported._update(module, replace(exported.graph_signature, input_specs=kept))
-
-
-def _identity(weight: torch.Tensor) -> Hashable:
-    return weight.const_data_ptr(), weight.shape, weight.stride(), weight.dtype
 
 
 def _add_inputs(
@@ -137,12 +104,12 @@ def _add_inputs(
                 importer.add_input(program, node, name, written=node.name in updated)
             if node.name in updated:
                 changed[node.name] = importer.values[node]
-        elif spec.kind in _WEIGHTS and spec.target in updated:
+        elif spec.kind in WEIGHTS and spec.target in updated:
             initial = _copy(node, weights[spec.target])
             importer.values[node] = changed[spec.target] = program.state(spec.target, initial)
-        elif spec.kind in _WEIGHTS and node.users:
+        elif spec.kind in WEIGHTS and node.users:
             weight = weights[spec.target]
-            key = _identity(weight)
+            key = identity(weight)
             if key not in constants:  # A tied weight is stored once.
                 constants[key] = complex.constant(_copy(node, weight))
             importer.values[node] = constants[key]

@@ -44,6 +44,11 @@ def is_dense(example: torch.Tensor) -> bool:
     return hint(example.storage_offset()) == 0 and stored == stride * example.itemsize
 
 
+def has_gaps(example: Any) -> bool:
+    is_strided = isinstance(example, torch.Tensor) and example.layout == torch.strided
+    return is_strided and not example.is_nested and hint(example.numel()) > 0 and not is_dense(example)
+
+
 def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.args[0])

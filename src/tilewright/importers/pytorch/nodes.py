@@ -69,6 +69,15 @@ def refusal(node: Node, reason: str) -> Error:
     return Error(f"tilewright cannot compile {name_of(node)}: {reason}", place, line or None)
 
 
+def is_write(node: Node) -> bool:
+    """A pure graph ends with `copy_(input, new value)` for each input that it changes."""
+    return node.target is torch.ops.aten.copy_.default and node.args[0].op == "placeholder"
+
+
+def is_draw(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether it is a number that follows from sizes and other numbers."""
     is_number = isinstance(example_of(node), (*SYMBOLIC, int, float))
@@ -115,7 +124,7 @@ def obstacle(node: Node) -> str | None:
         return None
     if rule_for(node.target) is not None:
         return "it is not supported on complex numbers"
-    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+    if is_draw(node):
         return "it draws from PyTorch's random generator (is the model in eval mode?)"
     return "there is no lowering for this op"
 
@@ -230,13 +239,26 @@ class Importer:
 
     def inline(self, module: GraphModule, arguments: Sequence[Any]) -> list[Tensor]:
         """The results of the graph of a branch or a loop."""
+        results, written = self.inline_with_writes(module, arguments)
+        if written:
+            raise Unsupported("its graph writes to an operand")
+        return results
+
+    def inline_with_writes(
+        self, module: GraphModule, arguments: Sequence[Any]
+    ) -> tuple[list[Tensor], dict[int, Tensor]]:
+        """Also gives the new value of each argument that the graph writes, by its position."""
         inner = Importer(Symbols(self.symbols.known))
-        for node, value in zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True):
+        inputs, written = module.graph.find_nodes(op="placeholder"), {}
+        for node, value in zip(inputs, arguments, strict=True):
             inner.values[node] = inner.fitted(value, example_of(node))
         for node in module.graph.nodes:
-            if node.op not in ("placeholder", "output"):
+            if is_write(node):
+                inner.values[node] = inner.fitted(inner.values[node.args[1]], example_of(node))
+                written[inputs.index(node.args[0])] = inner.values[node]
+            elif node.op not in ("placeholder", "output"):
                 inner.run(node)
-        return [inner.tensor(result) for result in tree_leaves(module.graph.output_node().args)]
+        return [inner.tensor(result) for result in tree_leaves(module.graph.output_node().args)], written
 
     def tensor(self, result: Any) -> Any:
         """A graph's result, which may be a number."""

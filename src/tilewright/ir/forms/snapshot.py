@@ -18,10 +18,10 @@ from xdsl.ir import Attribute, Block, Data, Operation, ParametrizedAttribute, Re
 
 from tilewright.dialects import op_class
 from tilewright.dialects.array import Elements
+from tilewright.digests import digest
 from tilewright.ir.memo import by_identity
 from tilewright.ir.passes import walk
 from tilewright.runtime.collection import without_collection
-from tilewright.runtime.digests import digest
 
 _Numbers = tuple[int, ...]
 _Named = tuple[tuple[str, int], ...]

@@ -23,12 +23,23 @@ _EXPORTS = [
 ]
 _FORKED = 0x40
 """Linux's `PF_FORKNOEXEC`."""
+_own: bytes | None = None
 
 
 def support_object(triple: str, *front: ModuleType) -> bytes:
     """The support code with one way in: from Python or from C."""
     text = translate([memory, watch, pool, calls, *front], triple.partition("-")[0])
     return llvm.translate(text, triple, (), ["sroa"], level=0)
+
+
+def own_object(known: bytes | None = None) -> bytes:
+    """The support code for this process. It is compiled once, unless a caller has it from the cache."""
+    global _own
+    with llvm.lock:
+        _own = (
+            _own or known or support_object(f"{host.architecture()}-unknown-linux-gnu", guests, from_python)
+        )
+        return _own
 
 
 def addresses() -> Mapping[str, int]:
@@ -38,9 +49,7 @@ def addresses() -> Mapping[str, int]:
 
 @cache
 def _load() -> Mapping[str, int]:
-    library = llvm.Library(
-        support_object(f"{host.architecture()}-unknown-linux-gnu", guests, from_python), {}, _EXPORTS
-    )
+    library = llvm.Library(own_object(), {}, _EXPORTS)
     library.keep_for_ever()  # workers and results outlive every module
     found = library.addresses
     ctypes.CFUNCTYPE(None, ctypes.c_size_t)(found["tw_start"])(threading.main_thread().ident)

@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 from tilewright.errors import Error
-from tilewright.runtime.artifact import replacing
 from tilewright.runtime.cpu import host, llvm
 from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.runtime.cpu.support import support_object
+from tilewright.runtime.files import replacing
 from tilewright.runtime.native import allowance, from_c
 from tilewright.targets.cpu.library.data_object import SECTIONS, write_data_object
 from tilewright.targets.cpu.library.interface import Interface

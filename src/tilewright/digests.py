@@ -1,13 +1,15 @@
-"""Names for things by their content."""
+"""Names things by their content, with BLAKE3: as hard to forge as SHA-256, and far quicker."""
 
-import hashlib
+import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from blake3 import blake3
 
 from tilewright.elements import Array
 from tilewright.runtime.cpu import host
@@ -17,6 +19,8 @@ _ResultT = TypeVar("_ResultT")
 
 _WORTH_THREADS = 4 << 20
 _MOST_THREADS = 8
+_SHARE, _PIECE = 4 << 20, 256 << 10
+"""A thread hashes one share of a file at a time, in pieces that stay in its cache."""
 
 _Hashed = dict[tuple[int, int], tuple[weakref.ref[Array], bytes]]
 _hashed: ContextVar[_Hashed | None] = ContextVar("hashed", default=None)
@@ -33,7 +37,33 @@ def unchanging() -> Iterator[None]:
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="surrogatepass")).hexdigest()
+    return blake3(repr(parts).encode(errors="surrogatepass")).hexdigest()
+
+
+def file_digest(path: Path) -> str | None:
+    """None if it cannot be read, or is no regular file: a pipe can be read only once."""
+
+    def share(start: int) -> bytes:
+        hasher = blake3()
+        for offset in range(start, min(start + _SHARE, size), _PIECE):
+            hasher.update(os.pread(file.fileno(), _PIECE, offset))
+        return hasher.digest()
+
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                return digest(side_by_side(share, range(0, size, _SHARE), size))
+    return None
+
+
+def joint_digest(paths: Iterable[str | Path]) -> str:
+    """The digest of many small files together. One that cannot be read is left out."""
+    hasher = blake3()
+    for path in paths:
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            hasher.update(file.read() + b"\0")
+    return hasher.hexdigest()
 
 
 def array_digests(arrays: Iterable[Array]) -> list[str]:
@@ -62,11 +92,11 @@ def _hash(arrays: list[Array]) -> list[bytes]:
         place = (array.ctypes.data, array.nbytes) if array.flags.c_contiguous else None
         if place in known and known[place][0]() is not None:
             return known[place][1]
-        result = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
+        result = blake3(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
         if place is not None:
             while isinstance(array.base, np.ndarray):
                 array = array.base
-            known[place] = weakref.ref(array), result  # while it lives, nothing else has that address
+            known[place] = weakref.ref(array), result  # While it lives, nothing else has that address.
         return result
 
     return side_by_side(content, arrays, sum(array.nbytes for array in arrays))

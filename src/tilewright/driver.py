@@ -1,0 +1,176 @@
+"""Takes a source to a `Module`: looks in the cache once, and otherwise imports the compiler and runs it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tilewright.digests import digest, file_digest, unchanging
+from tilewright.errors import Error
+from tilewright.importers import sources
+from tilewright.options import Options
+from tilewright.runtime.collection import without_collection
+from tilewright.runtime.module import Module
+from tilewright.runtime.native.pool import MAX_THREADS
+from tilewright.runtime.progress import progress
+from tilewright.targets import TARGETS, target_of
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+
+@dataclass(frozen=True)
+class Source:
+    """A program that is known before it is read, so that a hit in the cache need not read it."""
+
+    name: str
+    read: Callable[[], ModuleOp]
+    identity: object
+    """Its `repr` stands for the program and its weights. It is None if nothing does."""
+    other_files: Callable[[], list[Path] | None] = list
+    """The files that reading will open too, or None if they cannot be told."""
+    is_unchanged: Callable[[], bool] = lambda: True
+    """Whether the identity has held all along. If not, what was compiled may be something else."""
+    explain: Callable[[Error], Error] = lambda error: error
+
+
+def compile_with(
+    source: object,
+    options: Options,
+    cache: bool = True,
+    name: str | None = None,
+    kernels: Mapping[str, object] = {},
+) -> Module:
+    """Compiles MLIR text, a file, a framework's model, a `Source`, or a valid `ModuleOp`, which it uses up.
+
+    `name` is what errors call the source, and `kernels` are the micro-kernels that the user supplies.
+    """
+    check_options(options)
+    target = target_of(options)
+    if kernels and not target.is_native:
+        raise Error("only the cpu target calls micro-kernels that you supply")
+    functions = {symbol: (_address(symbol, kernel), kernel) for symbol, kernel in kernels.items()}
+    cache = cache and not kernels and not target.is_interpreted
+    try:
+        with unchanging():
+            known = source if isinstance(source, Source) else _identify(source, name, cache)
+            module = _through_cache(known, options) if cache else _build(known, options, cache=False)
+    except RecursionError:
+        raise Error("the program is nested too deeply to compile") from None
+    except MemoryError:
+        raise Error("there is not enough memory to compile the program") from None
+    if functions:
+        module._executable.bind(functions)  # type: ignore[attr-defined]
+    return module
+
+
+def _identify(source: Any, name: str | None, cache: bool) -> Source:
+    """Text and files are known by their bytes. A model in memory must be imported to be known."""
+    if not isinstance(source, str | Path):
+        from tilewright.ir.forms.snapshot import Snapshot
+
+        module = sources.read(source) if sources.is_model(source) else source
+        return Source(name or "the program", lambda: module, cache and Snapshot.of_program(module).digest)
+
+    def explain(error: Error) -> Error:
+        from tilewright.frontend.parse import with_source_line
+
+        return error if sources.is_model(source) else with_source_line(error, source, name)
+
+    read = partial(sources.read, source, name)
+    if isinstance(source, str):
+        return Source(name or "the program", read, (digest(source), name), explain=explain)
+    if not cache or (before := _state(source))[0] is None:
+        return Source(name or source.name, read, None, explain=explain)
+    from tilewright.cache import installed
+
+    return Source(
+        name or source.name,
+        read,
+        (before[0], name, str(source), source.absolute(), installed(*sources.frameworks(source))),
+        lambda: sources.other_files(source),
+        lambda: _state(source) == before,
+        explain,
+    )
+
+
+def _state(path: Path) -> tuple[str | None, int]:
+    """A file's digest, and when it last changed, which shows a change that was undone."""
+    with suppress(OSError, ValueError):
+        changed = path.stat().st_ctime_ns
+        return file_digest(path), changed
+    return None, 0
+
+
+def _through_cache(source: Source, options: Options) -> Module:
+    from tilewright.cache import key, programs
+
+    place = key(source.identity, options)
+    if source.identity is not None and (module := programs.load(place)) is not None:
+        return module
+    if source.identity is None or (others := source.other_files()) is None:
+        return _build(source, options, cache=True)
+    before = {path.absolute(): _state(path) for path in others}
+    module = _build(source, options, cache=True)
+    if source.is_unchanged() and all(_state(path) == state for path, state in before.items()):
+        programs.store(place, module, {str(path): content for path, (content, _) in before.items()})
+    return module
+
+
+@without_collection()
+def _build(source: Source, options: Options, cache: bool) -> Module:
+    """With `cache`, the units of the program are looked up and stored."""
+    with progress(source.name) as report:
+        try:
+            module = source.read()
+            report("parse", None)
+            if target_of(options).is_interpreted:
+                from tilewright.targets.reference import ReferenceExecutable
+
+                return Module(ReferenceExecutable(module))
+            from tilewright import pipeline
+
+            return Module(pipeline.build(module, options, None, cache, report))
+        except Error as error:
+            raise source.explain(error) from None
+
+
+def check_options(options: Options) -> None:
+    def require(holds: bool, field: str, expected: str) -> None:
+        if not holds:
+            raise Error(f"{field} must be {expected}, not {getattr(options, field)!r}")
+
+    def is_count(value: object, most: int) -> bool:
+        return type(value) is int and 1 <= value <= most
+
+    require(options.target in list(TARGETS), "target", f"one of {', '.join(TARGETS)}")
+    require(isinstance(options.cpu, str), "cpu", "a name")
+    require(isinstance(options.triple, str | None), "triple", "a string")
+    require(
+        options.threads is None or is_count(options.threads, MAX_THREADS), "threads", f"1 to {MAX_THREADS}"
+    )
+    require(options.outline in ("none", "all", "balanced"), "outline", "none, all or balanced")
+    require(options.weights in (None, "bf16", "int8", "int4"), "weights", "None, bf16, int8 or int4")
+    if options.weights and options.target == "reference":
+        raise Error("the reference target runs a program as it is written, so it cannot round its weights")
+    for field in ("coalesce", "winograd", "strassen", "microkernels"):
+        require(isinstance(getattr(options, field), bool), field, "True or False")
+    is_budget = isinstance(options.tune, int | float) and 0 <= options.tune < math.inf
+    require(is_budget, "tune", "True, False or a number of seconds")
+    if options.tune and (options.external_kernels or not target_of(options).is_native):
+        raise Error("only the cpu target can be tuned, and not with micro-kernels that you supply")
+    array = options.aie_array
+    is_pair = isinstance(array, tuple) and len(array) == 2 and all(is_count(side, 1 << 16) for side in array)
+    require(is_pair, "aie_array", "a tuple of rows and columns")
+
+
+def _address(symbol: str, kernel: Any) -> int:
+    if not hasattr(kernel, "restype") or not (address := ctypes.cast(kernel, ctypes.c_void_p).value):
+        raise Error(f"the micro-kernel {symbol} must be a ctypes function, not {type(kernel).__name__}")
+    return address
