@@ -1,0 +1,1 @@
+"""Random programs as people write them, through ONNX and `torch.compile`. See docs/testing.md."""
