@@ -370,3 +370,17 @@ def test_refusals(node, opset, message):
 def test_small_results_are_kept(graph, x, expected):
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 26]> f {graph}')
     np.testing.assert_allclose(tilewright.compile(model).main(x), expected, rtol=1e-3)
+
+
+def test_a_rounding_constant_does_not_join_the_bias_of_a_scaled_product():
+    model = parsed(
+        """g (float[40, 8] x) => (float[] y) <float scale = {3}, float big = {12582912}> {
+            product = Gemm(x, w, bias)
+            scaled = Mul(product, scale)
+            raised = Add(scaled, big)
+            y = Sub(raised, big)
+        }""",
+        w=np.float32(np.sin(np.arange(16).reshape(8, 2))),
+        bias=np.float32([0.45, -0.15]),
+    )
+    agree(model, [np.float32(np.cos(np.arange(320).reshape(40, 8)))], tolerance=0)

@@ -1,7 +1,7 @@
 """Fold batch normalization, or another constant scale for each channel, into the weights before it.
 
 Before:  %p = conv ins(%x, %w)                       After:  %p = conv ins(%x, %w * %k * %g)
-         %r = relu((%p - %mean) * %k * %g + %b)              %r = relu(%p + %shift)
+         %r = relu((%p - %mean) * %k * %g + %b)              %r = relu(%p + %shift + %b)
 
 Each term of the sum is then rounded once more, which is harmless unless the program counts on an exact
 result. So two things are left alone. Weights of few digits have exact sums, as in `box / 49 >= 1`. And a
@@ -126,7 +126,7 @@ def _fold(op: GenericOp, weights: Factor, consumer: GenericOp) -> None:
 
 
 def _follow(value: SSAValue, known: Callable[[SSAValue], Array | None], rank: int) -> _Chain:
-    """The longest chain of a batch norm's form: a bias, a mean, any scales, and one last shift."""
+    """The longest chain of a batch norm's form: a bias, a mean, any scales, and a lone shift."""
     scales: list[tuple[np.ufunc, Array]] = []
     shift, shifts = np.zeros((1,) * rank, np.float32), 0
     while (use := value.get_unique_use()) is not None:
@@ -139,6 +139,8 @@ def _follow(value: SSAValue, known: Callable[[SSAValue], Array | None], rank: in
             scales.append((_SCALES[kind], other))
             value, shift = op.results[0], _SCALES[kind](shift, other)
             continue
+        if scales and shift.any():  # Joining two shifts would round twice at the size of the larger.
+            break
         shifted = _SHIFTS[kind](shift, other)
         # A mean differs from channel to channel. One constant after another is more likely meant to round.
         is_mean = shifts == 1 and (not other.any() or other.min() != other.max())

@@ -65,7 +65,10 @@ def _frozen_batch_norm(
     epsilon: Operand,
 ) -> list[Tensor]:
     factor = shapes.along(rsqrt(cast(variance, types.working(x.dtype)) + _epsilon(epsilon, x)), 1, x.rank)
-    result = layers.normalize(x, shapes.along(mean, 1, x.rank), factor, *_channels(x, scale, shift))
+    scale, shift = _channels(x, scale, shift)
+    # As in eager mode the two factors meet first. One after the other, they could overflow a finite result.
+    factor = factor if scale is None else factor * cast(scale, factor.dtype)
+    result = layers.normalize(x, shapes.along(mean, 1, x.rank), factor, None, shift)
     return [result, *(full(call.shape_of(n), 0, x.dtype) for n in (1, 2))]
 
 
