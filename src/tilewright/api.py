@@ -55,6 +55,9 @@ def compile(
     return compile_with(source, options, cache, kernels=kernels)
 
 
-def load(path: str | os.PathLike[str]) -> Module:
-    """Opens an artifact that `Module.save` wrote. It holds native code: load only what you trust."""
-    return Module(artifact.read(as_path(path)))
+def load(path: str | os.PathLike[str], *, mapped: bool = False) -> Module:
+    """Opens an artifact that `Module.save` wrote. It holds native code: load only what you trust.
+
+    With `mapped`, processes share the weights in the file, and nothing may write into it meanwhile.
+    """
+    return Module(artifact.read(as_path(path), mapped))

@@ -54,7 +54,7 @@ def test_every_target_saves_loads_and_pickles(target, tmp_path):
 
 def test_weights_are_stored_once_and_mapped(saved):
     assert saved.stat().st_size < 1.1 * WEIGHTS.nbytes
-    module = tilewright.load(saved)
+    module = tilewright.load(saved, mapped=True)
     module.main(WEIGHTS)
     (address,) = module._executable._image.table
     spans = [
@@ -161,10 +161,19 @@ def test_a_full_disk_leaves_the_old_file_whole(saved, tmp_path):
 def test_saving_over_the_mapped_file_is_safe(saved, tmp_path):
     path = tmp_path / "m.twm"
     path.write_bytes(saved.read_bytes())
-    module = tilewright.load(path)
+    module = tilewright.load(path, mapped=True)
     module.save(path)
     assert path.read_bytes() == saved.read_bytes()
     np.testing.assert_array_equal(module.main(WEIGHTS), WEIGHTS**2)
+
+
+@pytest.mark.parametrize("target", ["cpu", "vmvx"])
+def test_writing_into_a_loaded_file_changes_nothing(target, tmp_path):
+    tilewright.compile(SOURCE, target).save(path := tmp_path / "m.twm")
+    module = tilewright.load(path)
+    for content in (bytes(path.stat().st_size), b""):
+        path.write_bytes(content)
+        np.testing.assert_array_equal(module.main(WEIGHTS), WEIGHTS**2)
 
 
 def test_code_for_another_machine_is_saved_but_not_run(tmp_path):

@@ -24,7 +24,7 @@ _SUPPORT = "support.o"
 def load(key: str) -> Module | None:
     path = directory.path_of(key, "twm")
     try:
-        module = Module(artifact.read(path, in_place=False, complete=_completed))
+        module = Module(artifact.read(path, mapped=True, complete=_completed))
     except Error:
         return None
     directory.touch(path)

@@ -17,6 +17,7 @@ import numpy as np
 
 from tilewright.elements import DTYPES, Array
 from tilewright.errors import Error
+from tilewright.runtime import weights
 from tilewright.runtime.contents import Contents
 from tilewright.runtime.signature import Signature, ValueType
 
@@ -72,34 +73,40 @@ def write(file: IO[bytes], contents: Contents, signatures: Mapping[str, Signatur
                 member.write(data if isinstance(data, bytes) else np.ravel(data).view(np.uint8).data)
 
 
-def read(path: Path, in_place: bool = True, complete: _Complete | None = None) -> Any:
-    """The executable in a file. With `in_place`, it should use the weights where they are mapped.
+def read(path: Path, mapped: bool = False, complete: _Complete | None = None) -> Any:
+    """The executable in a file. Unless the file is `mapped`, a later write to it changes nothing.
 
-    `complete` adds the members that are kept elsewhere.
+    `complete` adds the members that the cache keeps elsewhere.
     """
     try:
         with path.open("rb") as file:
-            if not os.fstat(file.fileno()).st_size:
+            if not (size := os.fstat(file.fileno()).st_size):
                 raise Error(f"{path} is not a Tilewright artifact: it is empty")
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return _restore(file, np.frombuffer(mapping, np.uint8), str(path), in_place, mapping, complete)
+            if mapped:
+                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                return _restore(file, np.frombuffer(mapping, np.uint8), str(path), mapping, complete)
+            return _restore(file, _copied(file, size), str(path), None, complete)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from error
 
 
 def from_bytes(data: bytes) -> Any:
-    room = np.empty(len(data) + ALIGNMENT, np.uint8)
-    aligned = room[-room.ctypes.data % ALIGNMENT :][: len(data)]
-    aligned[:] = np.frombuffer(data, np.uint8)
-    aligned.flags.writeable = False
-    return _restore(io.BytesIO(data), aligned, "the pickled module", in_place=True)
+    file = io.BytesIO(data)
+    return _restore(file, _copied(file, len(data)), "the pickled module")
+
+
+def _copied(file: io.BufferedIOBase, size: int) -> Array:
+    memory, start = weights.zeroed(size)
+    data = np.frombuffer(memory, np.uint8, size, start)
+    file.readinto(data.data)
+    data.flags.writeable = False
+    return data
 
 
 def _restore(
     file: IO[bytes],
     data: Array,
     label: str,
-    in_place: bool,
     mapping: mmap.mmap | None = None,
     complete: _Complete | None = None,
 ) -> Any:
@@ -112,7 +119,7 @@ def _restore(
             manifest = json.loads(_member(data, archive.getinfo(MANIFEST), mapping).tobytes())
             _check_version(manifest, label)
             members = {name: _member(data, archive.getinfo(name), mapping) for name in manifest["members"]}
-        contents = Contents(manifest["target"], manifest["metadata"], members, in_place)
+        contents = Contents(manifest["target"], manifest["metadata"], members, is_loaded=complete is None)
         contents = contents if complete is None else complete(contents)
         signatures = {each["name"]: _signature(each) for each in manifest["signatures"]}
         return import_module(_RESTORERS[contents.target]).restore(contents, signatures)
@@ -141,7 +148,7 @@ def _member(data: Array, info: zipfile.ZipInfo, mapping: mmap.mmap | None) -> Ar
     for offset in range(0, member.size, _CHUNK):
         checksum = zlib.crc32(member[offset : offset + _CHUNK].data, checksum)
         if mapping is not None:
-            mapping.madvise(mmap.MADV_DONTNEED)  # checking a weight should not make it resident
+            mapping.madvise(mmap.MADV_DONTNEED)  # Checking a weight should not make it resident.
     if member.size != info.file_size or checksum != info.CRC:
         raise ValueError(f"the checksum of {info.filename} does not match")
     return member if start % ALIGNMENT == 0 else member.copy()

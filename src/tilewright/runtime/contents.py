@@ -14,8 +14,8 @@ class Contents:
     """Anything that JSON can hold."""
     members: Mapping[str, bytes | Array]
     """Stored as raw bytes. Each comes back as a read-only, 64-byte-aligned array of `uint8`."""
-    in_place: bool = False
-    """Whether a restored executable should use its members where they are, rather than copy them."""
+    is_loaded: bool = False
+    """Whether a user has opened it to run it. Its members are then used where they are, with no copy."""
 
     @property
     def size(self) -> int:

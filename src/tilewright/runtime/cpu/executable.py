@@ -30,7 +30,7 @@ class CpuExecutable:
         """The initial bytes of each global."""
         self.signatures = signatures
         self.keeps_data_in_place = False
-        """Whether constants are used where they are, as in a mapped file, or copied to huge pages."""
+        """Whether constants are used where they are, as in a loaded artifact, or copied to huge pages."""
         self.uses_openmp_threads = False
         """For a caller whose own ops run on them."""
         self.functions: Mapping[str, tuple[int, object]] = {}
@@ -183,7 +183,7 @@ def restore(contents: Contents, signatures: Mapping[str, Signature]) -> CpuExecu
     ):
         raise ValueError("its manifest contradicts itself")
     executable = CpuExecutable(program, bytes(members["code.o"]), data, signatures)
-    if contents.in_place:
+    if contents.is_loaded:
         require_runnable(program)
         executable.keeps_data_in_place = True
     return executable

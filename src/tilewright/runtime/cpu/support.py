@@ -9,8 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tilewright.runtime.cpu import host, llvm
-from tilewright.runtime.native import abi, calls, from_python, guests, memory, pool, watch
-from tilewright.runtime.native.translate import translate
+from tilewright.runtime.native import abi, from_python, guests
 
 _EXPORTS = [
     *abi.SERVICES,
@@ -28,6 +27,10 @@ _own: bytes | None = None
 
 def support_object(triple: str, *front: ModuleType) -> bytes:
     """The support code with one way in: from Python or from C."""
+    # A start from the cache has the object already, and is quicker without these.
+    from tilewright.runtime.native import calls, memory, pool, watch
+    from tilewright.runtime.native.translate import translate
+
     text = translate([memory, watch, pool, calls, *front], triple.partition("-")[0])
     return llvm.translate(text, triple, (), ["sroa"], level=0)
 
