@@ -32,7 +32,7 @@ def _held_bytes() -> int:
 
 def _note_tracing(moments: list[float]) -> None:
     """Notes when PyTorch has traced a graph, and hands it to the importer."""
-    from tilewright.pytorch import partition
+    from tilewright.torch_backend import partition
 
     def compile_graph(*arguments: Any, real: Any = partition.compile_graph) -> Any:
         moments.append(time.perf_counter())

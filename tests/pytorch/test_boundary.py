@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import tilewright
-from tilewright.pytorch import results
+from tilewright.torch_backend import results
 
 pytestmark = pytest.mark.filterwarnings("ignore:tilewright leaves")
 

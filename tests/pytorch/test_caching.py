@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from tilewright import cache, driver
-from tilewright.pytorch import dynamo
+from tilewright.torch_backend import dynamo
 
 
 @pytest.fixture(autouse=True)

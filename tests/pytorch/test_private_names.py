@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import tilewright
 from tilewright import cache
 from tilewright.importers.pytorch.decompositions import decompositions
-from tilewright.pytorch import traces
+from tilewright.torch_backend import traces
 
 X = torch.ones(2, 4)
 

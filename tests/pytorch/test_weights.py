@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from tilewright.pytorch import part, watch
+from tilewright.torch_backend import part, watch
 
 X = torch.arange(8.0).reshape(2, 4)
 

@@ -1,7 +1,7 @@
 """PyTorch's graphs of ATen ops become IR.
 
 `decompositions` shrinks the op set, `rules/` gives each op that is left as calls of the tensor library, and
-`nodes` walks a graph. `exported` reads `torch.export`'s programs; `tilewright.pytorch` is the backend.
+`nodes` walks a graph. `exported` reads `torch.export`'s programs; `tilewright.torch_backend` is the backend.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -20,16 +20,16 @@ from tilewright.driver import Source, compile_with
 from tilewright.elements import DTYPES, Array
 from tilewright.importers.pytorch.arrays import span_of, to_array, to_view
 from tilewright.options import Options
-from tilewright.pytorch import watch
-from tilewright.pytorch.results import to_tensor
 from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.targets import target_of
+from tilewright.torch_backend import watch
+from tilewright.torch_backend.results import to_tensor
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
     from tilewright.ir.forms.snapshot import Snapshot
-    from tilewright.pytorch.boundary import Part
+    from tilewright.torch_backend.boundary import Part
 
 _Order = Sequence[int] | None
 """How to permute a tensor's dimensions, if at all."""
@@ -163,7 +163,7 @@ class CompiledPart:
         return _Version(module.main, arguments, constants, _addresses(values, constants), guard)
 
     def _with_constants(self, values: Sequence[Any], positions: Collection[int]) -> ModuleOp:
-        from tilewright.pytorch.boundary import bind
+        from tilewright.torch_backend.boundary import bind
 
         arrays = {i: _argument(values[i], self.orders[i], None) for i in positions}
         if not target_of(self.settings.options).is_native:  # The others may go on using a constant's memory.

@@ -20,8 +20,8 @@ from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 
 from tilewright import cache
-from tilewright.pytorch.part import Settings
-from tilewright.pytorch.trace_keys import Unknown, spell
+from tilewright.torch_backend.part import Settings
+from tilewright.torch_backend.trace_keys import Unknown, spell
 
 _FRESH_RESULTS = ("non_alias", "unsafe_view_alias")
 _MOST_VARIANTS = 8

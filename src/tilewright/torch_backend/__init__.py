@@ -1,5 +1,5 @@
 """The backend behind `torch.compile(model, backend="tilewright")`."""
 
-from tilewright.pytorch.dynamo import backend
+from tilewright.torch_backend.dynamo import backend
 
 __all__ = ["backend"]

@@ -16,13 +16,13 @@ from torch.fx import GraphModule
 from tilewright.driver import check_options
 from tilewright.errors import Error
 from tilewright.options import Options
-from tilewright.pytorch import aliasing
-from tilewright.pytorch.part import Settings
 from tilewright.runtime.collection import without_collection
 from tilewright.runtime.cpu import host
+from tilewright.torch_backend import aliasing
+from tilewright.torch_backend.part import Settings
 
 if TYPE_CHECKING:
-    from tilewright.pytorch.traces import Traces
+    from tilewright.torch_backend.traces import Traces
 
 _MISSING_NAME = (ImportError, AttributeError)
 """What using a private name raises in a release of PyTorch that lacks it."""
@@ -43,7 +43,7 @@ def backend(
     settings, traces = _settings(dict(options or {})), None
     if settings.cache:
         with suppress(*_MISSING_NAME):
-            from tilewright.pytorch.traces import Traces
+            from tilewright.torch_backend.traces import Traces
 
             found = Traces(graph, example_inputs, settings)
             if (function := found.load()) is not None:
@@ -74,9 +74,9 @@ def _trace(
 
     from tilewright.importers.pytorch.decompositions import decompositions
     from tilewright.importers.pytorch.fixed_point import exact_resizing
-    from tilewright.pytorch.mutations import read_by_offset, return_inputs_themselves, strided_nodes
-    from tilewright.pytorch.partition import compile_graph
-    from tilewright.pytorch.saved import configured, split_joint_graph
+    from tilewright.torch_backend.mutations import read_by_offset, return_inputs_themselves, strided_nodes
+    from tilewright.torch_backend.partition import compile_graph
+    from tilewright.torch_backend.saved import configured, split_joint_graph
 
     written: set[int] = set()
     offsets: dict[int, int] = {}
@@ -127,15 +127,15 @@ def _trace(
         # Without this setting tracing drops an unused draw, and all later draws differ from eager mode's.
         with configured("_inductor", fallback_random=True), exact_resizing():
             return aliasing.guarded(tracer(graph, example_inputs), graph, written, offsets)
-    except (_Merged, AssertionError, RuntimeError) as error:
+    except _Merged:
+        pass
+    except (AssertionError, RuntimeError) as error:
         # AOTAutograd fails in several ways to merge inputs that overlap, before it hands us a graph.
-        is_builtin = type(error) in (AssertionError, RuntimeError)
-        overlaps = "input mutations" in str(error) or aliasing.overlap(
-            example_inputs, range(len(example_inputs))
-        )
-        if not isinstance(error, _Merged) and not (is_builtin and overlaps):
+        every = range(len(example_inputs))
+        overlaps = "input mutations" in str(error) or aliasing.overlap(example_inputs, every)
+        if not overlaps or type(error) not in (AssertionError, RuntimeError):
             raise
-        return aliasing.in_eager_mode(graph)
+    return aliasing.in_eager_mode(graph)
 
 
 class _Merged(Exception):
@@ -143,6 +143,5 @@ class _Merged(Exception):
 
 
 def _is_plain(value: object) -> bool:
-    return type(value) in (torch.Tensor, torch.nn.Parameter) or not isinstance(
-        value, torch.Tensor | list | tuple
-    )
+    is_tensor = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return is_tensor or not isinstance(value, torch.Tensor | list | tuple)

@@ -27,10 +27,10 @@ from tilewright.importers.pytorch.nodes import (
     operands_of,
     refusal,
 )
-from tilewright.pytorch.boundary import Part, Refusals, import_part
-from tilewright.pytorch.mutations import bypass_writes, can_compile, readers
-from tilewright.pytorch.part import CompiledPart, Settings
 from tilewright.runtime.collection import without_collection
+from tilewright.torch_backend.boundary import Part, Refusals, import_part
+from tilewright.torch_backend.mutations import bypass_writes, can_compile, readers
+from tilewright.torch_backend.part import CompiledPart, Settings
 
 aten = torch.ops.aten
 _ALLOCATIONS = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
