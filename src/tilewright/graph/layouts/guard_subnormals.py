@@ -14,7 +14,7 @@ import numpy as np
 from xdsl.dialects.builtin import i16, i32
 from xdsl.ir import SSAValue
 
-from tilewright.graph.split_reductions import split_if_needed
+from tilewright.graph.algorithms.split_reductions import split_if_needed
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array
 from tilewright.ir.linalg.contraction import Contraction

@@ -17,7 +17,7 @@ from xdsl.ir import Operation
 
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.attention import AttentionOp
-from tilewright.graph.inliner import Inliner, is_cheap_mask
+from tilewright.graph.attention.inliner import Inliner, is_cheap_mask
 from tilewright.ir import builder as building
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_attribute

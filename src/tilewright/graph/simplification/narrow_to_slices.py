@@ -15,8 +15,8 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
-from tilewright.graph.drop_unit_dims import drop_unit_loops
 from tilewright.graph.rewriting import split_loops
+from tilewright.graph.simplification.drop_unit_dims import drop_unit_loops
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import users
 from tilewright.ir.folding.tensors import fold_tensor

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, f32
 
+from tilewright.graph.algorithms.winograd.convolution import Convolution
+from tilewright.graph.algorithms.winograd.transforms import TAPS, Scheme, square, transform
 from tilewright.graph.rewriting import transposed
-from tilewright.graph.winograd.convolution import Convolution
-from tilewright.graph.winograd.transforms import TAPS, Scheme, square, transform
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.generics import tensor_generics

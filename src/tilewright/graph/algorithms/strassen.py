@@ -25,7 +25,7 @@ from tilewright.cost.algorithms import MOST_STORED_BYTES, product_cycles, transf
 from tilewright.cost.register_tile import oriented
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
-from tilewright.graph.mixtures import mixed, selected
+from tilewright.graph.algorithms.mixtures import mixed, selected
 from tilewright.graph.rewriting import constant_like, drop_if_spent, padded, replace_results
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_attribute

@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 from tilewright.cost.algorithms import packing_cycles, product_cycles, transform_cycles
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.linalg import GenericOp
+from tilewright.graph.algorithms.winograd.transforms import SCHEMES, TAPS, Rule, Scheme, square, transform
 from tilewright.graph.rewriting import transposed
-from tilewright.graph.winograd.transforms import SCHEMES, TAPS, Rule, Scheme, square, transform
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.contraction import Contraction

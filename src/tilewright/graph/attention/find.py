@@ -15,8 +15,8 @@ from xdsl.dialects.builtin import ModuleOp, f32, f64
 
 from tilewright.dialects.attention import POWER, PRODUCT, SUM, TOTAL
 from tilewright.dialects.linalg import GenericOp
-from tilewright.graph.inliner import Inliner, dependents, follows_exp, is_cheap_mask
-from tilewright.graph.prepare_attention import obstacle, prepare_attention
+from tilewright.graph.attention.inliner import Inliner, dependents, follows_exp, is_cheap_mask
+from tilewright.graph.attention.prepare import obstacle, prepare_attention
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.indexing.index import Index

@@ -16,8 +16,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.graph.drop_unit_dims import drop_unit_loops
 from tilewright.graph.rewriting import rebuilt
+from tilewright.graph.simplification.drop_unit_dims import drop_unit_loops
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.contraction import is_matrix_product

@@ -21,8 +21,8 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
-from tilewright.graph.drop_unit_dims import drop_unit_loops
 from tilewright.graph.rewriting import constant_like, rebuilt, replace_results
+from tilewright.graph.simplification.drop_unit_dims import drop_unit_loops
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_number
 from tilewright.ir.indexing.index import Index

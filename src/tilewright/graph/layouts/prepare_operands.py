@@ -27,7 +27,7 @@ from tilewright.cost.sizes import known_volume, volume
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
-from tilewright.graph.guard_subnormals import meets_subnormals
+from tilewright.graph.layouts.guard_subnormals import meets_subnormals
 from tilewright.graph.quantization.codes import fits_seven_bits
 from tilewright.graph.rewriting import constant_like, padded, shape_donors
 from tilewright.ir.builder import Builder, erase, replace

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
-from tilewright.graph.mixtures import mixed, selected
+from tilewright.graph.algorithms.mixtures import mixed, selected
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access, generic, loop_indices

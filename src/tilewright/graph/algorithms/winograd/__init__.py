@@ -18,9 +18,9 @@ from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import SSAValue
 
 from tilewright.cost.algorithms import MOST_STORED_BYTES
+from tilewright.graph.algorithms.winograd.convolution import Convolution
+from tilewright.graph.algorithms.winograd.transforms import TAPS, Scheme, square, transform
 from tilewright.graph.rewriting import constant_like, drop_if_spent, transposed
-from tilewright.graph.winograd.convolution import Convolution
-from tilewright.graph.winograd.transforms import TAPS, Scheme, square, transform
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute
 from tilewright.ir.indexing.index import Index

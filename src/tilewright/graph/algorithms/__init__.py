@@ -1,0 +1,1 @@
+"""Rewrites that compute the same values by cheaper arithmetic."""

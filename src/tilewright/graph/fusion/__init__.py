@@ -1,0 +1,1 @@
+"""Rewrites that merge ops, so that fewer results are stored."""
