@@ -14,6 +14,7 @@ SCALES = [2, 3, 0.5, 0.1, 0.37, 1 / 255, 7, 49, 255, -1.5, 1e-3, 1e6]
 SHIFTS = [1, -1, 0.5, 0.1, 100, -0.485, 1e4]
 ROUNDER = 1.5 * 2**23
 """Adding this and taking it away again rounds to a whole number."""
+FOLDS = {"add": np.add, "subtract": np.add, "multiply": np.multiply, "divide": np.divide}
 CALLS = 2
 """Each program gets this many sets of data, with other sizes if it is dynamic."""
 
@@ -59,9 +60,22 @@ class Program:
         """The interval of each result."""
         with np.errstate(all="ignore"):
             known = {name: intervals.exactly(x) for name, x in (self.constants | arrays).items()}
+            sums = {}
             for step in self.steps:
-                known[step.result] = OPS[step.op].interval(*map(known.get, step.operands), **step.attributes)
+                result = OPS[step.op].interval(*map(known.get, step.operands), **step.attributes)
+                if step.op in ("matmul", "linear", "convolution"):
+                    sums[step.result] = np.where(result.low < result.high, result.terms, 0)
+                elif (terms := self._folded_terms(step, sums)) is not None:
+                    result, sums[step.result] = intervals.widened(result, 2, terms, floor=0), terms
+                known[step.result] = result
         return [known[name] for name in self.results]
+
+    def _folded_terms(self, step, sums):
+        """After an inexact product, constant scales and shifts may become part of its terms."""
+        if step.op not in FOLDS or step.operands[0] not in sums or step.operands[1] not in self.constants:
+            return None
+        terms, size = sums[step.operands[0]], abs(self.constants[step.operands[1]])
+        return None if size.max() == ROUNDER else np.where(terms > 0, FOLDS[step.op](terms, size), 0)
 
 
 def generate(seed, is_dynamic):

@@ -57,8 +57,8 @@ def exactly(x):
     return between(x, x)
 
 
-def widened(x, roundings, size=None):
-    slack = roundings * ROUNDING * (x.terms if size is None else size) + TINY
+def widened(x, roundings, size=None, floor=TINY):
+    slack = roundings * ROUNDING * (x.terms if size is None else size) + floor
     slack = np.where(np.isfinite(x.low), slack, 0)
     return between(x.low - slack, x.high + slack, x.is_free)
 

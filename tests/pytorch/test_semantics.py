@@ -32,6 +32,7 @@ def write_through_views(x):
 
 
 CASES = {
+    "batch norm of a fill value": (lambda x: functional.batch_norm(x, T([0.0]), T([0.25]), T([0.25]), T([1.0])), T([[-3.4e38], [1]])),
     "unsigned": (lambda x: (x / 255, x.sum(), x * 3, x > 127, x // 7, x >> 1, x.max(), x - 200, x.float().neg().byte()), BYTES),
     "promotion": (lambda x, y: (x + y, x + 2.5, x * T(2.0, dtype=torch.float64), x.char() + x, y.bool() + True), BYTES, T([3])),
     "NaN order": (lambda x: (x.clamp(0, 5), x.relu(), x.argmax(), x.argmin(), *x.sort(), *x.cummax(0), *x.median(0)), ODD),

@@ -1,7 +1,7 @@
 """Fold batch normalization, or another constant scale for each channel, into the weights before it.
 
 Before:  %p = conv ins(%x, %w)                       After:  %p = conv ins(%x, %w * %k * %g)
-         %r = relu((%p - %mean) * %k * %g + %b)              %r = relu(%p + %shift + %b)
+         %r = relu((%p - %mean) * %k * %g + %b)              %r = relu(%p + %shift)
 
 Each term of the sum is then rounded once more, which is harmless unless the program counts on an exact
 result. So two things are left alone. Weights of few digits have exact sums, as in `box / 49 >= 1`. And a
@@ -39,6 +39,8 @@ _SHIFTS: dict[str, np.ufunc] = {arith.AddfOp.name: np.add, arith.SubfOp.name: np
 _SMALLEST_SCALE = 1e-20
 _CANCELLATION = 2.0**-16
 """A shift that leaves less than this share of the one before it has taken that one back."""
+_LARGEST_SHIFT = 2.0**7
+"""No larger shift is taken for a batch norm's last."""
 _SHORT_BITS = 12
 """Weights that span no more bits than this leave the other half of an f32 for exact sums of data."""
 
@@ -126,7 +128,7 @@ def _fold(op: GenericOp, weights: Factor, consumer: GenericOp) -> None:
 
 
 def _follow(value: SSAValue, known: Callable[[SSAValue], Array | None], rank: int) -> _Chain:
-    """The longest chain of a batch norm's form: a bias, a mean, any scales, and a lone shift."""
+    """The longest chain of a batch norm's form: a bias, a mean, any scales, and one last shift."""
     scales: list[tuple[np.ufunc, Array]] = []
     shift, shifts = np.zeros((1,) * rank, np.float32), 0
     while (use := value.get_unique_use()) is not None:
@@ -139,7 +141,8 @@ def _follow(value: SSAValue, known: Callable[[SSAValue], Array | None], rank: in
             scales.append((_SCALES[kind], other))
             value, shift = op.results[0], _SCALES[kind](shift, other)
             continue
-        if scales and shift.any():  # Joining two shifts would round twice at the size of the larger.
+        # Joined to an earlier shift, a constant that is there to round would round twice.
+        if scales and shift.any() and np.abs(other).max() > _LARGEST_SHIFT:
             break
         shifted = _SHIFTS[kind](shift, other)
         # A mean differs from channel to channel. One constant after another is more likely meant to round.
