@@ -34,6 +34,7 @@ from tilewright.graph.algorithms.winograd import Winograd
 from tilewright.graph.algorithms.winograd.gradient import WinogradGradients
 from tilewright.graph.attention.bound_caches import BoundCaches
 from tilewright.graph.attention.find import FindAttention
+from tilewright.graph.attention.prepare import DecomposeAttention
 from tilewright.graph.fusion.canonicalize import CanonicalizeGenerics
 from tilewright.graph.fusion.fuse_elementwise import FuseElementwise
 from tilewright.graph.fusion.propagate_reshapes import PropagateReshapes
@@ -95,10 +96,13 @@ def graph_passes(options: Options) -> list[Pass]:
         FindQuantized(machine, quantize_activations=options.weights in ("int8", "int4")),
         # Before fusion, which would mix what is constant with what is not.
         FoldConstants(),
+        DecomposeAttention(every=machine is None),
         SeparateBias(),
         SkipZeros(),
         # While sums are whole, and so that quantizing the activations fuses with what makes them.
         *narrow(rows_only=machine is not None),
+        # Before fusion, which may split the loop over keys, or store what attention can read in place.
+        *([FindAttention()] if machine else []),
         *fuse,
         # Before a mask that is a formula of positions becomes a constant.
         *([FindAttention()] if machine else []),

@@ -105,3 +105,12 @@ def test_weights_that_are_also_a_result_are_kept():
     result, weights = program.run(*attend(program, *operands))
     np.testing.assert_allclose(result, expected(*operands, np.full(9, 30)), atol=1e-5)
     np.testing.assert_allclose(weights.sum(-1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_a_long_row_is_as_accurate_as_a_short_one(queries):
+    program, length = Program(), 200_000
+    key, value = np.zeros((1, length, 2), "f"), np.full((1, length, 16), 100.1, "f")
+    key[:, 1:] = -0.05
+    result, _ = attend(program, np.ones((1, 1, queries, 2), "f"), key, value)
+    np.testing.assert_allclose(program.run(result), 100.1, rtol=1e-4)

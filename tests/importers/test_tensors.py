@@ -100,7 +100,10 @@ CASES = {
             PATCHES(np.pad(x, [(1, 0), (0, 0)], constant_values=np.nan), (2, 2))[::2], (2, 3)
         ),
     ),
-    "attention": (lambda x, _: layers.attention(*[as_heads(x)] * 3, horizon=0), lambda x, _: attention(x)),
+    "attention": (
+        lambda x, _: layers.attention(*[as_heads(x)] * 3, layers.Scoring(horizon=0)),
+        lambda x, _: attention(x),
+    ),
     "branch": (
         lambda x, i: control.branch(i[0] > 3, lambda: [shapes.narrow(x, 0, 1, 2)], lambda: [x]),
         lambda x, _: x[1:3],

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx_models import agree, floats, integers, one_node
+from onnx_models import agree, floats, integers, one_node, peer
 
 import tilewright
 from tilewright.importers.onnx.nodes import RULES
@@ -369,6 +369,14 @@ def test_against_onnx_runtime(operands, options):
     options = dict(options)
     tolerance = options.pop("tolerance", 1e-4)
     agree(*one_node(*operands, **options), target="reference", tolerance=tolerance)
+
+
+def test_grouped_attention_ignores_what_follows_a_shorter_row():
+    (op, *operands), options = grouped(1, 9, [3, 6]).values
+    operands[3][0, :, 5:] = operands[4][0, :, 5:] = np.nan
+    model, inputs = one_node(op, *operands, **options)
+    actual = tilewright.compile(model).main(*inputs)[0]
+    np.testing.assert_allclose(actual, peer(model, *inputs)[0], 1e-4, 1e-4, equal_nan=False)
 
 
 def test_a_mean_of_integers_is_exact():

@@ -23,6 +23,7 @@ from tilewright.machine import Machine
 
 Body = Callable[..., Sequence[Term]]
 """Takes the value of each input and then each output, and gives the outputs' new ones."""
+_PARTIAL_SUMS = 4
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,10 @@ class Part:
         total, tile = self.buffer([], formula.type), None
         if loops and all(stride(read, loops[-1]) in (0, 1) for read in formula.reads()):
             lanes = self.machine.vector_bytes // element_bytes(formula.type)
-            tile = Schedule("total", (), (), (1,) * len(self.spans), loops[-1], lanes)
+            span = self.spans[loops[-1]]
+            count = min(math.ceil((span.block or span.whole or 1) / lanes), _PARTIAL_SUMS)
+            unroll = tuple(count if loop == loops[-1] else 1 for loop in self.spans)
+            tile = Schedule("total", (), (), unroll, loops[-1], lanes)
         self.assign([], total, Formula.constant(0, formula.type))
         self.compute(loops, [formula], [total], lambda new, old: [old + new], tile)
         return self.scalar(total)

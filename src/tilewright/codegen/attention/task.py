@@ -10,6 +10,7 @@ Two shortcuts make a task quick, and its result shows when one was wrong. It the
 
 The first round whose sums are all finite is the last, and nearly always that is the first one. A task
 starts at round 2 unless its values are known to be finite, since a weight of 0 hides no NaN or infinity.
+Keys that make a single block need no rounds, since the weights are known before the values are needed.
 """
 
 import math
@@ -23,7 +24,7 @@ from xdsl.ir import SSAValue
 from tilewright.codegen.attention.masks import Block, adds_to, unmasked
 from tilewright.codegen.attention.part import Part, Span
 from tilewright.codegen.legalize.math.exponential import exp_of_negative
-from tilewright.codegen.legalize.math.term import Term, select
+from tilewright.codegen.legalize.math.term import Term, multiply_add, select
 from tilewright.codegen.schedule import NO_LOOP, Schedule
 from tilewright.dialects.attention import POWER, PRODUCT, SUM, TOTAL
 from tilewright.ir.builder import Builder
@@ -99,7 +100,7 @@ class _Task:
             whole = span.whole and math.ceil(span.whole / lanes) * lanes
             if whole is None or whole != span.whole:
                 self.padding[across] = replace(span, size=span.size.ceil_div(lanes) * lanes, whole=whole)
-        self.padded = real.inside(real.builder, self.padding)
+        self.padded = self._part_for(real)
         self.top, self.fade, self.total, self.last_total, self.gain = (self._buffer([]) for _ in range(5))
         self.query, self.sums = self._buffer(self.depth), self._buffer(self.width)
         self.products, self.scores = self._buffer([self.keys]), self._buffer([self.keys])
@@ -117,6 +118,14 @@ class _Task:
     def _number(self, number: float) -> Formula:
         return Formula.constant(number, self.attention.type)
 
+    def _part_for(self, real: Part, *formulas: Formula) -> Part:
+        """The padded part, unless a formula would then read past the end of an operand."""
+        for node in (node for formula in formulas for node in formula.nodes()):
+            is_operand = node.name == "memref.load" or (node.access and node.access.value not in real.scratch)
+            if is_operand and node.loops & {*self.rows}:
+                return real
+        return real.inside(real.builder, self.padding)
+
     def _lowered(self, formula: Formula) -> Formula:
         return formula.apply("arith.mulf", self._number(2.0**-self.headroom))
 
@@ -130,29 +139,17 @@ class _Task:
         self._load_queries()
         starts = lowest(attention.type), 0
         padded.compute(self.rows, [], [self.top, self.total], lambda top, _: list(map(top.like, starts)))
-        first, limit = real.builder.constant(2), self._number(math.inf)
-        if self.bound is not None:
-            bound = real.scalar(self.bound)
-            first = select(bound < math.inf, 0, real.term(first)).value
-            if adds_to(attention.score, self.base):
-                limit = self._largest_base(bound)
-
-        def attempt(builder: Builder, round: SSAValue, is_due: Sequence[SSAValue]) -> Sequence[SSAValue]:
-            return builder.branch(
-                is_due[0],
-                lambda inner: [self._round(real.inside(inner), round, limit).value],
-                lambda _: is_due,
-            )
-
-        real.builder.loop(first, 4, 1, [real.builder.constant(1, i1)], attempt)
+        is_one_block = real.spans[self.keys].count == 1
+        if is_one_block:
+            self._only_block()
+        else:
+            self._rounds()
         loops, sums = [*self.rows, *self.width], self.sums
         if self.is_wide:
             sums = padded.buffer(loops, attention.type)
             padded.assign(loops, sums, self.sums)
-        leaves = {
-            attention.leaf(SUM): sums.apply("arith.mulf", self.gain),
-            attention.leaf(TOTAL): self.last_total,
-        }
+        sums = sums if is_one_block else sums.apply("arith.mulf", self.gain)
+        leaves = {attention.leaf(SUM): sums, attention.leaf(TOTAL): self.last_total}
         real.assign(loops, Formula.read(attention.output), attention.result.rewritten(leaves.get))
 
     def _load_queries(self) -> None:
@@ -165,6 +162,38 @@ class _Task:
         self.padded.assign(loops, queries, self._number(0))
         self.real.assign(loops, queries, attention.query)
         self.padded.assign(loops, self.query, queries)
+
+    def _only_block(self) -> None:
+        real, weight = self.real, self._weight(self._lowered(self.scores), self.last_total)
+        self._raise(real, Block(self.base, self.base, real.corners([*self.rows, self.keys])), self.total)
+        self.padded.assign(self.rows, self.last_total, self._lowered(self.total))
+        quotients = (node for node in weight.nodes() if node.name == "arith.divf" and node.holds(self.scores))
+        if self.is_linear and (quotient := next(quotients, None)) is not None:
+            power, divisor = quotient.operands
+            self._part_for(real, divisor).assign(
+                self.rows, self.gain, self._number(1).apply("arith.divf", divisor)
+            )
+            weight = weight.replacing(quotient, power.apply("arith.mulf", self.gain))
+        self._update(real, weight)
+        self._multiply(self.padded, self.sums)
+
+    def _rounds(self) -> None:
+        real = self.real
+        first, limit = real.builder.constant(2), self._number(math.inf)
+        if self.bound is not None:
+            bound = real.scalar(self.bound)
+            first = select(bound < math.inf, 0, real.term(first)).value
+            if adds_to(self.attention.score, self.base):
+                limit = self._largest_base(bound)
+
+        def attempt(builder: Builder, round: SSAValue, is_due: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            return builder.branch(
+                is_due[0],
+                lambda inner: [self._round(real.inside(inner), round, limit).value],
+                lambda _: is_due,
+            )
+
+        real.builder.loop(first, 4, 1, [real.builder.constant(1, i1)], attempt)
 
     def _largest_base(self, bound: Term) -> Formula:
         """An added mask hides only scores that cannot outweigh it. The factor 2 allows for rounding."""
@@ -213,66 +242,78 @@ class _Task:
         return ~(abs(real.total(kept, self.sums.apply("arith.mulf", self.gain))) < math.inf)
 
     def _visit(self, real: Part, block: Block, is_literal: Term) -> None:
-        """Takes one block of keys into the running values."""
-        part, plan, loops = real.inside(real.builder, self.padding), self.plan, [*self.rows, self.keys]
+        """Takes in one block of keys. It is added up apart, so that long rows stay accurate."""
+        part = self._part_for(real)
+        subtotal, subsums = (
+            part.buffer(self._with_rows(loops), self.attention.type) for loops in ([], self.width)
+        )
 
-        def larger(score: Term, top: Term) -> list[Term]:
-            # A NaN need not win, as it reaches the total anyway. Only the op can be reduced across lanes.
-            return [top.at_least(score) if self.is_wide else top.apply("arith.maxnumf", score)]
-
-        def faded(top: Term, old_top: Term, total: Term) -> list[Term]:
+        def faded(top: Term, subtotal: Term, old_top: Term, total: Term) -> list[Term]:
             fade = exp_of_negative(select(old_top < top, old_top - top, 0), self.headroom)
-            return [fade, total * fade]
+            return [fade, multiply_add(total, fade, subtotal)]
 
-        def raised(top: Term, total: Term, score: Term) -> list[Term]:
-            power = exp_of_negative(score - top, self.headroom, exponent=self.headroom)
-            return [total + power, power]
-
-        def weigh(inner: Part) -> None:
-            weight = self._weight(self._lowered(self.scores), self.last_total)
-            inner.assign(self._with_rows([self.keys]), self.scores, weight)
+        def added(new: Term, fade: Term, old: Term) -> list[Term]:
+            return [multiply_add(old, fade, new)]
 
         def add(inner: Part) -> None:
-            value, kept = (
-                self._converted(inner, self.attention.value, self.width),
-                self._with_rows(self.width),
-            )
-            inner.assign(kept, self.sums, self.sums.apply("arith.mulf", self.fade), stage=2)
-            factors = [self.scores, value]
-            inner.compute([*kept, self.keys], factors, [self.sums], _multiply_add, plan.get("sums"), stage=2)
+            self._multiply(inner, subsums)
+            inner.compute(self._with_rows(self.width), [subsums, self.fade], [self.sums], added, stage=2)
 
-        self._score(real, part, block)
-        part.assign(self.rows, self.fade, self.top)
-        part.compute(loops, [self.scores], [self.top], larger, plan.get("maximum"))
-        part.compute(self.rows, [self.top], [self.fade, self.total], faded)
-        part.compute(loops, [self.top], [self.total, self.scores], raised, plan.get("powers"))
-        (real if self.attention.weight.loops else part).when(is_literal, weigh)
+        part.compute(self.rows, [self.top], [self.fade, subtotal], lambda top, *_: [top, top.like(0)])
+        self._raise(real, block, subtotal)
+        part.compute(self.rows, [self.top, subtotal], [self.fade, self.total], faded)
+        weight = self._weight(self._lowered(self.scores), self.last_total)
+        real.when(is_literal, lambda inner: self._update(inner, weight))
         if self.is_linear:
             add(part)
         else:
             part.when(is_literal, add)
 
-    def _score(self, real: Part, part: Part, block: Block) -> None:
-        score, matrix = self.attention.score, self._with_rows([self.keys])
+    def _raise(self, real: Part, block: Block, total: Formula) -> None:
+        """Updates the maximum, turns a block's scores into powers, and adds those to `total`."""
+        part, loops = self._part_for(real), [*self.rows, self.keys]
+
+        def larger(score: Term, top: Term) -> list[Term]:
+            # A NaN need not win, as it reaches the total anyway. Only the op can be reduced across lanes.
+            return [top.at_least(score) if self.is_wide else top.apply("arith.maxnumf", score)]
+
+        def raised(top: Term, total: Term, score: Term) -> list[Term]:
+            power = exp_of_negative(score - top, self.headroom, exponent=self.headroom)
+            return [total + power, power]
+
+        self._score(real, block)
+        part.compute(loops, [self.scores], [self.top], larger, self.plan.get("maximum"))
+        part.compute(loops, [self.top], [total, self.scores], raised, self.plan.get("powers"))
+
+    def _update(self, real: Part, formula: Formula) -> None:
+        """Replaces each of a block's scores by a formula of it."""
+        part = self._part_for(real, formula)
+        tile = None if part is real else self.plan.get("powers")
+        part.assign(self._with_rows([self.keys]), self.scores, formula, tile)
+
+    def _multiply(self, part: Part, sums: Formula) -> None:
+        factors = [self.scores, self._converted(part, self.attention.value, self.width)]
+        kept = self._with_rows(self.width)
+        part.assign(kept, sums, self._number(0), stage=2)
+        part.compute([*kept, self.keys], factors, [sums], _multiply_add, self.plan.get("sums"), stage=2)
+
+    def _score(self, real: Part, block: Block) -> None:
+        part, score, matrix = self._part_for(real), self.attention.score, self._with_rows([self.keys])
         product, base = self.attention.leaf(PRODUCT), block.base
         is_light = base.size <= _LIGHTEST_SCALING and not any("math." in node.name for node in base.nodes())
         early = base if is_light and base.type == score.type else product
-        factors = [self.query, self._converted(part, self.attention.key, self.depth)]
+        factors, tile = (
+            [self.query, self._converted(part, self.attention.key, self.depth)],
+            self.plan.get("products"),
+        )
         part.assign(matrix, self.products, self._number(0), stage=1)
-        tile = self.plan.get("products")
         part.compute([*matrix, *self.depth], factors, [self.products], _multiply_add, tile, stage=1)
         part.assign(matrix, self.scores, early.replacing(product, self.products), stage=1)
         if early == score:
             return
 
         def mask(inner: Part) -> None:
-            masked = score.replacing(early, self.scores)
-            loads = (node for node in score.nodes() if node.name in ("read", "memref.load"))
-            if any(node.loops & {*self.rows} for node in loads):
-                inner.assign(matrix, self.scores, masked)
-            else:
-                padded = inner.inside(inner.builder, self.padding)
-                padded.assign(matrix, self.scores, masked, self.plan.get("powers"))
+            self._update(inner, score.replacing(early, self.scores))
 
         is_plain = block.is_plain(score)
         is_cheap_to_test = len(is_plain.loops & {*matrix}) <= self.is_wide

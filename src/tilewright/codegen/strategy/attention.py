@@ -32,6 +32,8 @@ _TASK_VECTORS = 0.6
 """A task reads all the keys and values, which takes as long as so many more vectors of queries would."""
 _MOST_STREAMS = 8
 """The most rows of keys that a register tile reads side by side."""
+_LONG_STEP = 16
+"""So many multiply-adds hide the cost of their loop, and unrolling further only makes more code."""
 
 
 def plan_attention(op: AttentionOp, machine: Machine) -> None:
@@ -87,7 +89,7 @@ class _Planner:
         )
 
         def product(kind: str, columns: Sequence[int], summed: int, length: int | None) -> Schedule:
-            steps = math.gcd(4, length or 1, extents[summed] or 0)
+            steps = math.gcd(2 if vectors * broadcasts < _LONG_STEP else 1, length or 1, extents[summed] or 0)
             counts = {across: vectors, **dict.fromkeys(columns[-1:], broadcasts), summed: steps}
             return self._tile(kind, across, counts)
 

@@ -13,19 +13,18 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, f32, f64
 
-from tilewright.dialects.attention import POWER, PRODUCT, SUM, TOTAL
+from tilewright.dialects.attention import POWER, PRODUCT, SUM, TOTAL, AttentionOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.attention.inliner import Inliner, dependents, follows_exp, is_cheap_mask
-from tilewright.graph.attention.prepare import obstacle, prepare_attention
-from tilewright.ir.builder import Builder, replace
+from tilewright.graph.attention.prepare import obstacle, prepare_attention, put_in_place, widened
+from tilewright.ir.builder import Builder
 from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.attention import Attention, lowest
 from tilewright.ir.linalg.formula import LARGEST, Formula
 from tilewright.ir.linalg.generics import producer, tensor_generics
 from tilewright.ir.linalg.nest import Access, Nest, loop_indices
-from tilewright.ir.passes import Pass, decline
-from tilewright.ir.shaped import empty_like
+from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.types import element_type, is_float
 
 _MAXIMA = ("arith.maximumf", "arith.maxnumf")
@@ -36,7 +35,9 @@ class FindAttention(Pass):
     name = "find-attention"
 
     def run(self, module: ModuleOp) -> None:
-        if [op for op in tensor_generics(module) if op.parent is not None and find_attention(op)]:
+        prepared = [op for op in ops_of(module, AttentionOp) if prepare_attention(op)]
+        found = [op for op in tensor_generics(module) if op.parent is not None and find_attention(op)]
+        if prepared or found:
             remove_unused(module)
 
 
@@ -105,8 +106,7 @@ def _rewrite(op: GenericOp, side: int) -> bool:
         decline(op, "something else uses its scores or weights")
         return False
 
-    order, builder = [*outer, keys, *depth, *width], Builder.before(last)
-    output = Access(empty_like(builder, output.value), output.indices)
+    order = [*outer, keys, *depth, *width]
     attention = Attention((), (), output, *formulas, Formula.constant(math.inf, type)).moved(
         dict(zip(order, loop_indices(len(order)))),
         [inliner.extents[loop] for loop in order],
@@ -115,8 +115,7 @@ def _rewrite(op: GenericOp, side: int) -> bool:
     if (reason := obstacle(attention)) is not None:
         decline(op, reason)
         return False
-    replace(last, (new := attention.build(builder)).res)
-    prepare_attention(new)
+    put_in_place(*widened(attention, last))
     return True
 
 

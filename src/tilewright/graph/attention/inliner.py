@@ -26,7 +26,11 @@ from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.linalg.reduction import reduced_term
 from tilewright.ir.shaped import Slice
 
-_DEEPEST = 10
+Wanted = Callable[[Formula, Access], bool]
+"""Says whether a formula should take the place of the element that it computes."""
+
+_DEEPEST = 12
+_FARTHEST_EXP = 8
 _LARGEST_MASK = 40
 """The most nodes of a formula that is cheaper to repeat for each head than to store."""
 
@@ -39,18 +43,16 @@ class Inliner:
         """Of the loops that the formulas are in terms of."""
         self.seen: set[Operation] = set()
         """The ops whose work is in some formula that has been returned."""
+        self._known: dict[tuple[Formula, Wanted], tuple[Formula, set[Operation]]] = {}
 
-    def inlined(
-        self, formula: Formula, wanted: Callable[[Formula, Access], bool], depth: int = _DEEPEST
-    ) -> Formula:
+    def inlined(self, formula: Formula, wanted: Wanted, depth: int = _DEEPEST) -> Formula:
         """With each read replaced by what its producers compute, where that is `wanted` for it."""
-        found: dict[Access, Formula] = {}
 
         def inline(node: Formula) -> Formula | None:
             if node.access is None or depth == 0:
                 return None
-            if node.access not in found:
-                before, access = set(self.seen), self._unviewed(node.access)
+            if (node, wanted) not in self._known:
+                before, self.seen, access = self.seen, set(), self._unviewed(node.access)
                 op, inner = producer(access.value), Formula.read(access)
                 if op is not None and is_elementwise(nest := Nest.of(op)):
                     number = op.res.index(access.value)
@@ -58,10 +60,12 @@ class Inliner:
                     if own is not None:
                         self.seen.add(op)
                         inner = self.inlined(own, wanted, depth - 1)
-                if inner.size > LARGEST or not wanted(inner, access):
-                    self.seen, inner = before, node
-                found[node.access] = inner
-            return found[node.access]
+                is_taken = inner.size <= LARGEST and wanted(inner, access)
+                self._known[node, wanted] = (inner, self.seen) if is_taken else (node, set())
+                self.seen = before
+            inner, ops = self._known[node, wanted]
+            self.seen |= ops
+            return inner
 
         return formula.rewritten(inline)
 
@@ -167,13 +171,13 @@ def is_cheap_mask(formula: Formula, access: Access) -> bool:
 
 
 def follows_exp(user: GenericOp) -> bool:
-    """Whether inlining an op's inputs could turn up an `exp`. It is far quicker than doing so."""
+    """Whether inlining an op's inputs could turn up an `exp` close by. It is far quicker than doing so."""
     level = {user}
-    for _ in range(_DEEPEST + 1):
+    for _ in range(_FARTHEST_EXP):
         if any(isinstance(inner, math.ExpOp) for op in level for inner in op.body.ops):
             return True
-        sources = (producer(unviewed(value)) for op in level for value in op.inputs)
-        level = {op for op in sources if op is not None and not any(op.reductions)}
+        sources = (unviewed(value).owner for op in level for value in op.inputs)
+        level = {op for op in sources if isinstance(op, GenericOp) and not any(op.reductions)}
     return False
 
 

@@ -18,13 +18,13 @@ from xdsl.ir import Operation
 from tilewright.cost.sizes import known_volume
 from tilewright.dialects.attention import AttentionOp
 from tilewright.graph.attention.inliner import Inliner, is_cheap_mask
+from tilewright.graph.simplification.drop_unit_dims import drop_unit_loops
 from tilewright.ir import builder as building
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_attribute
-from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.indexing.index import Index, Quotient
 from tilewright.ir.linalg.attention import LARGEST_POSITION, Attention
-from tilewright.ir.linalg.formula import LARGEST, Formula
+from tilewright.ir.linalg.formula import LARGEST, Formula, Tables
 from tilewright.ir.linalg.nest import Access
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import empty_like
@@ -47,15 +47,6 @@ class DecomposeAttention(Pass):
             decompose_attention(op, self.every)
 
 
-@dataclass(frozen=True)
-class PrepareAttention(Pass):
-    name = "prepare-attention"
-
-    def run(self, module: ModuleOp) -> None:
-        if [op for op in ops_of(module, AttentionOp) if prepare_attention(op)]:
-            remove_unused(module)
-
-
 def obstacle(attention: Attention) -> str | None:
     """Why separate products are the better way, or the only one."""
     extents = [extent.static for extent in attention.extents]
@@ -69,25 +60,40 @@ def obstacle(attention: Attention) -> str | None:
     if (
         0 in extents
         or attention.groups[1] != 1
-        or not attention.groups[2]
+        or not attention.query.loops & {*attention.loops("d")}
         or not _has_blocks(attention, attention.output)
     ):
         return "it is empty, or its loops cannot be cut into blocks"
     return None
 
 
-def decompose_attention(op: AttentionOp, always: bool) -> bool:
+def decompose_attention(op: AttentionOp, always: bool) -> None:
     attention = Attention.of(op)
     if (reason := "the target has no code for it" if always else obstacle(attention)) is not None:
         decline(op, reason)
-        building.replace(op, [attention.spell_out(Builder.before(op))])
-    return reason is not None
+        tables = Tables(Builder.before(op), attention.extents)
+        building.replace(op, [attention.spell_out(tables)])
+        for made in tables.made:
+            drop_unit_loops(made)
 
 
 def prepare_attention(op: AttentionOp) -> bool:
     """Returns whether it has replaced the op. What that took in becomes unused."""
-    old = Attention.of(op)
-    attention = _with_groups(old)
+    attention, last = widened(old := Attention.of(op), op)
+    if attention != old:
+        put_in_place(attention, last)
+    return attention != old
+
+
+def put_in_place(attention: Attention, last: Operation) -> None:
+    builder = Builder.before(last)
+    output = Access(empty_like(builder, attention.output.value), attention.output.indices)
+    building.replace(last, replace(attention, output=output).build(builder).res)
+
+
+def widened(old: Attention, op: Operation) -> tuple[Attention, Operation]:
+    """Takes an attention that computes an op's result. Returns one that does more, and its last op."""
+    attention, last = _with_groups(old.without_unit_loops()), op
     inliner = Inliner(attention.extents, through_slices=True)
 
     def is_plain_read(formula: Formula, _: Access) -> bool:
@@ -96,21 +102,18 @@ def prepare_attention(op: AttentionOp) -> bool:
     def is_mask(formula: Formula, access: Access) -> bool:
         return is_plain_read(formula, access) or is_cheap_mask(formula, access)
 
-    attention = attention.with_inputs(lambda formula: inliner.inlined(formula, is_plain_read))
+    query, key, value = (
+        inliner.inlined(each, is_plain_read) for each in (attention.query, attention.key, attention.value)
+    )
+    attention = replace(attention, query=query, key=key, value=value)
     if (score := inliner.inlined(attention.score, is_mask).rewritten(_as_position)).size <= LARGEST // 2:
         attention = replace(attention, score=score)
-    last: Operation = op
     while finish := inliner.finished(last, written := Access(last.results[0], attention.output.indices)):
         result = finish[2].replacing(Formula.read(written), attention.result)
         if result.size > LARGEST // 2 or not _has_blocks(attention, finish[1]):
             break
         last, attention = finish[0], replace(attention, output=finish[1], result=result)
-    if attention == old or not _has_blocks(attention, attention.output):
-        return False
-    builder = Builder.before(last)
-    output = Access(empty_like(builder, attention.output.value), attention.output.indices)
-    building.replace(last, replace(attention, output=output).build(builder).res)
-    return True
+    return (attention, last) if _has_blocks(attention, attention.output) else (old, op)
 
 
 def _is_read(formula: Formula) -> bool:

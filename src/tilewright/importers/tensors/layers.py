@@ -1,23 +1,34 @@
 """Softmax, normalization and attention, in the forms that the passes fuse."""
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+from tilewright.dialects.attention import PRODUCT
+from tilewright.dialects.linalg import GenericOp
 from tilewright.frontend.lower import softmax as lowering
-from tilewright.importers.tensors import products, reductions, shapes, sizes, types
+from tilewright.importers.tensors import reductions, shapes, sizes, types
 from tilewright.importers.tensors.core import (
     Operand,
     Tensor,
     broadcast_reader,
     cast,
     compute,
+    conform,
+    empty,
     pointwise,
     scalar,
 )
-from tilewright.importers.tensors.elementwise import exp, is_infinite, log, rsqrt, where
+from tilewright.importers.tensors.elementwise import exp, is_infinite, log, rsqrt, tanh, where
 from tilewright.importers.tensors.reductions import Axes
 from tilewright.importers.tensors.scope import builder
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import BOOL
+from tilewright.ir.builder import erase
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.attention import Attention
+from tilewright.ir.linalg.formula import Formula, Tables, formula_of
+from tilewright.ir.linalg.nest import Access, Nest, loop_indices
 
 
 def softmax(x: Tensor, axis: int, masked: bool = False) -> Tensor:
@@ -72,46 +83,89 @@ def rms_norm(x: Tensor, axes: Axes, scale: Tensor | None, epsilon: Operand) -> t
     return normalize(x, None, factor, scale, None), factor
 
 
-def attention_scores(
-    query: Tensor, key: Tensor, mask: Tensor | None, scale: Operand | None, horizon: Size | None
-) -> Tensor:
-    """`scores[batch, key's head, query's head within those that share it, query, key]`; see `attention`."""
-    wide, (batch, heads, length, depth) = types.working(query.dtype), query.shape
-    shared = sizes.quotient(heads, key.shape[1])
-    query = shapes.reshape(query, [batch, key.shape[1], shared, length, depth])
-    scores = products.contract(query, "bhgmd", key, "bhnd", "bhgmn", wide)
-    if scale is None:
-        scale = depth**-0.5 if isinstance(depth, int) and depth else rsqrt(scalar(depth, wide))
-    factor = scalar(scale, wide)
-    if mask is not None:
-        first, second, *rest = [1] * (4 - mask.rank) + list(mask.shape)
-        mask = shapes.reshape(mask, [first, *([1, 1] if second == 1 else scores.shape[1:3]), *rest])
-    read_mask = None if mask is None else broadcast_reader(mask, scores.shape)
+@dataclass(frozen=True)
+class Scoring:
+    """How attention turns the product of a query and a key into a score: scaled, capped, and then masked."""
 
-    def adjust(*at: Size) -> Tensor:
-        score = scores[at] * cast(factor[()], wide)
-        if read_mask is not None:
-            entry = read_mask(at)
-            score = where(entry, score, -math.inf) if entry.dtype == BOOL else score + cast(entry, wide)
-        return score if horizon is None else where(scalar(at[4]) <= scalar(at[3] + horizon), score, -math.inf)
-
-    return compute(scores.shape, adjust)
+    scale: Operand | None = None
+    softcap: float = 0
+    masks: Sequence[Tensor] = ()
+    """Each broadcasts to `[batch, head, query, key]`. A float is added, and a false boolean hides a key."""
+    horizon: Size | None = None
+    """If given, query `i` sees the keys up to `i + horizon`."""
+    hides_by_adding: bool = False
+    """Whether a hidden score has minus infinity added, which keeps a NaN, or is replaced by it."""
 
 
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None = None,
-    scale: Operand | None = None,
-    horizon: Size | None = None,
-) -> Tensor:
+def attention(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
     """Of tensors `[batch, head, position, depth]`. Neighbouring heads of the query may share a key's head.
 
-    A boolean mask keeps the scores where it is true, and any other is added. With a `horizon`, query `i` sees
-    the keys up to `i + horizon`. A query that sees no key gives zeros.
+    A query that sees no key gives zeros.
     """
-    scores = attention_scores(query, key, mask, scale, horizon)
-    may_see_none = mask is not None or (horizon is not None and not sizes.is_at_most(0, horizon))
-    result = products.contract(softmax(scores, 4, may_see_none), "bhgmn", value, "bhne", "bhgme")
-    return cast(shapes.reshape(result, [*query.shape[:3], value.shape[3]]), query.dtype)
+    [result] = (described := _attention(query, key, value, scoring)).build(builder()).res
+    grouped = Tensor.of(result, query.dtype, [described.extents[loop] for loop in described.loops("oe")])
+    return shapes.reshape(grouped, [*query.shape[:3], value.shape[3]])
+
+
+def attention_scores(query: Tensor, key: Tensor, scoring: Scoring) -> Tensor:
+    """The scores `[batch, head, query, key]` that `attention` never stores."""
+    described = _attention(query, key, key, scoring)
+    [scores] = described.scores(Tables(builder(), described.extents)).reads()
+    grouped = Tensor.of(scores.value, types.working(query.dtype), described.extents[:5])
+    return shapes.reshape(grouped, [*query.shape[:3], key.shape[2]])
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Attention:
+    """Its loops are the batch, the key's head, the query's head within those that share it, m, n, d and e."""
+    wide, (batch, heads, length, depth) = types.working(query.dtype), query.shape
+    outer = [batch, key.shape[1], sizes.quotient(heads, key.shape[1]), length]
+    key = conform(key, [1 if key.shape[0] == 1 else batch, *key.shape[1:3], depth])
+    value = conform(value, [1 if value.shape[0] == 1 else batch, *key.shape[1:3], value.shape[3]])
+    if (scale := scoring.scale) is None:
+        scale = depth**-0.5 if isinstance(depth, int) and depth else rsqrt(scalar(depth, wide))
+    factor, products = cast(scalar(scale, wide)[()], wide), empty([*outer, key.shape[2]], wide)
+
+    def reader(mask: Tensor) -> Callable[[Sequence[Size]], Tensor]:
+        first, second, *rest = [1] * (4 - mask.rank) + list(mask.shape)
+        grouped = shapes.reshape(mask, [first, *([1, 1] if second == 1 else outer[1:3]), *rest])
+        return broadcast_reader(grouped, products.shape)
+
+    # Floats come first, so that a score which is replaced stays so.
+    readers = [reader(mask) for mask in sorted(scoring.masks, key=lambda mask: mask.dtype == BOOL)]
+
+    def adjust(*at: Size) -> Tensor:
+        score, entries = products[at] * factor, [read(at) for read in readers]
+        if scoring.softcap:
+            score = tanh(score / scoring.softcap) * scoring.softcap
+        if scoring.horizon is not None:
+            entries.append(scalar(at[4]) <= scalar(at[3] + scoring.horizon))
+        for entry in entries:
+            if entry.dtype == BOOL and not scoring.hides_by_adding:
+                score = where(entry, score, -math.inf)
+            else:
+                score += (
+                    where(entry, scalar(0, wide), -math.inf) if entry.dtype == BOOL else cast(entry, wide)
+                )
+        return score
+
+    # The library writes the formula as a generic, of which only the body is kept.
+    scores = compute(products.shape, adjust).value.owner
+    assert isinstance(scores, GenericOp)
+    nest, (b, h, g, m, n, d, e) = Nest.of(scores), loop_indices(7)
+    score = formula_of(nest, nest.yielded[0], loop_indices(5))
+    assert score is not None
+    erase(scores)
+    score = score.replacing(
+        Formula.read(Access(products.value, (b, h, g, m, n))), Formula(PRODUCT, score.type)
+    )
+    operands = [
+        Access(shapes.reshape(query, [*outer, depth]).value, (b, h, g, m, d)),
+        *(
+            Access(x.value, (b if x.shape[0] == batch else Index(0), h, n, last))
+            for x, last in ((key, d), (value, e))
+        ),
+        Access(empty([*outer, value.shape[3]], query.dtype).value, (b, h, g, m, e)),
+    ]
+    may_see_none = bool(readers) or (scoring.horizon is not None and not sizes.is_at_most(0, scoring.horizon))
+    extents = sizes.indices([*products.shape, depth, value.shape[3]])
+    return Attention.standard(extents, [4, 1, 1, 1], operands, score, may_see_none)

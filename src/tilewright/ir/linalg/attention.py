@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseArrayBase, UnitAttr, i64
 from xdsl.dialects.math import ExpOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tilewright.dialects.attention import POWER, PRODUCT, ROLES, SUM, TOTAL, AttentionOp
 from tilewright.dialects.linalg.syntax import tensor_types
@@ -116,9 +115,6 @@ class Attention:
         groups = [len(set(self.loops(group)) - set(units)) for group in "onde"]
         return self.moved(loops, [self.extents[loop] for loop in kept], groups) if units else self
 
-    def with_inputs(self, change: Callable[[Formula], Formula]) -> Attention:
-        return replace(self, query=change(self.query), key=change(self.key), value=change(self.value))
-
     def build(self, builder: Builder) -> AttentionOp:
         inputs, regions = list[Access](), []
         for name, formula in self.formulas.items():
@@ -143,22 +139,21 @@ class Attention:
         assert isinstance(op, AttentionOp)
         return op
 
-    def products(self, tables: Tables) -> Formula:
-        """Stores the first product, and returns its element."""
-        term, zero = self.query.apply("arith.mulf", self.key), Formula.constant(0, self.type)
-        return tables.folded("arith.addf", zero, self.loops("on"), self.loops("d"), term)
-
     def scores(self, tables: Tables) -> Formula:
-        return tables.each(self.loops("on"), self.score.replacing(self.leaf(PRODUCT), self.products(tables)))
+        """Stores the scores, and returns one of them."""
+        term, zero = self.query.apply("arith.mulf", self.key), Formula.constant(0, self.type)
+        depth = [loop for loop in self.loops("d") if loop in term.loops]
+        products = tables.folded("arith.addf", zero, self.loops("on"), depth, term)
+        return tables.each(self.loops("on"), self.score.replacing(self.leaf(PRODUCT), products))
 
-    def spell_out(self, builder: Builder) -> SSAValue:
+    def spell_out(self, tables: Tables) -> SSAValue:
         """The same result from plain generics, which store the scores."""
-        tables, (outer, keys) = Tables(builder, self.extents), map(self.loops, "on")
+        outer, keys = map(self.loops, "on")
         zero, floor = (Formula.constant(number, self.type) for number in (0, lowest(self.type)))
         scores = self.scores(tables)
         top = tables.folded("arith.maxnumf", floor, outer, keys, scores)
         powers = tables.each([*outer, *keys], scores.apply("arith.subf", top).apply("math.exp"))
-        ops_of(cast(Operation, powers.reads()[0].value.owner), ExpOp)[0].attributes[NOT_POSITIVE] = UnitAttr()
+        ops_of(tables.made[-1], ExpOp)[0].attributes[NOT_POSITIVE] = UnitAttr()
         total = tables.folded("arith.addf", zero, outer, keys, powers)
         weight, result = (each.replacing(self.leaf(TOTAL), total) for each in (self.weight, self.result))
         weights = tables.each([*outer, *keys], weight.replacing(self.leaf(POWER), powers))

@@ -6,14 +6,15 @@ numbered and however much of them has been fused.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tilewright.dialects.linalg import IndexOp
+from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import FLOAT_PREDICATES, INTEGER_PREDICATES, Builder
 from tilewright.ir.constants import constant_number
 from tilewright.ir.effects import is_pure
@@ -24,6 +25,8 @@ from tilewright.ir.types import INDEX, bit_width, element_type, is_float
 
 LARGEST = 600
 """Nodes, counting a shared one each time, which bounds the work of every walk over a formula."""
+_SIGNS = [(("negative", IntegerAttr(is_negative, i1)),) for is_negative in (False, True)]
+"""The properties of a constant. They tell -0.0 from 0.0, which are equal as numbers."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,7 @@ class Formula:
 
     @staticmethod
     def constant(number: float, type: Attribute) -> Formula:
-        # -0.0 equals 0.0, so the property tells them apart.
-        sign = (("negative", IntegerAttr(str(number).startswith("-"), i1)),)
+        sign = _SIGNS[math.copysign(1, number) < 0]
         return Formula(
             "constant", type, leaf=float(number) if is_float(type) else int(number), properties=sign
         )
@@ -216,6 +218,7 @@ class Tables:
 
     builder: Builder
     extents: Sequence[Index]
+    made: list[GenericOp] = field(default_factory=list)
 
     def each(self, loops: Sequence[int], formula: Formula) -> Formula:
         """A tensor with a dimension for each of the loops."""
@@ -241,4 +244,5 @@ class Tables:
             [loop not in output.loops() for loop in loops],
             lambda body, elements: [yielded.emit(body, dict(zip([*inputs, target], elements)))],
         )
+        self.made.append(op)
         return Formula.read(Access(op.res[0], output.indices))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -13,7 +13,7 @@ from tilewright.importers.onnx.broadcasting import stretched
 from tilewright.importers.onnx.nodes import Node, refuse, rule
 from tilewright.importers.tensors import indexing, layers, products, shapes, sizes, types
 from tilewright.importers.tensors.core import Tensor, cast, compute, conform, full, scalar
-from tilewright.importers.tensors.elementwise import formula, tanh, where
+from tilewright.importers.tensors.elementwise import where
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import BOOL, INT64
 
@@ -44,7 +44,9 @@ class _Attention:
     key: Tensor
     value: Tensor
     scale: float | None
-    mask: Tensor | None = None
+    softcap: float = 0
+    hides_by_adding: bool = True
+    masks: list[Tensor] = field(default_factory=list)
     horizon: Size | None = None
 
     def __post_init__(self) -> None:
@@ -54,19 +56,8 @@ class _Attention:
 
     def add_mask(self, mask: Tensor | None) -> None:
         """A boolean one keeps scores, and any other is added to them."""
-        if mask is None:
-            return
-        mask = stretched(mask, self.shape)
-        if self.mask is None:
-            self.mask = mask
-        elif mask.dtype == BOOL == self.mask.dtype:
-            self.mask &= mask
-        else:
-            self.mask = self._as_bias(self.mask) + self._as_bias(mask)
-
-    def _as_bias(self, mask: Tensor) -> Tensor:
-        wide = types.working(self.query.dtype)
-        return where(mask, scalar(0, wide), -math.inf) if mask.dtype == BOOL else cast(mask, wide)
+        if mask is not None:
+            self.masks.append(stretched(mask, self.shape))
 
     def keep_keys_below(self, counts: Tensor) -> None:
         self.add_mask(
@@ -90,31 +81,30 @@ class _Attention:
             compute([self.shape[0] if isinstance(offset, Tensor) else 1, 1, *self.shape[2:]], is_near)
         )
 
-    def result(self, softcap: float = 0, sinks: Tensor | None = None) -> Tensor:
-        if not softcap and sinks is None:
-            return layers.attention(self.query, self.key, self.value, self.mask, self.scale, self.horizon)
-        heads = self.key.shape[1]
-        weights = self.stages(softcap, sinks)[3]
+    @property
+    def scoring(self) -> layers.Scoring:
+        return layers.Scoring(self.scale, self.softcap, self.masks, self.horizon, self.hides_by_adding)
+
+    def result(self, sinks: Tensor | None = None) -> Tensor:
+        """A sink is one more score for each head, which has no value."""
+        if sinks is None:
+            return layers.attention(self.query, self.key, self.value, self.scoring)
+        scores, heads = self.stage(2), self.key.shape[1]
+        extra = shapes.broadcast_to(shapes.along(cast(sinks, scores.dtype), 1, 4), [*self.shape[:3], 1])
+        weights = shapes.narrow(
+            layers.softmax(shapes.concatenate([scores, extra], 3), 3), 3, 0, self.shape[3]
+        )
         weights = shapes.reshape(
             weights, sizes.replaced(self.shape, 1, heads, sizes.quotient(self.shape[1], heads))
         )
         result = products.contract(weights, "bhgmn", self.value, "bhne", "bhgme")
         return cast(shapes.reshape(result, [*self.shape[:3], self.value.shape[3]]), self.query.dtype)
 
-    def stages(self, softcap: float = 0, sinks: Tensor | None = None) -> list[Tensor]:
-        """The scores, then capped, then masked, then as weights. A sink is a score that has no value."""
-        scores = shapes.reshape(
-            layers.attention_scores(self.query, self.key, None, self.scale, None), self.shape
-        )
-        capped = formula(lambda x: tanh(x / softcap) * softcap)(scores) if softcap else scores
-        masked = capped if self.mask is None else capped + self._as_bias(self.mask)
-        if (horizon := self.horizon) is not None:
-            masked = where(compute(self.shape[2:], lambda i, j: scalar(j - i) <= horizon), masked, -math.inf)
-        if sinks is None:
-            return [scores, capped, masked, layers.softmax(masked, 3, masked=True)]
-        extra = shapes.broadcast_to(shapes.along(cast(sinks, masked.dtype), 1, 4), [*self.shape[:3], 1])
-        weights = layers.softmax(shapes.concatenate([masked, extra], 3), 3)
-        return [scores, capped, masked, shapes.narrow(weights, 3, 0, self.shape[3])]
+    def stage(self, number: int) -> Tensor:
+        """The scores when they are scaled (0), capped (1), masked (2), or made weights (3)."""
+        scoring = self.scoring if number > 1 else layers.Scoring(self.scale, self.softcap * number)
+        scores = layers.attention_scores(self.query, self.key, scoring)
+        return layers.softmax(scores, 3, masked=True) if number == 3 else scores
 
 
 @rule("Attention")
@@ -141,7 +131,7 @@ def attention(
     key, value = (
         _after(past, split_heads(x, kv_num_heads)) for past, x in ((past_key, key), (past_value, value))
     )
-    heads = _Attention(split_heads(query, q_num_heads), key, value, scale)
+    heads = _Attention(split_heads(query, q_num_heads), key, value, scale, softcap)
     if mask is not None:
         mask = mask if mask.dtype == BOOL or mask.is_float else cast(mask, query.dtype)
         missing = sizes.resolved(heads.shape[3]) - sizes.resolved(mask.shape[-1])
@@ -152,8 +142,10 @@ def attention(
         heads.keep_keys_below(key_counts)
         offset = key_counts - heads.shape[2]
     heads.keep_window(offset, left_window_size, 0 if is_causal else right_window_size)
-    result = heads.result(softcap)
-    scores = [cast(heads.stages(softcap)[qk_matmul_output_mode], query.dtype)] if node.wants(3) else []
+    if qk_matmul_output_mode not in range(4):
+        raise Error(f"qk_matmul_output_mode must be 0, 1, 2 or 3, not {qk_matmul_output_mode}")
+    result = heads.result()
+    scores = [cast(heads.stage(qk_matmul_output_mode), query.dtype)] if node.wants(3) else []
     return [result if query.rank == 4 else join_heads(result), key, value, *scores]
 
 
@@ -336,15 +328,18 @@ def group_query_attention(
         return indexing.scatter(room, new, 3, lambda at: [at[0], at[1], starts[at[0]] + at[2]])
 
     key, value = present(past_key, key), present(past_value, value)
+    used = shapes.narrow(value, 2, 0, total)
+    if batch != 1:  # ONNX Runtime never reads what follows a shorter row, so a NaN there must not count.
+        used = where(shapes.iota([1, 1, total, 1], 2) < shapes.along(key_counts, 0, 4), used, 0)
     heads = _Attention(
-        query, shapes.narrow(key, 2, 0, total), shapes.narrow(value, 2, 0, total), scale or None
+        query, shapes.narrow(key, 2, 0, total), used, scale or None, softcap, hides_by_adding=False
     )
     heads.keep_keys_below(key_counts)
     heads.keep_window(starts, local_window_size - 1, 0 if causal else -1)
     heads.add_mask(bias)
     if sinks is None and smooth_softmax == 1:
         sinks = full([num_heads], 0, query.dtype)
-    return [join_heads(heads.result(softcap, sinks)), key, value]
+    return [join_heads(heads.result(sinks)), key, value]
 
 
 def _rotated(x: Tensor, cosines: Tensor, sines: Tensor, interleaved: bool, head_axis: int) -> Tensor:

@@ -86,6 +86,6 @@ def _attention(
     """The second result, the logarithm of each row's sum, is for the gradient."""
     if dropout:
         raise Unsupported("it draws from PyTorch's random generator (is the model in eval mode?)")
-    horizon = 0 if is_causal else None
-    sums = layers.log_sum_exp(layers.attention_scores(query, key, mask, scale, horizon), [4])
-    return [layers.attention(query, key, value, mask, scale, horizon), where(sums.equals(-math.inf), 0, sums)]
+    scoring = layers.Scoring(scale, masks=[] if mask is None else [mask], horizon=0 if is_causal else None)
+    sums = layers.log_sum_exp(layers.attention_scores(query, key, scoring), [3])
+    return [layers.attention(query, key, value, scoring), where(sums.equals(-math.inf), 0, sums)]
