@@ -131,12 +131,14 @@ def test_the_usual_layers_are_traced_once(work):
     class Layers(nn.Module):
         def __init__(self):
             super().__init__()
+            self.attention = nn.MultiheadAttention(4, 2)
             self.image = nn.Sequential(nn.Conv2d(2, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
             self.text = nn.Sequential(nn.Embedding(3, 4), nn.LayerNorm(4), nn.GELU(), nn.Dropout(), nn.SiLU())
 
         def forward(self, x):
             y = nn.functional.interpolate(nn.functional.pad(self.image(x), (1, 1)), scale_factor=2.0)
             z = self.text(torch.arange(3)).split(2)[0] ** 2
+            z = self.attention(z, z, z)[0]
             with torch.no_grad(), torch.autocast("cpu", enabled=False):
                 return nn.functional.softmax(y, 1), torch.einsum("ab,cb->ac", z, 1 - z).norm()
 

@@ -110,7 +110,8 @@ def _check_function(function: Any, checked: set[object]) -> None:
 def _check_callees(function: FunctionType, checked: set[object]) -> None:
     """PyTorch's function may be a wrapper around the user's, or call one that the user has replaced."""
     for cell in function.__closure__ or ():
-        if not isinstance(cell.cell_contents, int | str):
+        # A method that calls `super` holds its class in a cell.
+        if not isinstance(cell.cell_contents, int | str) and cell.cell_contents is not torch.Tensor:
             _check_function(cell.cell_contents, checked)
     for name in function.__code__.co_names:
         for home in (function.__globals__, vars(torch), vars(torch._C._nn), vars(torch.Tensor)):
