@@ -55,6 +55,29 @@ class Machine:
     """Whether a core waits for L3 nearly as it does for memory, as on a mesh of many cores."""
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What a target's code generator can take. The graph stage makes only that."""
+
+    machine: Machine
+    runs_attention: bool = True
+    """Whether it compiles `tw.attention`. If not, attention is spelled out as products and a softmax."""
+    decodes_weights: bool = True
+    """Whether a product may read quantized codes. If not, they are decoded whole before it."""
+    takes_layouts: bool = True
+    """Whether operands may be transposed and packed, and sums split. If not, products stay as written."""
+
+
+PORTABLE = Capabilities(
+    Machine(
+        16, 16, False, False, False, frozenset(), l1_bytes=32 << 10, l1_ways=8, l2_bytes=1 << 20, threads=1
+    ),
+    runs_attention=False,
+    decodes_weights=False,
+    takes_layouts=False,
+)
+"""For a target that picks its own kernels and layouts, and so needs plain contractions."""
+
 BIASES: tuple[Callable[[Machine], Machine], ...] = (
     lambda true: true,
     lambda true: replace(true, l2_bytes=true.l2_bytes * 2),

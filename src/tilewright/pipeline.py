@@ -1,7 +1,7 @@
 """The stages, in the order a program flows. docs/stages.md shows the IR between them.
 
-The passes of `graph` and `dispatch` are listed here, those of `input` in frontend/stage.py, and those of
-`codegen` in codegen/stage.py for a CPU and in targets/<name>/backend.py for the others.
+The passes of `dispatch` are listed here. Those of `input` and `graph` are in their package's stage.py, and
+those of `codegen` in codegen/stage.py for a CPU and in targets/<name>/backend.py for another.
 """
 
 from functools import partial
@@ -24,35 +24,11 @@ from tilewright.dispatch.units import OnUnits
 from tilewright.frontend import stage as frontend
 from tilewright.frontend.lower.plain_layouts import PlainLayouts
 from tilewright.frontend.lower.vectors import LowerVectors
-from tilewright.graph.algorithms.avoid_divisions import AvoidDivisions
-from tilewright.graph.algorithms.fold_scales import FoldScales
-from tilewright.graph.algorithms.hoist_invariants import HoistInvariants
-from tilewright.graph.algorithms.skip_zeros import SkipZeros
-from tilewright.graph.algorithms.split_reductions import SplitReductions
-from tilewright.graph.algorithms.strassen import Strassen
-from tilewright.graph.algorithms.winograd import Winograd
-from tilewright.graph.algorithms.winograd.gradient import WinogradGradients
-from tilewright.graph.attention.bound_caches import BoundCaches
-from tilewright.graph.attention.find import FindAttention
-from tilewright.graph.attention.prepare import DecomposeAttention
-from tilewright.graph.fusion.canonicalize import CanonicalizeGenerics
-from tilewright.graph.fusion.fuse_elementwise import FuseElementwise
-from tilewright.graph.fusion.propagate_reshapes import PropagateReshapes
-from tilewright.graph.layouts.channels_last import ChannelsLast
-from tilewright.graph.layouts.fill_borders import FillBorders
-from tilewright.graph.layouts.pack_weights import PackWeights
-from tilewright.graph.layouts.prepare_operands import PrepareOperands
-from tilewright.graph.quantization.find import FindQuantized
-from tilewright.graph.quantization.narrow import NarrowWeights
-from tilewright.graph.simplification.drop_unit_dims import DropUnitDims
-from tilewright.graph.simplification.fold_constants import FoldConstants
-from tilewright.graph.simplification.narrow_to_slices import NarrowToSlices
-from tilewright.graph.simplification.separate_bias import SeparateBias
-from tilewright.graph.simplification.update_through_views import UpdateThroughViews
-from tilewright.graph.simplification.widen_accumulators import WidenAccumulators
+from tilewright.graph import stage as graph
 from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Observer, Pass, run_passes
 from tilewright.ir.program import functions
+from tilewright.ir.worklist import Phase, steps_of
 from tilewright.jobs import compile_units, workers
 from tilewright.jobs.tune import tuned
 from tilewright.options import Options
@@ -72,84 +48,19 @@ def input_passes(options: Options) -> list[Pass]:
 
 
 def graph_passes(options: Options) -> list[Pass]:
-    fuse = [
-        CanonicalizeGenerics(),
-        PropagateReshapes(),
-        Simplify(),
-        CanonicalizeGenerics(),
-        FuseElementwise(),
-        CanonicalizeGenerics(),
-    ]
-    machine = None if options.microkernels else target_of(options).backend.machine(options)
-
-    def narrow(rows_only: bool) -> list[Pass]:
-        return [NarrowWeights(options.weights, machine, rows_only)] if options.weights else []
-
-    passes = [
-        Simplify(),
-        UpdateThroughViews(),
-        DropUnitDims(),
-        Simplify(),
-        NarrowToSlices(),
-        Simplify(),
-        WidenAccumulators(),
-        FindQuantized(machine, quantize_activations=options.weights in ("int8", "int4")),
-        # Before fusion, which would mix what is constant with what is not.
-        FoldConstants(),
-        DecomposeAttention(every=machine is None),
-        SeparateBias(),
-        SkipZeros(),
-        # While sums are whole, and so that quantizing the activations fuses with what makes them.
-        *narrow(rows_only=machine is not None),
-        # Before fusion, which may split the loop over keys, or store what attention can read in place.
-        *([FindAttention()] if machine else []),
-        *fuse,
-        # Before a mask that is a formula of positions becomes a constant.
-        *([FindAttention()] if machine else []),
-        FoldConstants(grow=True),
-        FoldScales(),
-        AvoidDivisions(),
-        HoistInvariants(),
-    ]
-    if machine is not None:
-        passes += [
-            *([WinogradGradients(machine)] if options.winograd else []),
-            # Leaves transposes for fusion to fold away.
-            ChannelsLast(machine),
-            *([Winograd(machine)] if options.winograd and not options.weights else []),
-            *([Strassen(machine)] if options.strassen and not options.weights else []),
-            SplitReductions(machine),
-            *fuse,
-            # Convolutions, now that their scales are folded in and their channels last.
-            *([FoldConstants(), *narrow(rows_only=False)] if options.weights else []),
-            PrepareOperands(machine, may_flush=options.weights == "bf16"),
-            FoldConstants(),
-            # Last, since the panels' width follows from each product's final shape and layout.
-            PackWeights(machine),
-            FillBorders(),
-            BoundCaches(),
-        ]
-    return [*passes, CanonicalizeGenerics(), Simplify()]
+    return steps_of(graph.phases(options, target_of(options).backend.capabilities(options)))
 
 
 def dispatch_passes(options: Options) -> list[Pass]:
-    return [
-        HoistSizes(),
-        Materialize(),
-        OrderUpdates(),
-        FormDispatches(),
-        MergeElementwise(),
-        TieState(),
-        BuildHostProgram(),
-        # Only to save time: a repeated layer then leaves nothing but calls for the passes that follow.
-        Deduplicate(),
+    forming = [HoistSizes(), Materialize(), OrderUpdates(), FormDispatches(), MergeElementwise(), TieState()]
+    planning = [
         Simplify(),
         PlanMemory(),
         # While every offset is still a push constant, so that dispatches which differ only there are equal.
         Deduplicate(),
         BindWorkspace(),
-        Simplify(),
     ]
+    return [*forming, BuildHostProgram(), *steps_of([Phase("plan", planning)])]
 
 
 def codegen_passes(options: Options) -> list[Pass]:

@@ -46,7 +46,8 @@ def test_mlir_accepts_the_output():
             part
             for part in parts
             if not re.search(
-                r"\b(aie\.|hal\.|vmvx\.|util\.|flow\.|tw\.dot|tw\.workspace|tw\.once_per_tile)", part
+                r"\b(aie\.|hal\.|vmvx\.|util\.|flow\.|tw\.attention|tw\.dot|tw\.workspace|tw\.once_per_tile)",
+                part,
             )
         ]
     )

@@ -12,16 +12,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from xdsl.dialects.builtin import DenseArrayBase, i64
-from xdsl.ir.affine import AffineMap
 
 from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.cost.estimates import panel_width, stride
 from tilewright.cost.sizes import assumed, expected_extents, volume
 from tilewright.dialects.linalg import GenericOp, IndexOp
-from tilewright.ir.indexing.affine_maps import indexing_map
-from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.contraction import Contraction
-from tilewright.ir.linalg.nest import Access
 from tilewright.ir.types import element_bytes, is_float, shape_of
 from tilewright.machine import Dot, Machine
 
@@ -91,18 +87,6 @@ def step_bytes(product: Contraction) -> float:
     """Of the right operand, for one column in one step of the sum."""
     parts = volume(product.nest.static_extents(), part_loops(product))
     return element_bytes(product.rhs.access.value.type) / parts
-
-
-def panel_layout(product: Contraction, width: int, access: Access) -> AffineMap | None:
-    """Where packing puts each element of an input of the right factor: in the order they are read."""
-    loops = access.plain_loops()
-    if loops is None:
-        return None
-    place = {loop: Index.loop(dimension) for dimension, loop in enumerate(loops)}
-    column = place[product.n[-1]]
-    outer = [place[loop] for loop in (*product.batch, *product.n[:-1]) if loop in place]
-    summed = [place[loop] for loop in summation_order(product) if loop in place]
-    return indexing_map(len(loops), [*outer, column // width, *summed, column % width])
 
 
 @dataclass(frozen=True)

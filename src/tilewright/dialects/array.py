@@ -1,7 +1,7 @@
 """The attribute that holds a tensor's elements as a NumPy array."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,9 +13,31 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from tilewright.dialects.syntax.numbers import literal_text
-from tilewright.digests import array_digests
+from tilewright.digests import array_digests, digest, side_by_side
 from tilewright.elements import Array
 from tilewright.runtime import weights
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to compute a weight from others."""
+
+    steps: object
+    """Its `repr` stands for what `fill` does."""
+    fill: Callable[..., object]
+    """Given an array of zeros and the sources' arrays, it writes the elements over the zeros."""
+    sources: Sequence["Elements"]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def write(self, result: Array) -> Array:
+        # A source that is itself a recipe is computed in passing, so that only the last step is kept.
+        self.fill(result, *(each.make() if each._array is None else each._array for each in self.sources))
+        return result
 
 
 @dataclass(eq=False)
@@ -27,20 +49,59 @@ class Elements:
     """Its key in the file's `dialect_resources`, if it came from there."""
     digest: str | None = None
     """Equal digests mean equal arrays. `name_all` fills it in."""
+    recipe: Recipe | None = None
+    """If it is derived from other weights, and has not been computed yet."""
     _array: Array | None = None
+
+    @staticmethod
+    def of(array: Array) -> "Elements":
+        return Elements(lambda: array, _array=array)
+
+    @staticmethod
+    def derived(
+        steps: object,
+        fill: Callable[..., object],
+        sources: Sequence["Elements"],
+        shape: Sequence[int],
+        dtype: np.dtype[Any],
+    ) -> "Elements":
+        """It is named by its recipe, so a process that holds it already need not compute it again."""
+        recipe = Recipe(steps, fill, sources, tuple(shape), dtype)
+        return Elements(lambda: recipe.write(np.zeros(shape, dtype)), recipe=recipe)
 
     @property
     def array(self) -> Array:
         # Not a `cached_property`, whose one lock in Python 3.11 would let only one array be made at a time.
-        if self._array is None:
-            self._array = self.make()
-        return self._array
+        if self._array is not None:
+            return self._array
+        if (recipe := self.recipe) is not None and recipe.size >= weights.SHARED_FROM:
+            Elements.name_all([self])
+            return self.share(recipe.shape, recipe.dtype, recipe.write)
+        return self._become(self.make())
+
+    def _become(self, array: Array) -> Array:
+        self.make, self._array, self.recipe = lambda: array, array, None
+        return array
+
+    @staticmethod
+    def make_all(all: Iterable["Elements"]) -> None:
+        """Runs their recipes side by side."""
+        waiting = [each for each in dict.fromkeys(all) if each.recipe is not None]
+        side_by_side(
+            lambda each: each.array, waiting, sum(each.recipe.size for each in waiting if each.recipe)
+        )
 
     @staticmethod
     def name_all(all: Iterable["Elements"]) -> None:
         unnamed = [each for each in dict.fromkeys(all) if each.digest is None]
-        for each, digest in zip(unnamed, array_digests(each.array for each in unnamed)):
-            each.digest = digest
+        given = [each for each in unnamed if each.recipe is None]
+        for each, name in zip(given, array_digests(each.array for each in given)):
+            each.digest = name
+        for each in unnamed:
+            if (recipe := each.recipe) is not None:
+                Elements.name_all(recipe.sources)
+                names = [source.digest for source in recipe.sources]
+                each.digest = digest(recipe.steps, names, recipe.shape, recipe.dtype.name)
 
     def share(self, shape: tuple[int, ...], dtype: np.dtype[Any], fill: Callable[[Array], object]) -> Array:
         """Takes the process's one array of this digest. If there is none yet, `fill` writes it over zeros."""
@@ -49,11 +110,8 @@ class Elements:
             return memory.view(dtype).reshape(shape)
 
         assert self.digest is not None
-        array = typed(
-            weights.held(self.digest, math.prod(shape) * dtype.itemsize, lambda new: fill(typed(new)))
-        )
-        self.make, self._array = lambda: array, array
-        return array
+        size = math.prod(shape) * dtype.itemsize
+        return self._become(typed(weights.held(self.digest, size, lambda new: fill(typed(new)))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # NumPy would pickle a splat as so many elements, and it would be a splat no longer.

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
+from xdsl.ir import OpResult
 
 from tilewright.dialects import hal, tw
 from tilewright.ir.builder import Builder, replace, segments
@@ -20,6 +21,7 @@ from tilewright.ir.constants import constant_attribute
 from tilewright.ir.forms.structure import attribute_key
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import dispatch_functions
+from tilewright.ir.surgery import replace_operand, touch
 
 BOUND_BY_NUMBER = "tw.offsets"
 """Marks a call whose push constant `i` is still the byte offset of its binding `i`."""
@@ -46,7 +48,8 @@ def _bind(call: hal.DispatchOp) -> None:
     count = len(call.bindings)
     for number, binding in enumerate(list(call.bindings)):
         if isinstance(view := binding.owner, memref.ViewOp) and isinstance(view.source.owner, tw.WorkspaceOp):
-            call.operands[number], call.operands[count + number] = view.source, view.byte_shift
+            replace_operand(call, number, view.source)
+            replace_operand(call, count + number, view.byte_shift)
 
 
 def _inline_constants(function: func.FuncOp, calls: list[hal.DispatchOp]) -> int:
@@ -72,5 +75,8 @@ def _inline_constants(function: func.FuncOp, calls: list[hal.DispatchOp]) -> int
     for call in calls:
         bindings, constants = list(call.bindings), list(call.constants)
         call.operands = bindings + [constants[ordinal] for ordinal in varying]
+        for pushed in constants:
+            if isinstance(pushed, OpResult):
+                touch(pushed.op)
         call.properties.update(segments(len(bindings), len(varying)))
     return len(varying)

@@ -1,9 +1,9 @@
 """Steps that several graph passes take."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 from xdsl.dialects import arith
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
@@ -32,7 +32,7 @@ def replace_results(builder: Builder, op: GenericOp, values: Sequence[SSAValue])
 def split_loops(op: GenericOp, parts: Sequence[Sequence[Index]]) -> GenericOp:
     """The op with each loop split into loops of the given extents; into none, to drop a loop that runs once.
 
-    Operands are reshaped to match. The new op is put before the old one, whose users are left to the caller.
+    Operands are reshaped to match. The new op takes the body of the old one, which the caller must replace.
     """
     nest, builder = Nest.of(op), Builder.before(op)
     groups: list[list[Index]] = []
@@ -73,6 +73,7 @@ def split_loops(op: GenericOp, parts: Sequence[Sequence[Index]]) -> GenericOp:
         reductions,
         extents,
         merged,
+        moves_body=True,
     )
 
 
@@ -84,15 +85,17 @@ def rebuilt(
     reductions: list[bool],
     extents: Sequence[Index],
     loops: Sequence[Index],
+    moves_body: bool = False,
 ) -> GenericOp:
     """The body of `nest` over other loops and operands; `loops` gives its own in terms of the new ones."""
     count, donors = len(inputs), shape_donors(builder, inputs + outputs, extents)
+    place = nest.splice if moves_body else nest.inline
     op = generic(
         builder,
         inputs + donors,
         outputs,
         reductions,
-        lambda b, x: nest.inline(b, [*x[:count], *x[count + len(donors) :]], loops),
+        lambda b, x: place(b, [*x[:count], *x[count + len(donors) :]], loops),
     )
     op.attributes.update(nest.attributes)
     return op
@@ -139,12 +142,6 @@ def padded(builder: Builder, value: SSAValue, dimension: int, multiple: int) -> 
     return insert_slice(builder, value, zeros.res[0], Slice.whole(sizes))
 
 
-def replace_operand(op: Operation, position: int, value: SSAValue) -> None:
-    old = op.operands[position]
-    op.operands[position] = value
-    drop_if_spent(old)
-
-
 def drop_if_spent(value: SSAValue) -> None:
     """Dropping a weight as soon as nothing needs it keeps the peak memory near one copy."""
     if isinstance(op := value.owner, arith.ConstantOp) and op.parent is not None and is_unused(op):
@@ -152,15 +149,8 @@ def drop_if_spent(value: SSAValue) -> None:
         op.properties.clear()  # Lists of ops that a pass is still walking would keep the array alive.
 
 
-def with_inputs(op: GenericOp, inputs: Mapping[int, Access]) -> GenericOp:
-    """Replaces a generic by one that reads some of its inputs elsewhere."""
+def with_accesses(op: GenericOp, inputs: list[Access], outputs: list[Access]) -> GenericOp:
+    """A generic that reads and writes elsewhere. It takes the body of `op`, which the caller must replace."""
     nest, builder = Nest.of(op), Builder.before(op)
-    old = [op.operands[position] for position in inputs]
-    accesses = [inputs.get(position, access) for position, access in enumerate(nest.inputs)]
-    new = rebuilt(
-        builder, nest, accesses, nest.outputs, nest.reductions, nest.extents(builder), loop_indices(nest.rank)
-    )
-    replace(op, new.res)
-    for value in old:
-        drop_if_spent(value)
-    return new
+    extents, loops = nest.extents(builder), loop_indices(nest.rank)
+    return rebuilt(builder, nest, inputs, outputs, nest.reductions, extents, loops, moves_body=True)

@@ -29,11 +29,13 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap, AffineSymExpr
 
 from tilewright.dialects import op_class
+from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
 from tilewright.elements import Array
 from tilewright.ir.constants import array_attribute, splat
 from tilewright.ir.forms.structure import attribute_key
 from tilewright.ir.indexing.affine_maps import affine_expression
 from tilewright.ir.indexing.index import Atom, Index, IndexLike, Leaf, Product, Quotient, Remainder
+from tilewright.ir.surgery import create, link, redirect, touch, unlink
 from tilewright.ir.types import INDEX, SHAPED, dtype_of, is_float, static_shape, type_key, with_element
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -112,10 +114,7 @@ class Builder:
     def insert(self, op: OpT) -> OpT:
         if self.location is not None and op.location.name == "unknown_loc":
             op.location = self.location
-        if self.next_op is None:
-            self.block.add_op(op)
-        else:
-            self.block.insert_op_before(op, self.next_op)
+        link(op, self.block, self.next_op)
         return op
 
     def op(
@@ -126,15 +125,9 @@ class Builder:
         properties: Mapping[str, Attribute] = {},
         regions: Sequence[Region] = (),
     ) -> Operation:
-        return self.insert(
-            op_class(name).create(
-                operands=operands,
-                result_types=types,
-                properties=properties,
-                regions=regions,
-                location=self.location,
-            )
-        )
+        op = create(op_class(name), operands, types, properties, regions, self.location)
+        link(op, self.block, self.next_op)
+        return op
 
     def pure(
         self,
@@ -163,7 +156,11 @@ class Builder:
         return value
 
     def array(self, array: Array, type: Attribute) -> SSAValue:
-        return self.op("arith.constant", [], [type], {"value": array_attribute(array, type)}).results[0]
+        return self.elements(Elements.of(array), type)
+
+    def elements(self, elements: Elements, type: Attribute) -> SSAValue:
+        value = ArrayElementsAttr(type, ElementsData(elements))
+        return self.op("arith.constant", [], [type], {"value": value}).results[0]
 
     def compare(self, predicate: str, left: SSAValue, right: SSAValue) -> SSAValue:
         name, names = (
@@ -311,12 +308,13 @@ def is_affine_variable(value: SSAValue) -> bool:
 def replace(op: Operation, values: Sequence[SSAValue]) -> None:
     """Sends the users of an op's results to `values`, and erases it."""
     for result, value in zip(op.results, values, strict=True):
-        result.replace_all_uses_with(value)
-    erase(op)
+        redirect(result, value)
+    touch(op)
+    unlink(op)
 
 
 def erase(op: Operation) -> None:
-    if any(result.first_use is not None for result in op.results):
-        raise ValueError(f"the results of {op.name} are still used")
-    op.detach()
-    op.drop_all_references()
+    for result in op.results:
+        if result.first_use is not None:
+            raise ValueError(f"the results of {op.name} are still used")
+    unlink(op)

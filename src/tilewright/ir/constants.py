@@ -9,7 +9,7 @@ from tilewright.elements import Array
 
 
 def constant_attribute(value: SSAValue) -> Attribute | None:
-    if isinstance(value, OpResult) and value.op.name == "arith.constant":
+    if type(value) is OpResult and value.op.name == "arith.constant":
         return value.op.properties["value"]
     return None
 
@@ -27,12 +27,18 @@ def constant_integer(value: SSAValue) -> int | None:
 
 def constant_array(value: SSAValue) -> Array | None:
     """The elements of a tensor or vector constant. Never write to them."""
+    elements = constant_elements(value)
+    return None if elements is None else elements.array
+
+
+def constant_elements(value: SSAValue) -> Elements | None:
+    """As `constant_array`, but without running the recipe of a weight that has one."""
     attribute = constant_attribute(value)
-    return attribute.elements.data.array if isinstance(attribute, ArrayElementsAttr) else None
+    return attribute.elements.data if type(attribute) is ArrayElementsAttr else None
 
 
 def array_attribute(array: Array, type: Attribute) -> ArrayElementsAttr:
-    return ArrayElementsAttr(type, ElementsData(Elements(lambda: array)))
+    return ArrayElementsAttr(type, ElementsData(Elements.of(array)))
 
 
 def is_splat(array: Array) -> bool:

@@ -63,7 +63,7 @@ def touches_memory(op: Operation) -> bool:
     for value in op.operands:
         if type(value.type) is MemRefType:
             return True
-    return any(map(_is_on_memory, {inner.name for inner in walk(op)}))
+    return any(map(_is_on_memory, [inner.name for inner in walk(op)]))
 
 
 @cache

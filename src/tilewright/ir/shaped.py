@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, MemRefType, NoneAttr, StridedLayoutAttr
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
-from tilewright.dialects import flow, hal
+from tilewright.dialects import hal
 from tilewright.dialects.attention import AttentionOp
 from tilewright.ir.builder import Builder, segments
 from tilewright.ir.indexing.index import Index, IndexLike
@@ -105,7 +105,10 @@ def kept_dimensions(op: Operation, reduced: Attribute) -> list[int]:
 
 def sizes_of(builder: Builder, value: SSAValue) -> list[Index]:
     """The sizes of a tensor or memref, read from the ops that made it where they say, else by a `dim` op."""
-    return [size_of(builder, value, dimension) for dimension in range(len(shape_of(value.type)))]
+    shape = shape_of(value.type)
+    return [
+        size_of(builder, value, place) if size is None else Index(size) for place, size in enumerate(shape)
+    ]
 
 
 def size_of(builder: Builder, value: SSAValue, dimension: int) -> Index:
@@ -121,35 +124,37 @@ def stated_size(value: SSAValue, dimension: int) -> Index | SSAValue:
     while (size := shape_of(value.type)[dimension]) is None:
         if not isinstance(value, OpResult):
             return value
-        if (sizes := _stated_sizes(value)) is not None:
-            return sizes[dimension]
+        if (stated := _stated_size(value, dimension)) is not None:
+            return Index.of(stated)
         if (source := _same_shape_operand(value)) is None:
             return value
         value = source
     return Index(size)
 
 
-def _stated_sizes(value: OpResult) -> list[Index] | None:
-    op = value.op
+def _stated_size(value: OpResult, dimension: int) -> IndexLike | None:
+    op, dynamic = value.op, shape_of(value.type)[:dimension].count(None)
     match op.name:
         case "tensor.empty" | "memref.alloc" | "memref.alloca":
-            return fill_shape(value.type, op.operands)
+            return op.operands[dynamic]
         case "memref.view":
-            return fill_shape(value.type, op.operands[2:])
+            return op.operands[2 + dynamic]
         case "hal.interface.binding.subspan":
             assert isinstance(op, hal.SubspanOp)
-            return fill_shape(value.type, op.dynamic_sizes)
+            return op.dynamic_sizes[dynamic]
         case (
             "tensor.extract_slice"
             | "memref.subview"
             | "memref.reinterpret_cast"
             | "flow.dispatch.tensor.load"
         ):
-            sizes = Slice.of(op).sizes
-            return [sizes[dimension] for dimension in kept_dimensions(op, value.type)]
+            sizes = unmix(op.properties["static_sizes"], getattr(op, "sizes"))  # noqa: B009
+            return sizes[kept_dimensions(op, value.type)[dimension]]
         case "tensor.expand_shape" | "memref.expand_shape":
-            return unmix(op.properties["static_output_shape"], op.operands[1:])
-    return fill_shape(value.type, op.result_dims) if isinstance(op, flow.ReshapeOp | flow.BitcastOp) else None
+            return unmix(op.properties["static_output_shape"], op.operands[1:])[dimension]
+        case "flow.tensor.reshape" | "flow.tensor.bitcast":
+            return op.operands[dynamic - shape_of(value.type).count(None)]
+    return None
 
 
 def _same_shape_operand(value: OpResult) -> SSAValue | None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from tilewright.dispatch.units import Unit
     from tilewright.ir.passes import Pass
-    from tilewright.machine import Machine
+    from tilewright.machine import Capabilities
     from tilewright.options import Options
     from tilewright.runtime.module import Executable
 
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 class Backend(Protocol):
     """What `targets/<name>/backend.py` provides."""
 
-    def machine(self, options: Options) -> Machine | None:
-        """The processor to choose layouts for; None to leave contractions as they were written."""
+    def capabilities(self, options: Options) -> Capabilities: ...
 
     def program_passes(self, options: Options) -> list[Pass]:
         """What runs on the whole program after the `dispatch` stage, before it is divided."""

@@ -1,6 +1,6 @@
 """`linalg.generic`, the one structured op that passes work on, and the ops of its body."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from functools import lru_cache
 from typing import Self
 
@@ -80,13 +80,19 @@ class GenericOp(StructuredOp):
         return cls.create(
             operands=[*inputs, *outputs],
             result_types=syntax.tensor_types(outputs),
-            properties={
-                "indexing_maps": _maps_attribute(_Same(maps)),
-                "iterator_types": _iterators_attribute(tuple(reductions)),
-                **syntax.segments(inputs, outputs),
-            },
+            properties=cls.properties_of(inputs, outputs, maps, reductions),
             regions=[Region(body)],
         )
+
+    @staticmethod
+    def properties_of(
+        inputs: Sized, outputs: Sized, maps: Sequence[AffineMap], reductions: Sequence[bool]
+    ) -> dict[str, Attribute]:
+        return {
+            "indexing_maps": _maps_attribute(_Same(maps)),
+            "iterator_types": _iterators_attribute(tuple(reductions)),
+            **syntax.segments(inputs, outputs),
+        }
 
     @property
     def input_count(self) -> int:

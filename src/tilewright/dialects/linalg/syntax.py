@@ -1,6 +1,6 @@
 """The pieces of syntax that linalg's ops share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from functools import lru_cache
 from typing import Any, cast
 
@@ -13,7 +13,7 @@ from xdsl.printer import Printer
 SEGMENTS = "operandSegmentSizes"
 
 
-def segments(*groups: Sequence[SSAValue]) -> dict[str, Attribute]:
+def segments(*groups: Sized) -> dict[str, Attribute]:
     return {SEGMENTS: _sizes_attribute(*map(len, groups))}
 
 

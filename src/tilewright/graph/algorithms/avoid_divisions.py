@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, f32, f64
+from xdsl.dialects.builtin import f32, f64
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
@@ -22,32 +22,34 @@ from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_number
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.generics import (
+    GenericPattern,
     is_elementwise,
     is_uniform,
     producer,
     starts_at_zero,
-    tensor_generics,
     uniform_element,
 )
 from tilewright.ir.linalg.nest import Access, Nest, elementwise, loop_indices
 from tilewright.ir.linalg.reduction import reduced_term
-from tilewright.ir.passes import Pass, ops_of
+from tilewright.ir.passes import ops_of
 from tilewright.ir.shaped import empty_like
+from tilewright.ir.surgery import replace_operand
 
 _DEEPEST_FORMULA = 10
 _LOWEST = -1e38
 
 
 @dataclass(frozen=True)
-class AvoidDivisions(Pass):
+class AvoidDivisions(GenericPattern):
     name = "avoid-divisions"
 
-    def run(self, module: ModuleOp) -> None:
-        for op in tensor_generics(module):
-            for division in ops_of(op, arith.DivfOp):
-                builder = Builder.before(division)
-                if division.result.type in (f32, f64) and (factor := _reciprocal(op, division.rhs, builder)):
-                    replace(division, builder.op("arith.mulf", [division.lhs, factor], [factor.type]).results)
+    def rewrite(self, op: GenericOp) -> None:
+        for division in ops_of(op, arith.DivfOp):
+            if division.result.type not in (f32, f64) or constant_number(division.lhs) == 1:
+                continue
+            builder = Builder.before(division)
+            if factor := _reciprocal(op, division.rhs, builder):
+                replace(division, [builder.pure("arith.mulf", division.lhs, factor)])
 
 
 def _reciprocal(op: GenericOp, divisor: SSAValue, inner: Builder) -> SSAValue | None:
@@ -66,7 +68,7 @@ def _reciprocal(op: GenericOp, divisor: SSAValue, inner: Builder) -> SSAValue | 
         empty_like(builder, sums.value),
         lambda b, x: b.pure("arith.divf", b.constant(1, divisor.type), x[0]),
     )
-    op.operands[divisor.index] = inverse.res[0]
+    replace_operand(op, divisor.index, inverse.res[0])
     return divisor
 
 

@@ -13,26 +13,27 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
+from tilewright.dialects.array import Elements
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
-from tilewright.graph.rewriting import constant_like, replace_operand
+from tilewright.graph.rewriting import constant_like
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute, constant_number
-from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.linalg.contraction import Contraction, Factor
 from tilewright.ir.linalg.generics import (
+    GenericPattern,
     covers,
     is_elementwise,
-    is_functional,
+    producer,
     starts_at_zero,
-    tensor_generics,
 )
 from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
-from tilewright.ir.passes import Pass, decline
-from tilewright.ir.types import element_type
+from tilewright.ir.passes import decline
+from tilewright.ir.surgery import replace_operand
+from tilewright.ir.types import element_type, static_shape
 
 _SCALES: dict[str, np.ufunc] = {arith.MulfOp.name: np.multiply, arith.DivfOp.name: np.divide}
 _SHIFTS: dict[str, np.ufunc] = {arith.AddfOp.name: np.add, arith.SubfOp.name: np.subtract}
@@ -46,16 +47,15 @@ _SHORT_BITS = 12
 
 
 @dataclass(frozen=True)
-class FoldScales(Pass):
+class FoldScales(GenericPattern):
     name = "fold-scales"
 
-    def run(self, module: ModuleOp) -> None:
-        for op in tensor_generics(module):
-            if op.parent is None or (product := Contraction.of(op)) is None or not starts_at_zero(op):
+    def rewrite(self, consumer: GenericOp) -> None:
+        for op in filter(None, map(producer, consumer.inputs)):
+            if not op.res[0].has_one_use() or (product := Contraction.of(op)) is None:
                 continue
-            consumer = op.res[0].get_user_of_unique_use()
             weights = [side for side in (product.rhs, product.lhs) if _is_weight(side)]
-            if weights and isinstance(consumer, GenericOp) and is_functional(consumer):
+            if weights and consumer.parent is not None and starts_at_zero(op):
                 _fold(op, weights[0], consumer)
 
 
@@ -113,17 +113,24 @@ def _fold(op: GenericOp, weights: Factor, consumer: GenericOp) -> None:
         return None if array is None else _spread(array, [theirs[loop] for loop in loops], product.rank)
 
     chain = _follow(nest.body.args[position], known, product.rank)
-    original, loops = constant_array(weights.access.value), weights.access.plain_loops() or []
-    if original is None or not chain.scales or not original.size:
+    loops = weights.access.plain_loops() or []
+    if not chain.scales or (original := constant_array(weights.access.value)) is None or not original.size:
         return
     original = _spread(original, loops, product.rank)
     summed = tuple(loop for loop, reduces in enumerate(product.reductions) if reduces)
     if (reason := _obstacle(original, summed, chain)) is not None:
         decline(op, reason)
         return
-    scaled = chain.scaled(original).squeeze(tuple(n for n in range(product.rank) if n not in loops))
-    folded = constant_like(Builder.before(op), scaled.transpose(np.argsort(np.argsort(loops))), f32)
-    replace_operand(op, weights.position, folded)
+    kept = tuple(slice(None) if loop in loops else 0 for loop in range(product.rank))
+    order, value = np.argsort(np.argsort(loops)), weights.access.value
+
+    def fill(result: Array, source: Array, *_: Array) -> None:
+        result[...] = chain.scaled(source)[kept].transpose(order)
+
+    sources = [Elements.of(array) for array in (original, *(factor for _, factor in chain.scales))]
+    steps = "scaled", loops, [operation.__name__ for operation, _ in chain.scales]
+    scaled = Elements.derived(steps, fill, sources, static_shape(value.type) or (), original.dtype)
+    replace_operand(op, weights.position, Builder.before(op).elements(scaled, value.type))
     _shift_instead(consumer, position, chain, {loop: own for own, loop in theirs.items()})
 
 
@@ -165,8 +172,14 @@ def _obstacle(weights: Array, summed: tuple[int, ...], chain: _Chain) -> str | N
         return "a negative scale gives a zero another sign"
     if all((np.abs(np.frexp(factor)[0]) == 0.5).all() for _, factor in chain.scales):
         return None
-    digits = np.ldexp(weights, _SHORT_BITS - np.frexp(largest)[1])
-    if ((digits == np.rint(digits)).all(summed, keepdims=True) & (largest > 0)).any():
+
+    def has_short_channel(part: Array) -> bool:
+        digits = np.ldexp(part, _SHORT_BITS - np.frexp(largest)[1])
+        return bool(((digits == np.rint(digits)).all(summed, keepdims=True) & (largest > 0)).any())
+
+    # A few weights of each channel settle it for nearly every trained layer.
+    few = weights[tuple(slice(4 if loop in summed else None) for loop in range(weights.ndim))]
+    if has_short_channel(few) and has_short_channel(weights):
         return "its weights have few digits, so its sums may be exact"
     return None
 
@@ -181,9 +194,8 @@ def _shift_instead(consumer: GenericOp, position: int, chain: _Chain, ours: dict
         offset, *rest = elements
         if chain.shift.any():
             rest[position] = inner.pure("arith.addf", rest[position], offset)
-        return nest.inline(inner, rest, loop_indices(nest.rank))
+        return nest.splice(inner, rest, loop_indices(nest.rank))
 
     inputs = [Access(offsets, loop_indices([ours[loop] for loop in varying])), *nest.inputs]
     new = generic(builder, inputs, nest.outputs, nest.reductions, body)
-    remove_unused(new)
     replace(consumer, new.res)

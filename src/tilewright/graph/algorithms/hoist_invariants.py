@@ -9,19 +9,18 @@ The new op is vectorized across the rows, and the old one is left light enough t
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.cost.estimates import op_cycles
 from tilewright.cost.sizes import volume
 from tilewright.dialects.linalg import GenericOp
-from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.effects import is_unused, users
+from tilewright.graph.rewriting import with_accesses
+from tilewright.ir.builder import Builder, replace
+from tilewright.ir.effects import users
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.contraction import is_matrix_product
-from tilewright.ir.linalg.generics import tensor_generics
+from tilewright.ir.linalg.generics import GenericPattern
 from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import empty
 from tilewright.ir.types import is_float
 
@@ -31,13 +30,12 @@ _SMALLEST_OP = 1024
 
 
 @dataclass(frozen=True)
-class HoistInvariants(Pass):
+class HoistInvariants(GenericPattern):
     name = "hoist-invariants"
 
-    def run(self, module: ModuleOp) -> None:
-        for op in tensor_generics(module):
-            while (steps := _invariant_steps(op)) is not None:
-                op = _hoist(op, steps)
+    def rewrite(self, op: GenericOp) -> None:
+        if (steps := _invariant_steps(op)) is not None:
+            _hoist(op, steps)
 
 
 def _loops_of_values(nest: Nest) -> dict[SSAValue, set[int]]:
@@ -73,7 +71,7 @@ def _invariant_steps(op: GenericOp) -> list[Operation] | None:
     return None
 
 
-def _hoist(op: GenericOp, steps: list[Operation]) -> GenericOp:
+def _hoist(op: GenericOp, steps: list[Operation]) -> None:
     nest, builder, [value] = Nest.of(op), Builder.before(op), steps[-1].results
     used = {operand for step in steps for operand in step.operands}
     sources = {element: access for access, element in zip(nest.inputs, nest.body.args) if element in used}
@@ -95,10 +93,5 @@ def _hoist(op: GenericOp, steps: list[Operation]) -> GenericOp:
         compute,
     )
     value.replace_all_uses_with(nest.body.insert_arg(value.type, len(nest.inputs)))
-    for step in reversed(steps):
-        if is_unused(step):
-            erase(step)
-    nest.inputs.append(Access(hoisted.res[0], loop_indices(loops)))
-    rest = nest.build(builder)
-    replace(op, rest.res)
-    return rest
+    inputs = [*nest.inputs, Access(hoisted.res[0], loop_indices(loops))]
+    replace(op, with_accesses(op, inputs, nest.outputs).res)

@@ -11,40 +11,32 @@ Ops are compared as formulas, so it does not matter which have been fused or wha
 import math
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp, f32, f64
+from xdsl.dialects.builtin import f32, f64
 
-from tilewright.dialects.attention import POWER, PRODUCT, SUM, TOTAL, AttentionOp
+from tilewright.dialects.attention import POWER, PRODUCT, SUM, TOTAL
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.attention.inliner import Inliner, dependents, follows_exp, is_cheap_mask
-from tilewright.graph.attention.prepare import obstacle, prepare_attention, put_in_place, widened
+from tilewright.graph.attention.prepare import obstacle, put_in_place, widened
 from tilewright.ir.builder import Builder
-from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.attention import Attention, lowest
 from tilewright.ir.linalg.formula import LARGEST, Formula
-from tilewright.ir.linalg.generics import producer, tensor_generics
+from tilewright.ir.linalg.generics import GenericPattern, producer
 from tilewright.ir.linalg.nest import Access, Nest, loop_indices
-from tilewright.ir.passes import Pass, decline, ops_of
+from tilewright.ir.passes import decline
 from tilewright.ir.types import element_type, is_float
 
 _MAXIMA = ("arith.maximumf", "arith.maxnumf")
 
 
 @dataclass(frozen=True)
-class FindAttention(Pass):
+class FindAttention(GenericPattern):
     name = "find-attention"
 
-    def run(self, module: ModuleOp) -> None:
-        prepared = [op for op in ops_of(module, AttentionOp) if prepare_attention(op)]
-        found = [op for op in tensor_generics(module) if op.parent is not None and find_attention(op)]
-        if prepared or found:
-            remove_unused(module)
-
-
-def find_attention(op: GenericOp) -> bool:
-    """Rewrites the attention whose second product this is, if it is one. The ops before it become unused."""
-    is_product = sum(op.reductions) == 1 and len(op.res) == 1 and len(op.inputs) > 1
-    return is_product and follows_exp(op) and (_rewrite(op, 0) or _rewrite(op, 1))
+    def rewrite(self, op: GenericOp) -> bool:
+        """Rewrites the attention whose second product this is, if it is one."""
+        is_product = sum(op.reductions) == 1 and len(op.res) == 1 and len(op.inputs) > 1
+        return is_product and follows_exp(op) and (_rewrite(op, 0) or _rewrite(op, 1))
 
 
 def _narrowest(formula: Formula) -> Formula:

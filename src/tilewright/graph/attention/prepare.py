@@ -29,6 +29,7 @@ from tilewright.ir.linalg.nest import Access
 from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import INDEX, is_float
+from tilewright.ir.worklist import Pattern
 
 _LONGEST_VECTOR = 2048
 """A block of longer queries or values leaves the cache, and plain products do better."""
@@ -45,6 +46,15 @@ class DecomposeAttention(Pass):
     def run(self, module: ModuleOp) -> None:
         for op in ops_of(module, AttentionOp):
             decompose_attention(op, self.every)
+
+
+@dataclass(frozen=True)
+class PrepareAttention(Pattern):
+    name = "prepare-attention"
+    roots = (AttentionOp,)
+
+    def rewrite(self, op: AttentionOp) -> None:
+        prepare_attention(op)
 
 
 def obstacle(attention: Attention) -> str | None:

@@ -12,42 +12,40 @@ After:   %r = linalg.generic ins(%x, %y) outs(tensor.empty)      // the body use
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.effects import is_removable, is_unused
-from tilewright.ir.folding.simplify import remove_unused
+from tilewright.ir.effects import is_removable
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.generics import (
+    GenericPattern,
     covers,
     give_own_starts,
     is_empty,
     is_uniform,
-    tensor_generics,
     uniform_element,
 )
 from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
-from tilewright.ir.passes import Pass, walk
+from tilewright.ir.passes import walk
 from tilewright.ir.program import PANEL
 from tilewright.ir.shaped import empty_like
+from tilewright.ir.surgery import redirect
 
 
 @dataclass(frozen=True)
-class CanonicalizeGenerics(Pass):
+class CanonicalizeGenerics(GenericPattern):
     name = "canonicalize-generics"
 
-    def run(self, module: ModuleOp) -> None:
-        for op in tensor_generics(module):
-            if is_unused(op):
-                erase(op)
-            elif 0 in Nest.of(op).static_extents():
-                replace(op, op.outputs)
-            else:
-                _finish(_tidy(op))
-        remove_unused(module)
+    def rewrite(self, op: GenericOp) -> None:
+        nest = Nest.of(op)
+        if 0 in nest.static_extents():
+            replace(op, op.outputs)
+        elif _is_plain_copy(op, nest):
+            replace(op, op.inputs)
+        elif not _tidy(op, nest):
+            give_own_starts(op)
 
 
 def _live_outputs(op: GenericOp, nest: Nest) -> tuple[list[int], set[SSAValue]]:
@@ -66,8 +64,9 @@ def _live_outputs(op: GenericOp, nest: Nest) -> tuple[list[int], set[SSAValue]]:
         live |= feeding
 
 
-def _tidy(op: GenericOp) -> GenericOp:
-    nest, builder = Nest.of(op), Builder.before(op)
+def _tidy(op: GenericOp, nest: Nest) -> bool:
+    """Returns whether it has replaced the op."""
+    builder = Builder.before(op)
     live, needed = _live_outputs(op, nest)
     kept = [nest.outputs[number] for number in live]
     # What makes a loop a reduction is that iterations meet in one element, whatever the op says.
@@ -94,7 +93,7 @@ def _tidy(op: GenericOp) -> GenericOp:
     stated = {index.only_loop for access in inputs + outputs for index in access.indices}
     is_tidy = (inputs + donors, outputs, reductions) == (nest.inputs, nest.outputs, nest.reductions)
     if is_tidy and order == sorted(order) and all(donor.loops() - stated for donor in donors):
-        return op
+        return False
     if any(reductions):
         order = list(range(nest.rank))
     inputs += shape_donors(builder, inputs + outputs, nest.extents(builder))
@@ -108,25 +107,16 @@ def _tidy(op: GenericOp) -> GenericOp:
             arguments[position] = (
                 elements[inputs.index(access)] if access in inputs else uniform_element(inner, access.value)
             )
-        yielded = nest.inline(inner, arguments, loops)
+        yielded = nest.splice(inner, arguments, loops)
         return [yielded[number] for number in live]
 
     moved = [[access.at(loops) for access in accesses] for accesses in (inputs, outputs)]
     new = generic(builder, moved[0], moved[1], [reductions[loop] for loop in order], body)
     new.attributes.update(nest.attributes)
-    remove_unused(new)
     for number, result in zip(live, new.res):
-        op.res[number].replace_all_uses_with(result)
+        redirect(op.res[number], result)
     erase(op)
-    return new
-
-
-def _finish(op: GenericOp) -> None:
-    if _is_plain_copy(op, Nest.of(op)):
-        replace(op, op.inputs)
-        return
-    for start in give_own_starts(op):
-        _tidy(start)
+    return True
 
 
 def _is_plain_copy(op: GenericOp, nest: Nest) -> bool:

@@ -8,31 +8,33 @@ computes fuses when its work is not repeated: the consumer is its only user and 
 once. A cheap one is repeated in each user rather than stored.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, memref
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Block, SSAValue
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import shape_donors
-from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.effects import is_unused, may_fail
-from tilewright.ir.indexing.affine_maps import indexing_map
+from tilewright.ir.builder import Builder, replace
+from tilewright.ir.effects import may_fail
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.linalg.generics import (
+    GenericPattern,
     covers,
     is_elementwise,
+    is_functional,
     is_view,
     only_widens,
     producer,
-    tensor_generics,
 )
-from tilewright.ir.linalg.nest import Access, Nest
-from tilewright.ir.passes import Pass, decline, walk
+from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
+from tilewright.ir.passes import decline, walk
 from tilewright.ir.program import PANEL, SHARED_PRODUCT
 from tilewright.ir.types import element_type
+from tilewright.ir.worklist import Rewrite
 
 _LARGEST_BODY = 160
 _MOST_INPUTS = 24
@@ -43,18 +45,19 @@ _CHEAP = frozenset(
 
 
 @dataclass(frozen=True)
-class FuseElementwise(Pass):
+class FuseElementwise(GenericPattern):
     name = "fuse-elementwise"
+    goes_backwards = True  # A value that one fused body uses twice then has a single user.
 
-    def run(self, module: ModuleOp) -> None:
-        stores = (op for op in walk(module) if op.name == "bufferization.materialize_in_destination")
+    def start(self, root: Operation) -> Rewrite:
+        stores = (op for op in walk(root) if op.name == "bufferization.materialize_in_destination")
         has_state = any(not isinstance(op.operands[1].owner, memref.AllocOp) for op in stores)
-        # Consumers first: a value that one fused body uses twice then has a single user.
-        for op in reversed(tensor_generics(module)):
-            if is_unused(op):
-                erase(op)
-            else:
+
+        def rewrite(op: GenericOp) -> None:
+            if any(map(producer, op.inputs)) and is_functional(op):
                 _Fusion(op, has_state).run()
+
+        return rewrite
 
 
 class _Fusion:
@@ -71,10 +74,7 @@ class _Fusion:
         self.keeps_operands = contraction is not None and bool(contraction.m) == bool(contraction.n)
 
     def run(self) -> None:
-        if not any(producer(access.value) for access in self.nest.inputs):
-            return
         builder, body = Builder.before(self.op), self.nest.body
-        extents = self.nest.extents(builder)
         for access, argument in zip(self.nest.inputs, body.args):
             self._read(access, argument)
         running = body.args[len(self.nest.inputs) :]
@@ -82,18 +82,16 @@ class _Fusion:
             self._absorb(fusable)
         if len(self.absorbed) == 1:
             return
-        inputs = list(self.inputs)
+        inputs, extents = list(self.inputs), self.nest.extents(builder)
         inputs += shape_donors(builder, inputs + self.nest.outputs, extents)
-        accesses = inputs + self.nest.outputs
-        block = Block(arg_types=[element_type(access.value.type) for access in accesses])
-        for old, new in [*zip(self.inputs.values(), block.args), *zip(running, block.args[len(inputs) :])]:
-            old.replace_all_uses_with(new)
-        block.add_ops([body.detach_op(inner) for inner in list(body.ops)])
-        maps = [indexing_map(self.nest.rank, access.indices) for access in accesses]
-        fused = GenericOp.of(
-            [access.value for access in inputs], self.op.outputs, maps, self.nest.reductions, block
-        )
-        builder.insert(fused).attributes.update(self.op.attributes)
+
+        def moved(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
+            given = dict([*zip(self.inputs.values(), elements), *zip(running, elements[len(inputs) :])])
+            arguments = [given.get(argument, argument) for argument in body.args]
+            return self.nest.splice(inner, arguments, loop_indices(self.nest.rank))
+
+        fused = generic(builder, inputs, self.nest.outputs, self.nest.reductions, moved)
+        fused.attributes.update(self.op.attributes)
         replace(self.op, fused.res)
 
     def _read(self, access: Access, argument: SSAValue) -> SSAValue:

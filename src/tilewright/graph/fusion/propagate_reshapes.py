@@ -9,95 +9,85 @@ their other operands. Loops only ever split, so this ends; code generation merge
 that turn out to be contiguous. A reshape of a slice moves before the slice where it can.
 """
 
-from collections import deque
 from dataclasses import dataclass
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
-from tilewright.graph.rewriting import split_loops
-from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.effects import is_unused, users
-from tilewright.ir.folding.tensors import fold_tensor
+from tilewright.graph.rewriting import replace_results, split_loops
+from tilewright.ir.builder import Builder, replace
+from tilewright.ir.effects import users
 from tilewright.ir.indexing.index import Index, exact_quotient, product
 from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.linalg.generics import (
+    GenericPattern,
     is_elementwise,
-    is_functional,
     is_regular,
     is_uniform,
     is_view,
     only_widens,
     producer,
-    tensor_generics,
 )
 from tilewright.ir.linalg.nest import Access, Nest
-from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.shaped import Slice, extract_slice, reshape, sizes_of
+from tilewright.ir.surgery import precedes, replace_operand
 
 _MOST_LOOPS = 10
+_FEWEST_COLUMNS = 16
+"""A convolution with fewer would leave most of each vector empty."""
 
 
 @dataclass(frozen=True)
-class PropagateReshapes(Pass):
+class PropagateReshapes(GenericPattern):
     name = "propagate-reshapes"
+    roots = (GenericOp, flow.ReshapeOp)
 
-    def run(self, module: ModuleOp) -> None:
-        pending = deque(tensor_generics(module))
-        while pending:
-            op = pending.popleft()
-            for position in range(len(op.operands)):
-                if op.parent is not None and (changed := _remove_reshape(op, position)):
-                    pending.extendleft(changed)
-                    break
-        for view in ops_of(module, flow.ReshapeOp):
-            _move_before_slice(view)
+    def rewrite(self, op: GenericOp | flow.ReshapeOp) -> None:
+        if isinstance(op, flow.ReshapeOp):
+            _move_before_slice(op)
+            return
+        for position, value in enumerate(op.operands):
+            if isinstance(edge := value.owner, flow.ReshapeOp) and _remove_reshape(edge, op, position):
+                return
 
 
-def _remove_reshape(consumer: GenericOp, position: int) -> list[GenericOp]:
-    """Returns the ops to look at again."""
-    edge = consumer.operands[position].owner
-    if (
-        not isinstance(edge, flow.ReshapeOp)
-        or (source := producer(edge.source)) is None
-        or is_uniform(edge.source)
-    ):
-        return []
+def _remove_reshape(edge: flow.ReshapeOp, consumer: GenericOp, position: int) -> bool:
+    """Takes one step towards that, if there is one."""
+    if (source := producer(edge.source)) is None or is_uniform(edge.source):
+        return False
     before, after = Nest.of(source), Nest.of(consumer)
-    if not is_view(before) and not only_widens(before):
+    is_free = is_view(before) or only_widens(before)
+    if not is_free:
         is_alone = users(edge.source) == [edge] and source.parent is consumer.parent
         if (
             not is_alone
             or _keeps_its_loops(consumer)
             or not (is_elementwise(before) or is_elementwise(after))
         ):
-            return []
+            return False
     refinement = refine(*sides(edge))
     if refinement is None or any(not parts for parts in (*refinement.source, *refinement.result)):
-        return []
-    written = before.outputs[source.res.index(edge.source)]
-    first = _parts(source, written, refinement.source)
+        return False
+    first = _parts(source, before.outputs[source.res.index(edge.source)], refinement.source)
     second = _parts(consumer, after.accesses[position], refinement.result)
     if first is None or second is None:
-        return []
+        return False
     if refinement.splits_result:
-        return _split(consumer, second)
-    if (is_view(before) or only_widens(before)) and not edge.source.has_one_use():
-        source = Builder.before(edge).insert(source.clone())
-        edge.operands[0] = source.res[0]
-    if not refinement.splits_source and edge.source.type == edge.result.type:
-        consumer.operands[position] = edge.source
-        return [consumer]
-    if not refinement.splits_source:
-        # The two differ only in which sizes their types state, and a generic accepts either.
-        is_input = position < len(consumer.inputs)
-        consumer.operands[position] = edge.source if is_input else edge.result
-        return [consumer] if is_input else []
-    return _split(source, first)
+        replace_results(Builder.before(consumer), consumer, split_loops(consumer, second).res)
+    elif refinement.splits_source:
+        if is_free and not edge.source.has_one_use():
+            source = Builder.before(edge).insert(source.clone())
+            replace_operand(edge, 0, source.res[0])
+        replace_results(Builder.before(source), source, split_loops(source, first).res)
+    elif edge.source.type == edge.result.type or position < len(consumer.inputs):
+        # The two differ at most in which sizes their types state, and a generic's input may be either.
+        replace_operand(consumer, position, edge.source)
+    else:
+        return False
+    return True
 
 
 def _keeps_its_loops(op: GenericOp) -> bool:
@@ -126,8 +116,21 @@ def _parts(op: GenericOp, access: Access, dimensions: list[list[Index]]) -> list
                 or not is_regular(nest)
             ):
                 return None
+            if (sizes[-1].static or _FEWEST_COLUMNS) < _FEWEST_COLUMNS and _is_convolution_column(op, loop):
+                return None
             parts[loop] = sizes
     return parts if sum(map(len, parts)) <= _MOST_LOOPS and _are_available(parts, op) else None
+
+
+def _is_convolution_column(op: GenericOp, loop: int) -> bool:
+    """Whether a loop runs along the rows of a convolution's result, in that op or in its epilogue."""
+    nest = Nest.of(op)
+    written = [Access(result, output.indices) for result, output in zip(op.res, nest.outputs)]
+    for access in (*written, *nest.inputs):
+        source = producer(access.value) if access.indices[-1:] == (Index.loop(loop),) else None
+        if source is not None and (found := Contraction.of(source)) is not None and found.is_windowed:
+            return True
+    return False
 
 
 def _are_available(parts: list[list[Index]], op: GenericOp) -> bool:
@@ -137,45 +140,9 @@ def _are_available(parts: list[list[Index]], op: GenericOp) -> bool:
         owner = leaf.owner
         block = owner if isinstance(owner, Block) else owner.parent
         here = None if block is None else block.find_ancestor_op_in_block(op)
-        if here is None or (isinstance(owner, Operation) and not owner.is_before_in_block(here)):
+        if here is None or (isinstance(owner, Operation) and not precedes(owner, here)):
             return False
     return True
-
-
-def _split(op: GenericOp, parts: list[list[Index]]) -> list[GenericOp]:
-    new = split_loops(op, parts)
-    builder = Builder.before(op)
-    restored = [
-        reshape(builder, value, sizes_of(builder, old), old.type) for value, old in zip(new.res, op.res)
-    ]
-    stale = [value.owner for value in op.operands]
-    replace(op, restored)
-    downstream = [result for value in restored for user in users(value) for result in user.results]
-    for value in (*new.operands, *downstream):
-        _fold_reshapes(value)
-    for owner in [*stale, *(value.owner for value in restored)]:
-        _erase_if_unused(owner)
-    near = [user for result in new.res for user in users(result)]
-    far = [user for view in near if isinstance(view, flow.ReshapeOp) for user in users(view.result)]
-    return [user for user in (*far, *near, new) if isinstance(user, GenericOp) and is_functional(user)]
-
-
-def _fold_reshapes(value: SSAValue) -> None:
-    while (
-        isinstance(op := value.owner, flow.ReshapeOp)
-        and op.parent
-        and (simpler := fold_tensor(op)) is not None
-    ):
-        inner = op.source.owner
-        replace(op, [simpler])
-        _erase_if_unused(inner)
-        value = simpler
-
-
-def _erase_if_unused(op: object) -> None:
-    """Use counts decide what fuses, so a reshape that has been bypassed must go at once."""
-    if isinstance(op, flow.ReshapeOp) and op.parent is not None and is_unused(op):
-        erase(op)
 
 
 def _move_before_slice(op: flow.ReshapeOp) -> None:

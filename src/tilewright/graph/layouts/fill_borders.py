@@ -20,6 +20,7 @@ from tilewright.ir.linalg.generics import is_uniform, uniform_element
 from tilewright.ir.linalg.nest import fill
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.shaped import Slice, empty, empty_like, insert_slice, sizes_of
+from tilewright.ir.surgery import replace_operand
 from tilewright.ir.types import element_bytes, element_type, shape_of
 
 _SMALLEST_INTERIOR_BYTES = 1 << 17
@@ -54,7 +55,7 @@ def _fill_border(op: tensor.InsertSliceOp) -> None:
     for piece in pieces:
         filled = fill(builder, scalar, empty(builder, piece.sizes, element_type(whole.type)))
         whole = insert_slice(builder, filled.res[0], whole, piece)
-    op.operands[1] = whole
+    replace_operand(op, 1, whole)
 
 
 def _pieces(sizes: Sequence[Index], interior: Slice, margins: Sequence[tuple[int, int]]) -> Iterator[Slice]:

@@ -19,105 +19,49 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr, bf16, f32, i8, i16, i32
+from xdsl.dialects.builtin import StringAttr, UnitAttr, i32
 from xdsl.ir import Attribute, SSAValue
 
-from tilewright.cost.register_tile import oriented, summation_order
+from tilewright.cost.register_tile import oriented
 from tilewright.cost.sizes import known_volume, volume
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
 from tilewright.graph.layouts.guard_subnormals import meets_subnormals
-from tilewright.graph.quantization.codes import fits_seven_bits
 from tilewright.graph.rewriting import constant_like, padded, shape_donors
 from tilewright.ir.builder import Builder, erase, replace
-from tilewright.ir.constants import constant_array, constant_attribute
+from tilewright.ir.constants import constant_array
 from tilewright.ir.effects import is_unused
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.contraction import Contraction, Factor
-from tilewright.ir.linalg.generics import tensor_generics, unviewed
+from tilewright.ir.linalg.generics import GenericPattern
 from tilewright.ir.linalg.nest import Access, elementwise, fill, generic, loop_indices
-from tilewright.ir.passes import Pass
 from tilewright.ir.program import PANEL
 from tilewright.ir.shaped import bitcast, empty, empty_like, reshape, sizes_of
 from tilewright.ir.types import bit_width, dtype_of, element_type, integer, is_float
+from tilewright.layout.words import FEWEST_REUSES, grouping, is_constant
 from tilewright.machine import Dot, Machine
 
-_FEWEST_REUSES = 8
-"""An operand that fewer rows or columns meet is cheaper to convert in the kernel."""
 _FEWEST_ROWS_TO_WIDEN_WEIGHTS = 64
 
 
 @dataclass(frozen=True)
-class PrepareOperands(Pass):
+class PrepareOperands(GenericPattern):
     name = "prepare-operands"
 
     machine: Machine
     may_flush: bool = False
     """Whether subnormal bf16 numbers may count as zero, as when the user asks for rounded weights."""
 
-    def run(self, module: ModuleOp) -> None:
-        for op in tensor_generics(module):
-            product = oriented(op)
-            if product is None or not (product.lhs.steps or product.rhs.steps):
-                continue
-            loop, dot = _grouped_loop(product), self._dot(product)
-            if product.is_plain and loop is not None and dot is not None and _repays_grouping(product):
-                is_guarded = dot == Dot.BF16 and not self.may_flush
-                guard = [meets_subnormals(Builder.before(op), product, self.machine)] if is_guarded else []
-                _use_dot(op, product, dot, loop, guard)
-            else:
-                _convert_ahead(op, product)
-
-    def _dot(self, product: Contraction) -> Dot | None:
-        sides = [_extension(side) for side in (product.lhs, product.rhs)]
-        result = element_type(product.output.value.type)
-        signed_bytes = [side == ("arith.extsi", i8) for side in sides]
-        fits_i16 = all(
-            side in (("arith.extsi", i8), ("arith.extui", i8), ("arith.extsi", i16)) for side in sides
-        )
-        takes_unsigned = (
-            result == i32
-            and fits_i16
-            and signed_bytes[1]
-            and sides[0] != ("arith.extsi", i16)
-            and set(product.rhs.access.plain_loops() or []) >= set(product.k)
-        )
-        usable = {
-            Dot.BF16: result == f32 and sides == [("arith.extf", bf16)] * 2,
-            Dot.I8: result == i32 and all(signed_bytes),
-            Dot.U8_I8: takes_unsigned,
-            Dot.U8_I7: takes_unsigned and fits_seven_bits(constant_array(unviewed(product.rhs.access.value))),
-            # Constant bytes stay bytes.
-            Dot.I16_I8: result == i32 and fits_i16 and signed_bytes[1] and _is_constant(product.rhs),
-            Dot.I16: result == i32 and fits_i16,
-        }
-        return next((dot for dot, fits in usable.items() if fits and dot in self.machine.dots), None)
-
-
-def _is_constant(side: Factor) -> bool:
-    return constant_attribute(unviewed(side.access.value)) is not None
-
-
-def _repays_grouping(product: Contraction) -> bool:
-    """A right operand that only a few rows meet is read once, as it lies, unless it can be grouped ahead."""
-    return _is_constant(product.rhs) or volume(product.nest.static_extents(), product.m) >= _FEWEST_REUSES
-
-
-def _extension(side: Factor) -> tuple[str, Attribute] | None:
-    return (side.steps[0].name, element_type(side.access.value.type)) if len(side.steps) == 1 else None
-
-
-def _grouped_loop(product: Contraction) -> int | None:
-    """The innermost `k` loop that is a dimension of its own in both operands."""
-    for loop in reversed(summation_order(product)):
-        uses = [
-            [index for index in side.access.indices if loop in index.loops()]
-            for side in (product.lhs, product.rhs)
-        ]
-        if uses == [[Index.loop(loop)]] * 2 and (product.nest.static_extents()[loop] or 2) > 1:
-            return loop
-    return None
+    def rewrite(self, op: GenericOp) -> None:
+        if (product := oriented(op)) is None or not (product.lhs.steps or product.rhs.steps):
+            return
+        if (found := grouping(product, self.machine)) is None:
+            _convert_ahead(op, product)
+            return
+        is_guarded = found[0] == Dot.BF16 and not self.may_flush
+        guard = [meets_subnormals(Builder.before(op), product, self.machine)] if is_guarded else []
+        _use_dot(op, product, *found, guard)
 
 
 def _convert_ahead(op: GenericOp, product: Contraction) -> None:
@@ -126,7 +70,7 @@ def _convert_ahead(op: GenericOp, product: Contraction) -> None:
         side
         for side, others in ((product.lhs, product.n), (product.rhs, product.m))
         if side.steps and side.is_lanewise and side.element.has_one_use()
-        if volume(extents, others) >= _FEWEST_REUSES and not (side is product.rhs and _is_decoded(product))
+        if volume(extents, others) >= FEWEST_REUSES and not (side is product.rhs and _is_decoded(product))
     ]
     for side in sides:
         nest.inputs[side.position] = _converted(builder, side)
@@ -143,9 +87,7 @@ def _convert_ahead(op: GenericOp, product: Contraction) -> None:
 def _is_decoded(product: Contraction) -> bool:
     """Whether narrow weights are widened in registers. For a few rows, a wide copy costs too much."""
     rows = known_volume(product.nest.static_extents()[loop] for loop in product.m)
-    return _is_constant(product.rhs) and (
-        product.subtotal is not None or rows < _FEWEST_ROWS_TO_WIDEN_WEIGHTS
-    )
+    return is_constant(product.rhs) and (product.subtotal is not None or rows < _FEWEST_ROWS_TO_WIDEN_WEIGHTS)
 
 
 def _converted(builder: Builder, side: Factor) -> Access:

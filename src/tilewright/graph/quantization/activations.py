@@ -19,13 +19,13 @@ import numpy as np
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
-from tilewright.graph.quantization.storage import Packing
 from tilewright.graph.rewriting import shape_donors
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.contraction import Factor
 from tilewright.ir.linalg.nest import Access, elementwise, fill, generic, loop_indices
 from tilewright.ir.shaped import empty, sizes_of
+from tilewright.layout.words import Packing
 
 _ROUNDER = 1.5 * 2**23
 """Added to a small float, it leaves the nearest integer in the low bits."""

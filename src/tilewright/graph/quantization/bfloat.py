@@ -23,6 +23,7 @@ from tilewright.ir.builder import Builder, replace
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.passes import decline
+from tilewright.ir.surgery import replace_operand
 from tilewright.ir.types import element_type, shape_of
 
 
@@ -84,4 +85,4 @@ def _widen_in_body(op: Operation, position: int, narrow: SSAValue) -> None:
         Builder(body, body.first_op, op.location).pure("arith.extf", element, type=old.type)
     )
     body.erase_arg(old)
-    op.operands[position] = narrow
+    replace_operand(op, position, narrow)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.elements import FLOATS, Array
+from tilewright.layout.words import CodeRun
 
 LARGEST_WEIGHT = 1e38
 """Rounding could make an infinity of a larger one."""
@@ -34,6 +35,9 @@ class Codes:
     def is_symmetric(self) -> bool:
         return self.offset is None and not self.zero.ndim
 
+    def along(self, axis: int) -> CodeRun:
+        return CodeRun(self.bits, self.codes.shape[axis], self.blocks[axis], self.is_symmetric)
+
     def transposed(self, order: Sequence[int]) -> "Codes":
         def turned(array: Array) -> Array:
             return array.transpose(order) if array.ndim else array
@@ -41,11 +45,6 @@ class Codes:
         blocks = tuple(self.blocks[dimension] for dimension in order)
         offset = None if self.offset is None else turned(self.offset)
         return Codes(turned(self.codes), self.bits, blocks, turned(self.zero), turned(self.scale), offset)
-
-
-def fits_seven_bits(weights: Array | None) -> bool:
-    """Tools keep signed bytes from -64 to 64 on request, for the sake of `Dot.U8_I7`."""
-    return weights is not None and weights.size > 0 and weights.min() >= -64 and weights.max() <= 64
 
 
 def found(codes: Array, zero: Array, scale: Array, offset: Array) -> Codes | None:

@@ -36,15 +36,14 @@ from tilewright.ir.linalg.nest import Access, loop_indices
 from tilewright.ir.passes import Pass, decline, ops_of, walk
 from tilewright.ir.program import functions
 from tilewright.ir.types import bit_width, element_type, is_float, static_shape
-from tilewright.machine import Machine
+from tilewright.machine import PORTABLE, Capabilities
 
 
 @dataclass(frozen=True)
 class FindQuantized(Pass):
     name = "find-quantized"
 
-    machine: Machine | None = None
-    """With none, only products of two quantized operands change."""
+    target: Capabilities = PORTABLE
     quantize_activations: bool = False
 
     def run(self, module: ModuleOp) -> None:
@@ -61,11 +60,13 @@ def _widens_codes(op: Operation) -> bool:
 
 class _Finder:
     def __init__(self, function: func.FuncOp, options: FindQuantized):
-        self.function, self.machine = function, options.machine
+        self.function, self.machine = function, options.target.machine
         self.constants, self.store = Evaluation(function), Store(function)
         self.tracer = Tracer(self.constants)
         self.products = (
-            Products(self.store, self.machine, options.quantize_activations) if self.machine else None
+            Products(self.store, self.machine, options.quantize_activations)
+            if options.target.decodes_weights
+            else None
         )
         self.known: dict[Hashable, Codes | None] = {}
 

@@ -16,7 +16,6 @@ from xdsl.dialects.builtin import f32, i8, i32
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
-from tilewright.graph.quantization.codes import fits_seven_bits
 from tilewright.graph.quantization.early import Conversion
 from tilewright.graph.quantization.evaluation import Evaluation
 from tilewright.graph.quantization.formulas import apply
@@ -30,6 +29,7 @@ from tilewright.ir.linalg.generics import starts_at_zero
 from tilewright.ir.linalg.nest import Access, fill, generic, loop_indices
 from tilewright.ir.shaped import empty, empty_like
 from tilewright.ir.types import element_type, is_float
+from tilewright.layout.words import fits_seven_bits
 from tilewright.machine import Dot, Machine
 
 _LONGEST_SUM = (1 << 31) // 255**2
@@ -55,10 +55,10 @@ def multiply_codes(
     left: Levels,
     right: Levels,
     constants: Evaluation,
-    machine: Machine | None,
+    machine: Machine,
 ) -> None:
     """`right` are the weights, if either side is."""
-    builder, dots = Builder.before(op), machine.dots if machine else frozenset()
+    builder, dots = Builder.before(op), machine.dots
     right = _with_sign(builder, right, True, constants)
     wants_unsigned = Dot.U8_I8 in dots or (
         Dot.U8_I7 in dots and fits_seven_bits(constants.array(right.codes.value))

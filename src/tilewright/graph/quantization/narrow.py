@@ -24,10 +24,10 @@ from tilewright.digests import side_by_side
 from tilewright.elements import Array
 from tilewright.graph.quantization.bfloat import round_to_bf16
 from tilewright.graph.quantization.codes import Codes, rounded
-from tilewright.graph.quantization.products import BLOCKS, Products, packed_axes
+from tilewright.graph.quantization.products import Products, packed_axes
 from tilewright.graph.quantization.storage import Store, converted, replace_lookup
 from tilewright.graph.quantization.uses import Use, weight_uses
-from tilewright.graph.rewriting import drop_if_spent, memory_order, replace_operand
+from tilewright.graph.rewriting import drop_if_spent, memory_order
 from tilewright.ir.builder import Builder
 from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.indexing.index import Index
@@ -36,8 +36,10 @@ from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.passes import Pass, decline
 from tilewright.ir.program import functions
 from tilewright.ir.shaped import empty_like
+from tilewright.ir.surgery import replace_operand
 from tilewright.ir.types import shape_of
-from tilewright.machine import Dot, Machine
+from tilewright.layout.words import BLOCKS
+from tilewright.machine import PORTABLE, Capabilities, Dot
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,7 @@ class NarrowWeights(Pass):
     name = "narrow-weights"
 
     to: Literal["bf16", "int8", "int4"] = "int8"
-    machine: Machine | None = None
-    """With none, weights are decoded whole before their product."""
+    target: Capabilities = PORTABLE
     rows_only: bool = False
     """Whether to leave the products whose other operand is not summed along its rows, as in a convolution."""
 
@@ -54,14 +55,16 @@ class NarrowWeights(Pass):
         for function in functions(module):
             uses = weight_uses(function, self.rows_only)
             if self.to == "bf16":
-                round_to_bf16(uses, has_dot=self.machine is not None and Dot.BF16 in self.machine.dots)
+                round_to_bf16(uses, has_dot=Dot.BF16 in self.target.machine.dots)
             else:
                 self._quantize(function, uses)
         remove_unused(module)
 
     def _quantize(self, function: func.FuncOp, uses: list[Use]) -> None:
         store = Store(function)
-        products = self.machine and Products(store, self.machine, may_quantize=True)
+        products = (
+            Products(store, self.target.machine, may_quantize=True) if self.target.decodes_weights else None
+        )
         for use, axis, codes in self._rounded(uses):
             product = use.product and _current(use)
             if isinstance(use.op, tensor.ExtractOp):

@@ -21,13 +21,11 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.quantization.activations import Activations, quantize
 from tilewright.graph.quantization.codes import Codes
 from tilewright.graph.quantization.storage import (
-    Packing,
     Place,
     Store,
     Weights,
     as_f32,
     as_i32,
-    float_packing,
 )
 from tilewright.graph.rewriting import padded, shape_donors
 from tilewright.ir.builder import Builder, replace
@@ -37,12 +35,8 @@ from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.linalg.subtotals import subtotal_start
 from tilewright.ir.program import ROUNDS_ACTIVATIONS
 from tilewright.ir.shaped import reshape, sizes_of
+from tilewright.layout.words import Packing, dot_packing, float_packing
 from tilewright.machine import Dot, Machine
-
-BLOCKS = (32, 24, 16)
-"""The lengths of a block of activations, best first. With more, the sums of `Dot.U4_I8` would overflow."""
-_DOTS = {4: (Dot.U8_I8, Dot.I8, Dot.U4_I8, Dot.I16), 8: (Dot.I16_I8, Dot.I8)}
-"""By the bits of the weights, best first. Activations of 8 bits would more than double int8's error."""
 
 
 def packed_axes(product: Contraction) -> list[int]:
@@ -100,14 +94,9 @@ class Products:
         replace(op, generic(builder, inputs, [output], loops.reductions, body).res)
 
     def _method(self, product: Contraction, codes: Codes, axis: int) -> tuple[Dot | None, Packing]:
-        length, block = codes.codes.shape[axis], codes.blocks[axis]
-        whole = length if block >= length else block
-        fitting = [size for size in BLOCKS if whole % size == 0]
-        dot = next((dot for dot in _DOTS[codes.bits] if dot in self.machine.dots), None)
-        may_quantize = self.may_quantize or ROUNDS_ACTIVATIONS in product.nest.attributes
-        if not (may_quantize and dot and fitting and product.n):
-            return None, float_packing(codes, axis)
-        return dot, Packing(codes.bits, fitting[0], dot.group, is_signed=codes.bits == 8)
+        may_quantize = product.n and (self.may_quantize or ROUNDS_ACTIVATIONS in product.nest.attributes)
+        found = dot_packing(codes.along(axis), self.machine) if may_quantize else None
+        return found or (None, float_packing(codes.along(axis)))
 
     def _quantized(
         self, op: GenericOp, product: Contraction, place: int, packing: Packing, zero: int

@@ -16,58 +16,10 @@ from tilewright.ir.builder import Builder, replace
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access
 from tilewright.ir.types import bit_width, dtype_of, element_type, integer, is_float, shape_of
+from tilewright.layout.words import Packing, float_packing
 
 DECODES = "tw.decodes"
 """Marks a lookup of codes or of their scales, which are no weights to be narrowed again."""
-
-
-@dataclass(frozen=True)
-class Packing:
-    """How the codes of one block fill words.
-
-    A dot product takes `group` codes from a word at once, and a word holds `parts` such groups. Code number
-    `(member * words + word) * parts + part` is field `member * parts + part` of its word. So the members of a
-    group lie far apart, and the activations that meet them are packed from whole vectors with no shuffle.
-    """
-
-    bits: int
-    block: int
-    group: int = 1
-    is_signed: bool = True
-
-    @property
-    def word_bits(self) -> int:
-        return 32 if self.bits == 4 else 8 * self.group
-
-    @property
-    def parts(self) -> int:
-        return self.word_bits // self.bits // self.group
-
-    @property
-    def words(self) -> int:
-        return self.block // self.parts // self.group
-
-    def packed(self, codes: Array) -> Array:
-        """The last dimension, of whole blocks, becomes blocks and words."""
-        if self.is_signed:
-            codes = codes ^ np.uint8(1 << self.bits - 1)
-        *others, _ = codes.shape
-        fields = codes.reshape(*others, -1, self.group, self.words, self.parts)
-        words = np.zeros((*fields.shape[:-3], self.words), f"u{self.word_bits // 8}")
-        for member, part in np.ndindex(self.group, self.parts):
-            words |= (
-                fields[..., member, :, part].astype(words.dtype) << (member * self.parts + part) * self.bits
-            )
-        return words.view(f"i{words.itemsize}")
-
-
-def float_packing(codes: Codes, axis: int) -> Packing:
-    """For codes that are decoded one at a time."""
-    block = codes.blocks[axis]
-    if block >= codes.codes.shape[axis] and codes.bits == 4:
-        block += -block % 8
-    bits = codes.bits if block % 8 == 0 else 8
-    return Packing(bits, block, is_signed=codes.is_symmetric and bits == codes.bits)
 
 
 @dataclass(frozen=True)
@@ -187,7 +139,7 @@ class Store:
         if known := self._stored.get(memory):
             return Weights(next(iter(known.values())), order)
         axis = max(reversed(range(len(order))), key=codes.blocks.__getitem__)
-        return self.weights(codes, axis, float_packing(codes, axis))
+        return self.weights(codes, axis, float_packing(codes.along(axis)))
 
     def _identify(self, codes: Codes) -> tuple[Hashable, list[int]]:
         self._alive.append(codes)

@@ -10,29 +10,27 @@ Slices lose the dimensions that are 1 in the whole tensor, for the same reason.
 from dataclasses import dataclass
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import replace_results, split_loops
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.linalg.generics import tensor_generics
+from tilewright.ir.linalg.generics import GenericPattern
 from tilewright.ir.linalg.nest import Nest
-from tilewright.ir.passes import Pass, walk
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, sizes_of
 from tilewright.ir.types import shape_of
 
 
 @dataclass(frozen=True)
-class DropUnitDims(Pass):
+class DropUnitDims(GenericPattern):
     name = "drop-unit-dims"
+    roots = (GenericOp, tensor.ExtractSliceOp, tensor.InsertSliceOp)
 
-    def run(self, module: ModuleOp) -> None:
-        for generic in tensor_generics(module):
-            drop_unit_loops(generic)
-        for op in walk(module):
-            if isinstance(op, tensor.ExtractSliceOp | tensor.InsertSliceOp):
-                _drop_from_slice(op)
+    def rewrite(self, op: GenericOp | tensor.ExtractSliceOp | tensor.InsertSliceOp) -> None:
+        if isinstance(op, GenericOp):
+            drop_unit_loops(op)
+        else:
+            _drop_from_slice(op)
 
 
 def drop_unit_loops(op: GenericOp) -> None:

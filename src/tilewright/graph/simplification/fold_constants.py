@@ -4,16 +4,17 @@ Before:  %w = arith.constant dense<...>            After:  %s = arith.constant d
          %s = linalg.generic ins(%w) { math.rsqrt }
 
 A result larger than its inputs, such as a broadcast, is left to fuse into its users; only if it
-is still there after fusion (`grow`) is it stored, up to a limit. Folding a transpose, reshape or
+is still there after fusion (`store-constants`) is it stored, up to a limit. Folding a transpose, reshape or
 slice makes a NumPy view, so a weight is copied once, when it is packed.
 """
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
 
 from tilewright import reference
@@ -21,16 +22,16 @@ from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
 from tilewright.errors import Error
-from tilewright.graph.rewriting import drop_if_spent
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute, is_splat
 from tilewright.ir.effects import captures
 from tilewright.ir.linalg.generics import is_empty, is_functional, is_uniform, is_view
 from tilewright.ir.linalg.nest import Nest
-from tilewright.ir.passes import Pass, decline, walk
+from tilewright.ir.passes import decline
 from tilewright.ir.program import PANEL
 from tilewright.ir.shaped import Slice
 from tilewright.ir.types import dtype_of, element_bytes, static_shape
+from tilewright.ir.worklist import Pattern
 
 _SMALL_BYTES = 1 << 12
 _LARGEST_GROWN_BYTES = 1 << 21
@@ -38,25 +39,21 @@ _MOST_ITERATIONS = 1 << 28
 
 
 @dataclass(frozen=True)
-class FoldConstants(Pass):
+class FoldConstants(Pattern):
     name = "fold-constants"
+    roots = (GenericOp, flow.ReshapeOp, tensor.ExtractSliceOp, tensor.InsertSliceOp)
+    largest_grown: ClassVar[int] = _SMALL_BYTES
 
-    grow: bool = False
-
-    def run(self, module: ModuleOp) -> None:
-        for op in walk(module):
-            if op.results and all(
-                isinstance(type, TensorType) and static_shape(type) is not None for type in op.result_types
-            ):
-                arrays = self._evaluate(op)
-                if arrays is not None:
-                    _replace_by_arrays(op, arrays)
+    def rewrite(self, op: Operation) -> None:
+        types = op.result_types
+        is_static = all(isinstance(type, TensorType) and static_shape(type) is not None for type in types)
+        if types and is_static and (arrays := self._evaluate(op)) is not None:
+            builder = Builder.before(op)
+            replace(op, [builder.array(array, type) for array, type in zip(arrays, types)])
 
     def _evaluate(self, op: Operation) -> list[Array] | None:
         if isinstance(op, GenericOp):
             return _run(op) if self._is_worth_folding(op) else None
-        if not isinstance(op, flow.ReshapeOp | tensor.ExtractSliceOp | tensor.InsertSliceOp):
-            return None
         if (source := constant_array(op.operands[0])) is None:
             return None
         shape = static_shape(op.results[0].type) or ()
@@ -68,7 +65,7 @@ class FoldConstants(Pass):
             return None
         if isinstance(op, tensor.ExtractSliceOp):
             return [source[box]] if source[box].shape == shape else None
-        whole = _contents(op.dest)
+        whole = _contents(op.operands[1])
         if (
             whole is None
             or whole[box].shape != source.shape
@@ -80,10 +77,15 @@ class FoldConstants(Pass):
         return [whole]
 
     def _is_worth_folding(self, op: GenericOp) -> bool:
-        sources = [*op.operands, *captures(op)]
-        if not all(map(_is_known, sources)) or not is_functional(op):
+        if not all(map(_is_known, op.operands)):
             return False
-        nest = Nest.of(op)
+        sources, nest = [*op.operands, *captures(op)], Nest.of(op)
+        if (
+            not all(map(_is_known, sources))
+            or not is_functional(op)
+            or (is_view(nest) and _is_start(op.res[0]))
+        ):
+            return False
         extents = [extent or 0 for extent in nest.static_extents()]
         stored = [
             array.nbytes
@@ -99,11 +101,25 @@ class FoldConstants(Pass):
             PANEL in op.attributes
             or is_view(nest)
             or (size > _SMALL_BYTES and _widens_codes(sources, max(stored, default=0)))
-            or size > (_LARGEST_GROWN_BYTES if self.grow else _SMALL_BYTES)
+            or size > self.largest_grown
         ):
             decline(op, "its result is larger than the constants it is made from")
             return False
         return True
+
+
+@dataclass(frozen=True)
+class StoreConstants(FoldConstants):
+    """Also stores the results that are larger than their inputs, which have had their chance to fuse."""
+
+    name = "store-constants"
+    largest_grown = _LARGEST_GROWN_BYTES
+
+
+def _is_start(value: SSAValue) -> bool:
+    """Whether a reduction updates it in place, for which it must stay a copy."""
+    use = value.get_unique_use()
+    return use is not None and isinstance(user := use.operation, GenericOp) and use.index >= len(user.inputs)
 
 
 def _widens_codes(sources: list[SSAValue], largest: int) -> bool:
@@ -114,21 +130,15 @@ def _widens_codes(sources: list[SSAValue], largest: int) -> bool:
     )
 
 
-def _replace_by_arrays(op: Operation, arrays: list[Array]) -> None:
-    builder, sources = Builder.before(op), list(op.operands)
-    replace(op, [builder.array(array, type) for array, type in zip(arrays, op.result_types)])
-    for source in sources:
-        drop_if_spent(source)
-
-
 def _is_static_empty(value: SSAValue) -> bool:
     return is_empty(value) and static_shape(value.type) is not None
 
 
 def _is_known(value: SSAValue) -> bool:
-    """Fills count as constants, though they are never folded themselves."""
-    if isinstance(op := value.owner, GenericOp):
-        return not op.inputs and is_uniform(value) and all(map(_is_known, (*op.operands, *captures(op))))
+    """Fills and the starts of reductions count as constants, though they are never folded themselves."""
+    if type(op := value.owner) is GenericOp:
+        is_kept = is_view(Nest.of(op)) if _is_start(value) else not op.inputs and is_uniform(value)
+        return is_kept and all(map(_is_known, (*op.operands, *captures(op))))
     return constant_attribute(value) is not None or _is_static_empty(value)
 
 

@@ -10,38 +10,32 @@ language model's last layers, only the last position runs. An op that holds a ch
 from dataclasses import dataclass
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.rewriting import split_loops
-from tilewright.graph.simplification.drop_unit_dims import drop_unit_loops
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import users
-from tilewright.ir.folding.tensors import fold_tensor
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.indexing.reshapes import refine, sides
-from tilewright.ir.linalg.generics import is_regular, tensor_generics
+from tilewright.ir.linalg.generics import GenericPattern, is_regular
 from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.linalg.tiles import Span, build_tile, granularity, operand_slice
-from tilewright.ir.passes import Pass, walk
+from tilewright.ir.passes import walk
 from tilewright.ir.shaped import Slice, extract_slice, reshape, sizes_of
+from tilewright.ir.surgery import precedes
 from tilewright.ir.types import shape_of
 
 
 @dataclass(frozen=True)
-class NarrowToSlices(Pass):
+class NarrowToSlices(GenericPattern):
     name = "narrow-to-slices"
+    goes_backwards = True
 
-    def run(self, module: ModuleOp) -> None:
-        narrowed = []
-        for op in reversed(tensor_generics(module)):
-            if len(op.res) == 1 and (new := _narrow(_past_reshape(op))) is not None:
-                narrowed.append(new)
-        # Only now, since the reshapes that this makes would have stood in the slices' way.
-        for op in narrowed:
-            drop_unit_loops(op)
+    def rewrite(self, op: GenericOp) -> None:
+        if len(op.res) == 1:
+            _narrow(_past_reshape(op))
 
 
 def _slices(value: SSAValue) -> list[tensor.ExtractSliceOp]:
@@ -60,7 +54,7 @@ def _slices(value: SSAValue) -> list[tensor.ExtractSliceOp]:
         size.static is not None and (extent is None or 2 * size.static <= extent) and size != 0
         for size, extent in zip(part.sizes, shape_of(value.type))
     )
-    first = next(op for op in found if all(other is op or op.is_before_in_block(other) for other in found))
+    first = next(op for op in found if all(other is op or precedes(op, other) for other in found))
     return [first, *(op for op in found if op is not first)] if is_small else []
 
 
@@ -80,26 +74,19 @@ def _past_reshape(op: GenericOp) -> GenericOp:
         parts[loop] = sizes
     if sum(len(parts[loop]) for loop in written) != len(sides(view)[1]):
         return op
-    op.detach()  # type: ignore[no-untyped-call]
-    new = split_loops(builder.insert(op), parts)
-    for slice in users(view.result):
-        slice.operands[0] = new.res[0]
-    erase(view)
+    moved = builder.insert(op.clone())
+    new = split_loops(moved, parts)
+    erase(moved)
+    replace(view, new.res)
     erase(op)
-    for position, value in enumerate(new.operands):
-        if isinstance(own := value.owner, flow.ReshapeOp) and (simpler := fold_tensor(own)) is not None:
-            new.operands[position], earlier = simpler, own.source.owner
-            for spent in (own, earlier):
-                if isinstance(spent, flow.ReshapeOp) and not users(spent.result):
-                    erase(spent)
     return new
 
 
-def _narrow(op: GenericOp) -> GenericOp | None:
+def _narrow(op: GenericOp) -> None:
     slices, nest = _slices(op.res[0]), Nest.of(op)
     written = nest.outputs[0].plain_loops()
     if not slices or written is None or not is_regular(nest):
-        return None
+        return
     # After the slice's own checks, on which the new slices rely.
     builder, part = Builder.before(slices[0]), Slice.of(slices[0])
     extents = nest.extents(builder)
@@ -110,7 +97,7 @@ def _narrow(op: GenericOp) -> GenericOp | None:
     }
     is_checked = any(inner.name == "cf.assert" for inner in walk(op))
     if is_checked or any(nest.reductions[loop] or granularity(nest, loop) != 1 for loop in cut):
-        return None
+        return
     accesses = [
         Access(extract_slice(builder, own.value, operand_slice(builder, own, cut, extents)), own.indices)
         if own.loops() & set(cut)
@@ -121,5 +108,3 @@ def _narrow(op: GenericOp) -> GenericOp | None:
     for slice in slices:
         here = Builder.before(slice)
         replace(slice, [reshape(here, new.res[0], sizes_of(here, slice.result), slice.result.type)])
-    erase(op)
-    return new

@@ -11,30 +11,39 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import DenseArrayBase, ModuleOp, i64
+from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg_ext import ScatterOp
-from tilewright.ir.builder import Builder, erase, replace
+from tilewright.ir.builder import Builder, replace
 from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.indexing.reshapes import only_moves_units
 from tilewright.ir.linalg.nest import Access, generic, loop_indices
 from tilewright.ir.linalg.scatter import chosen, depth_of
-from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.shaped import Slice, empty, insert_slice, reshape, sizes_of
 from tilewright.ir.types import INDEX
+from tilewright.ir.worklist import Pattern
 
 
 @dataclass(frozen=True)
-class UpdateThroughViews(Pass):
+class UpdateThroughViews(Pattern):
     name = "update-through-views"
+    roots = (tensor.InsertSliceOp,)
+    goes_backwards = True  # The outermost view comes first.
 
-    def run(self, module: ModuleOp) -> None:
-        pending = ops_of(module, tensor.InsertSliceOp)
-        while pending:  # The outermost view first.
-            if (op := pending.pop()).parent is not None and (updates := _updates_of_own_slice(op)):
-                pending += _rewrite(op, updates)
+    def rewrite(self, op: tensor.InsertSliceOp) -> None:
+        if not (updates := _updates_of_own_slice(op)):
+            return
+        builder, whole = Builder.before(op), op.dest
+        for update in updates:
+            if isinstance(update, ScatterOp):
+                whole = _scatter(builder, update, op, whole)
+            else:
+                part = _placed(builder, update, op)
+                assert part is not None
+                whole = insert_slice(builder, reshape(builder, update.operands[0], part.sizes), whole, part)
+        replace(op, [whole])
 
 
 def _unreshaped(value: SSAValue) -> tuple[SSAValue, bool]:
@@ -117,28 +126,6 @@ def _depth_in_whole(builder: Builder, scatter: ScatterOp, op: tensor.InsertSlice
         if is_rest_whole and is_same and [size for size in part.sizes[:depth] if size != 1] == named:
             return depth
     return None
-
-
-def _rewrite(op: tensor.InsertSliceOp, updates: Sequence[Operation]) -> list[tensor.InsertSliceOp]:
-    """Returns the new inserts, whose sources may be updated views in turn."""
-    builder, whole, made = Builder.before(op), op.dest, []
-    for update in updates:
-        if isinstance(update, ScatterOp):
-            whole = _scatter(builder, update, op, whole)
-        else:
-            part = _placed(builder, update, op)
-            assert part is not None
-            whole = insert_slice(builder, reshape(builder, update.operands[0], part.sizes), whole, part)
-            made += [whole.owner] if isinstance(whole.owner, tensor.InsertSliceOp) else []
-    spent = op.source
-    replace(op, [whole])
-    while (
-        isinstance(owner := spent.owner, flow.ReshapeOp | tensor.InsertSliceOp | ScatterOp)
-        and not spent.first_use
-    ):
-        spent = owner.source if isinstance(owner, flow.ReshapeOp) else _destination(owner)
-        erase(owner)
-    return made
 
 
 def _scatter(builder: Builder, scatter: ScatterOp, op: tensor.InsertSliceOp, whole: SSAValue) -> SSAValue:

@@ -12,29 +12,26 @@ way on a CPU that has no narrow arithmetic. A product that is only summed is not
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, OpResult, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.folding.simplify import remove_unused
-from tilewright.ir.linalg.generics import is_regular, tensor_generics
+from tilewright.ir.linalg.generics import GenericPattern, is_regular
 from tilewright.ir.linalg.nest import Access, Nest, elementwise, generic, loop_indices
 from tilewright.ir.linalg.reduction import reduced_term
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import bit_width, is_float
 
 
 @dataclass(frozen=True)
-class WidenAccumulators(Pass):
+class WidenAccumulators(GenericPattern):
     name = "widen-accumulators"
 
-    def run(self, module: ModuleOp) -> None:
-        for op in tensor_generics(module):
-            type = op.body.block.args[-1].type
-            if len(op.res) == 1 and any(op.reductions) and is_float(type) and bit_width(type) < 32:
-                _widen(op, type)
+    def rewrite(self, op: GenericOp) -> None:
+        type = op.body.block.args[-1].type
+        if len(op.res) == 1 and any(op.reductions) and is_float(type) and bit_width(type) < 32:
+            _widen(op, type)
 
 
 def _widen(op: GenericOp, narrow: Attribute) -> None:
@@ -60,7 +57,6 @@ def _widen(op: GenericOp, narrow: Attribute) -> None:
 
     start = _converted(builder, op.outputs[0], "arith.extf", f32)
     total = generic(builder, nest.inputs, [Access(start, nest.outputs[0].indices)], nest.reductions, body)
-    remove_unused(total)
     replace(op, [_converted(builder, total.res[0], "arith.truncf", narrow)])
 
 

@@ -5,90 +5,138 @@ Before:  %e = tensor.empty(%n)               After:  %e = tensor.empty(%n)
          %s = arith.addi %d, %c0
          use(%e, %s)
 
-One walk forwards folds and merges; one walk backwards drops. Past a `cf.assert` that two sizes
-are equal, one of them stands for both, which lets later passes compare dynamic shapes.
+Past a `cf.assert` that two sizes are equal, one of them stands for both, which lets later passes compare
+dynamic shapes.
 """
 
-from collections import ChainMap
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from xdsl.dialects import scf
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp
-from xdsl.ir import Block, Operation, OpResult, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import IsolatedFromAbove
+from xdsl.dialects import arith, cf, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
 
-from tilewright.ir.builder import erase, replace
+from tilewright.dialects.array import ArrayElementsAttr
+from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import is_pure, is_removable, is_unused
+from tilewright.ir.folding.dominance import Dominance, enclosing_blocks
 from tilewright.ir.folding.scalars import fold_scalar
 from tilewright.ir.folding.tensors import fold_tensor
 from tilewright.ir.forms.structure import attribute_key
 from tilewright.ir.passes import Pass
+from tilewright.ir.surgery import replace_operand
 from tilewright.ir.types import INDEX, type_key
+from tilewright.ir.worklist import Pattern, Rewrite
 
-_Known = ChainMap[Hashable, Operation]
-_Equal = ChainMap[SSAValue, SSAValue]
+_ASSERT, _IF = cf.AssertOp.name, scf.IfOp.name
 
 
 @dataclass(frozen=True)
-class Simplify(Pass):
+class Simplify(Pattern):
     name = "simplify"
+    is_urgent = True
 
     fold: bool = True
 
-    def run(self, module: ModuleOp) -> None:
-        self._forwards(module.body.block, ChainMap(), ChainMap())
-        remove_unused(module)
+    def start(self, root: Operation) -> Rewrite:
+        return _Simplifier(self.fold).visit
 
-    def _forwards(self, block: Block, known: _Known, equal: _Equal) -> None:
-        op = block.first_op
-        while op is not None:
-            previous = op.prev_op
-            if equal and any(value in equal for value in op.operands):
-                op.operands = [_representative(value, equal) for value in op.operands]
-            if self.fold and _fold(op):
-                # The ops that replace it may fold in turn.
-                op = block.first_op if previous is None else previous.next_op
+
+class _Simplifier:
+    def __init__(self, folds: bool):
+        self.folds = folds
+        self.dominance = Dominance()
+        self.known: dict[Hashable, dict[Block, Operation]] = {}
+        """For each computation, the op that does it in each block. One that has changed since is ignored."""
+        self.equal: dict[SSAValue, list[tuple[Operation, SSAValue]]] = {}
+        """For a size, each assertion past which another size stands for it."""
+
+    def visit(self, op: Operation) -> None:
+        if self.equal and any(value in self.equal for value in op.operands):
+            self._use_representatives(op)
+        if self.folds and _fold(op):
+            return
+        if op.name == _ASSERT:
+            if not self._merge(op) and self.folds:
+                self._learn(op, op.operands[0])
+        elif is_pure(op):
+            self._merge(op)
+
+    def _merge(self, op: Operation) -> bool:
+        """Returns whether an earlier op has taken the place of this one."""
+        assert op.parent is not None
+        known = self.known.setdefault(key := _key(op), {})
+        for block in enclosing_blocks(op) if known else ():
+            twin = known.get(block)
+            if twin is None or twin is op or twin.parent is not block or _key(twin) != key:
                 continue
-            following = op.next_op
-            if op.regions:
-                isolated = op.has_trait(IsolatedFromAbove)
-                for inner in (inner for region in op.regions for inner in region.blocks):
-                    scopes = (ChainMap(), ChainMap()) if isolated else (known.new_child(), equal.new_child())
-                    self._forwards(inner, *scopes)
-            elif is_pure(op) or op.name == "cf.assert":
-                first = known.setdefault(_key(op), op)
-                if first is not op:
-                    replace(op, first.results)
-                elif self.fold and op.name == "cf.assert":
-                    _learn(op.operands[0], equal)
-            op = following
+            if self.dominance.dominates(twin, op):
+                replace(op, twin.results)
+                return True
+            if block is op.parent:
+                replace(twin, op.results)
+        known[op.parent] = op
+        return False
+
+    def _representative(self, value: SSAValue, user: Operation) -> SSAValue:
+        seen = {value}
+        while True:
+            later = (
+                kept
+                for check, kept in self.equal.get(value, ())
+                if kept not in seen and _exists(kept) and self.dominance.dominates(check, user)
+            )
+            if (kept := next(later, None)) is None:
+                return value
+            seen.add(value := kept)
+
+    def _use_representatives(self, op: Operation) -> None:
+        for position, value in enumerate(op.operands):
+            if value in self.equal and (kept := self._representative(value, op)) is not value:
+                replace_operand(op, position, kept)
+
+    def _learn(self, check: Operation, condition: SSAValue) -> None:
+        """Notes the equalities that hold once `condition` has been asserted."""
+        op = condition.owner
+        if isinstance(op, arith.AndIOp):
+            for part in op.operands:
+                self._learn(check, part)
+        elif isinstance(op, arith.CmpiOp) and op.predicate.value.data == 0 and op.lhs.type == INDEX:
+            kept, dropped = (self._representative(value, check) for value in op.operands)
+            if constant_integer(dropped) is not None:
+                kept, dropped = dropped, kept
+            if kept is dropped or constant_integer(dropped) is not None:
+                return
+            if (check, kept) not in (facts := self.equal.setdefault(dropped, [])):
+                facts.append((check, kept))
+                for use in list(dropped.uses):
+                    self._use_representatives(use.operation)
+
+
+def _exists(value: SSAValue) -> bool:
+    return value.owner.parent is not None
 
 
 def _key(op: Operation) -> Hashable:
-    if op.name == "cf.assert":
+    if op.name == _ASSERT:
         return op.name, op.operands[0]
-    settings = (*op.properties.items(), *op.attributes.items())
-    return (
-        op.name,
-        *op.operands,
-        *[type_key(result.type) for result in op.results],
-        *[(name, attribute_key(value)) for name, value in settings],
-    )
+    key: list[Hashable] = [op.name, *op.operands]
+    for result in op.results:
+        key.append(type_key(result.type))
+    for settings in (op.properties, op.attributes):
+        for name, value in settings.items():
+            # An array is known by its address, since a key that held it would keep a dropped weight alive.
+            key += name, id(value.elements.data) if type(value) is ArrayElementsAttr else attribute_key(value)
+    return tuple(key)
 
 
 def _fold(op: Operation) -> bool:
-    if op.name == "cf.assert" and constant_integer(op.operands[0]):
-        erase(op)
+    if op.name == _ASSERT and constant_integer(op.operands[0]):
+        replace(op, [])
         return True
-    if (
-        op.name == "scf.if"
-        and isinstance(op, scf.IfOp)
-        and (condition := constant_integer(op.cond)) is not None
-    ):
-        _inline_side(op, (op.true_region if condition else op.false_region).first_block)
+    if op.name == _IF and (condition := constant_integer(op.operands[0])) is not None:
+        _inline_side(op, op.regions[0 if condition else 1].first_block)
         return True
     if len(op.results) == 1 and (value := fold_scalar(op) or fold_tensor(op)) is not None:
         replace(op, [value])
@@ -96,50 +144,20 @@ def _fold(op: Operation) -> bool:
     return False
 
 
-def _inline_side(op: scf.IfOp, side: Block | None) -> None:
-    values: list[SSAValue] = []
-    if side is not None and side.last_op is not None:
-        values = list(side.last_op.operands)
-        erase(side.last_op)
-        Rewriter.inline_block(side, InsertPoint.before(op))
-    replace(op, values)
-
-
-def _representative(value: SSAValue, equal: _Equal) -> SSAValue:
-    path = []
-    while value in equal:
-        path.append(value)
-        value = equal[value]
-    equal.update(dict.fromkeys(path[:-1], value))
-    return value
-
-
-def _learn(condition: SSAValue, equal: _Equal) -> None:
-    """Notes the equalities that hold once `condition` has been asserted."""
-    if not isinstance(condition, OpResult):
+def _inline_side(op: Operation, side: Block | None) -> None:
+    if side is None:
+        replace(op, [])
         return
-    op = condition.op
-    if op.name == "arith.andi":
-        for part in op.operands:
-            _learn(part, equal)
-    predicate = op.properties.get("predicate")
-    if isinstance(predicate, IntegerAttr) and predicate.value.data == 0 and op.operands[0].type == INDEX:
-        kept, dropped = (_representative(value, equal) for value in op.operands)
-        if constant_integer(dropped) is not None:
-            kept, dropped = dropped, kept
-        if kept is not dropped and constant_integer(dropped) is None:
-            equal[dropped] = kept
-
-
-def simplify(op: Operation) -> None:
-    """The pass, on the body of one op."""
-    Simplify()._forwards(op.regions[0].block, ChainMap(), ChainMap())
-    remove_unused(op)
+    *ops, end = side.ops
+    builder = Builder.before(op)
+    for inner in ops:
+        builder.insert(side.detach_op(inner))
+    replace(op, list(end.operands))
 
 
 @dataclass(frozen=True)
 class RemoveUnused(Pass):
-    """The backward walk alone, for IR that a builder has already merged."""
+    """Drops unused ops in one backward walk, for IR that a builder has already merged."""
 
     name = "remove-unused"
 
@@ -150,8 +168,11 @@ class RemoveUnused(Pass):
 def remove_unused(root: Operation) -> None:
     for region in root.regions:
         for block in region.blocks:
-            for op in reversed(block.ops):
+            op = block.last_op
+            while op is not None:
+                previous = op.prev_op
                 if is_unused(op) and is_removable(op):
                     erase(op)
                 elif op.regions:
                     remove_unused(op)
+                op = previous

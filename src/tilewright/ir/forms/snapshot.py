@@ -21,6 +21,7 @@ from tilewright.dialects.array import Elements
 from tilewright.digests import digest
 from tilewright.ir.memo import by_identity
 from tilewright.ir.passes import walk
+from tilewright.ir.surgery import create, link
 from tilewright.runtime.collection import without_collection
 
 _Numbers = tuple[int, ...]
@@ -142,15 +143,17 @@ class _Rebuilder:
         name, operands, results, types, properties, attributes, successors, regions = recorded
         location = next(self._locations)
         is_ready = all(number in self.values for number in operands)
-        op = op_class(name).create(
-            operands=[self.values[number] for number in operands] if is_ready else (),
-            result_types=[self.attributes[number] for number in types],
-            properties=self.named(properties),
-            attributes=self.named(attributes),
-            successors=[blocks[number] for number in successors],
-            regions=[self.region(region) for region in regions],
-            location=location,
+        op = create(
+            op_class(name),
+            [self.values[number] for number in operands] if is_ready else (),
+            [self.attributes[number] for number in types],
+            self.named(properties),
+            [self.region(region) for region in regions],
+            location,
         )
+        op.attributes = self.named(attributes)
+        if successors:
+            op.successors = [blocks[number] for number in successors]
         self.values.update(zip(results, op.results))
         if not is_ready:
             self.unfinished.append((op, operands))
@@ -162,7 +165,8 @@ class _Rebuilder:
             self.values.update(zip(arguments, block.args))
             for argument, name in zip(block.args, names):
                 argument.name_hint = name
-            block.add_ops([self.op(op, blocks) for op in ops])
+            for op in ops:
+                link(self.op(op, blocks), block, None)
         return Region(blocks)
 
 

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects.builtin import AffineMapAttr, IndexType
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
@@ -34,8 +34,7 @@ Bounds: TypeAlias = tuple[float, float]
 """The least and greatest value, either of which may be infinite."""
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     """A loop of an indexing map, or a lane of a vector: it runs from 0 to `extent` - 1."""
 
     key: int | str
@@ -70,12 +69,13 @@ class NotAffine(ValueError):
 
 
 class Index:
-    __slots__ = ("_hash", "_loops", "constant", "terms")
+    __slots__ = ("_bounds", "_hash", "_loops", "constant", "terms")
 
     def __init__(self, constant: int = 0, terms: dict[Atom, int] | None = None):
         self.constant = constant
         self.terms: dict[Atom, int] = terms or {}
         self._hash: int | None = None
+        self._bounds: Bounds | None = None
         self._loops: tuple[frozenset[int], int | None] | None = None
 
     @staticmethod
@@ -125,6 +125,8 @@ class Index:
         return self._loops
 
     def __eq__(self, other: object) -> bool:
+        if other is self:
+            return True
         if isinstance(other, int):
             return not self.terms and self.constant == other
         return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
@@ -242,12 +244,14 @@ class Index:
         return self.substitute({Variable(position): loops[position] for position in self.loops()})
 
     def bounds(self) -> Bounds:
-        low: float = self.constant
-        high: float = self.constant
-        for atom, factor in self.terms.items():
-            ends = [end * factor for end in _bounds(atom)]
-            low, high = low + min(ends), high + max(ends)
-        return low, high
+        if self._bounds is None:
+            low: float = self.constant
+            high: float = self.constant
+            for atom, factor in self.terms.items():
+                least, most = _bounds(atom) if factor > 0 else _bounds(atom)[::-1]
+                low, high = low + least * factor, high + most * factor
+            self._bounds = low, high
+        return self._bounds
 
 
 IndexLike: TypeAlias = Index | SSAValue | int
@@ -369,11 +373,20 @@ def _trace(value: SSAValue, known: dict[SSAValue, Index], depth: int) -> Index:
                 )
         elif op.name == "affine.apply" and len(op.operands) <= _MOST_TRACED_OPERANDS:
             try:
-                [result] = evaluate_map(map_of(value.op), [_trace(v, known, depth - 1) for v in op.operands])
+                [result] = _applied(op, [_trace(operand, known, depth - 1) for operand in op.operands])
             except NotAffine:
                 result = Index.atom(value)
         known[value] = result
     return known[value]
+
+
+def _applied(op: Operation, operands: list[Index]) -> list[Index]:
+    """Passes read the same size again and again, so its op keeps the answer until its operands change."""
+    map, known = op.properties["map"], vars(op).get("_applied")
+    if known is None or known[0] is not map or known[1] != operands:
+        known = vars(op)["_applied"] = map, operands, evaluate_map(map_of(op), operands)
+    results: list[Index] = known[2]
+    return results
 
 
 def map_of(op: Operation) -> AffineMap:
@@ -385,7 +398,7 @@ def map_of(op: Operation) -> AffineMap:
 def applied_map(value: OpResult) -> list[Index]:
     """The expressions of the `affine.apply`, `min` or `max` that defines `value`, or failing that itself."""
     try:
-        return evaluate_map(map_of(value.op), [Index.of(operand) for operand in value.op.operands])
+        return _applied(value.op, [Index.of(operand) for operand in value.op.operands])[:]
     except NotAffine:
         return [Index.atom(Variable("unknown")) - Index.atom(Variable("unbounded"))]
 

@@ -1,17 +1,22 @@
 """The kinds of generic that passes tell apart."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from xdsl.dialects import tensor
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
-from tilewright.ir.constants import constant_array, constant_number, is_splat
+from tilewright.ir.constants import constant_array, constant_elements, constant_number, is_splat
 from tilewright.ir.effects import touches_memory
 from tilewright.ir.linalg.nest import Access, Nest, copy
 from tilewright.ir.passes import ops_of
 from tilewright.ir.shaped import empty_like
+from tilewright.ir.surgery import replace_operand
 from tilewright.ir.types import element_type, is_float
+from tilewright.ir.worklist import Pattern, Rewrite
 
 WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui")
 
@@ -19,6 +24,16 @@ WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui")
 def tensor_generics(root: Operation) -> list[GenericOp]:
     """The generics under `root` that are functions of their tensors, and so may be rewritten and moved."""
     return [op for op in ops_of(root, GenericOp) if is_functional(op)]
+
+
+@dataclass(frozen=True)
+class GenericPattern(Pattern):
+    """A pattern that is shown only the generics that are functions of their tensors."""
+
+    roots: ClassVar[tuple[type[Operation], ...]] = (GenericOp,)
+
+    def start(self, root: Operation) -> Rewrite:
+        return lambda op: (type(op) is not GenericOp or is_functional(op)) and self.rewrite(op)
 
 
 def is_functional(op: GenericOp) -> bool:
@@ -72,8 +87,8 @@ def is_empty(value: SSAValue) -> bool:
 def is_uniform(value: SSAValue) -> bool:
     """Whether a tensor is plainly one value repeated."""
     source = unviewed(value)
-    if (array := constant_array(source)) is not None:
-        return is_splat(array)
+    if (elements := constant_elements(source)) is not None:
+        return elements.recipe is None and is_splat(elements.array)
     if not isinstance(source, OpResult) or not isinstance(source.op, GenericOp):
         return False
     nest = Nest.of(source.op)
@@ -114,5 +129,5 @@ def give_own_starts(op: GenericOp) -> list[GenericOp]:
             start is not None and is_own and is_elementwise(Nest.of(start)) and is_empty(start.outputs[0])
         ):
             copies.append(copy(builder, output.value, empty_like(builder, output.value)))
-            op.operands[position] = copies[-1].res[0]
+            replace_operand(op, position, copies[-1].res[0])
     return copies

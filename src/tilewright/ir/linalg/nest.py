@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import Builder, integer_attribute, replace
@@ -14,10 +15,11 @@ from tilewright.ir.indexing.index import Index, Variable, map_indices
 from tilewright.ir.memo import by_identity
 from tilewright.ir.passes import ops_of
 from tilewright.ir.shaped import size_of
+from tilewright.ir.surgery import clone, create, redirect
 from tilewright.ir.types import INDEX, SHAPED, element_type, shape_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Access:
     """An operand, and the element of it that one iteration touches."""
 
@@ -62,11 +64,16 @@ class Nest:
     def of(op: GenericOp) -> Nest:
         # Passes ask again and again, so the op keeps the answer until its operands or properties change.
         operands, properties, known = op._operands, op.properties, vars(op).get("_nest")
-        if known is None or known[0] is not operands or known[1] != tuple(map(id, properties.values())):
+        if known is None or known[0] is not operands or known[1] != properties:
             accesses = [Access(value, map_indices(map)) for value, map in zip(operands, op.maps)]
-            count, kept = op.input_count, tuple(properties.values())
-            known = operands, tuple(map(id, kept)), accesses[:count], accesses[count:], op.reductions, kept
-            vars(op)["_nest"] = known
+            count = op.input_count
+            known = vars(op)["_nest"] = (
+                operands,
+                {**properties},
+                accesses[:count],
+                accesses[count:],
+                op.reductions,
+            )
         return Nest(known[2][:], known[3][:], known[4][:], op.regions[0].block, op.attributes.copy())
 
     @property
@@ -127,10 +134,24 @@ class Nest:
             if isinstance(op, IndexOp):
                 values[op.result] = loop_value(builder, loops[op.dim.value.data])
             elif op is not self.body.last_op:
-                copy = builder.insert(op.clone(values))
+                copy = builder.insert(clone(op, values))
                 for inner in ops_of(copy, IndexOp) if copy.regions else ():
                     replace(inner, [loop_value(Builder.before(inner), loops[inner.dim.value.data])])
         return [values.get(value, value) for value in self.yielded]
+
+    def splice(
+        self, builder: Builder, elements: Sequence[SSAValue], loops: Sequence[Index]
+    ) -> list[SSAValue]:
+        """As `inline`, but quicker, since it moves the ops. The op that had this body must then be erased."""
+        for argument, element in zip(self.body.args, elements):
+            redirect(argument, element)
+        *steps, end = self.body.ops
+        for op in steps:
+            builder.insert(self.body.detach_op(op))
+            for index in ops_of(op, IndexOp) if op.regions or type(op) is IndexOp else ():
+                if (moved := loops[index.dim.value.data]) != Index.loop(index.dim.value.data):
+                    replace(index, [loop_value(Builder.before(index), moved)])
+        return list(end.operands)
 
     def build(self, builder: Builder, loops: Sequence[Index] | None = None) -> GenericOp:
         """The op. Where the loops have changed, `loops` says what each `linalg.index` of the body now is."""
@@ -166,9 +187,10 @@ def generic(
     inner = Builder(block, None, builder.location)
     inner.op("linalg.yield", body(inner, block.args))
     maps = [indexing_map(len(reductions), access.indices) for access in accesses]
-    return builder.insert(
-        GenericOp.of([a.value for a in inputs], [a.value for a in outputs], maps, reductions, block)
-    )
+    values = [access.value for access in accesses]
+    types = [access.value.type for access in outputs if type(access.value.type) is TensorType]
+    properties = GenericOp.properties_of(inputs, outputs, maps, reductions)
+    return builder.insert(create(GenericOp, values, types, properties, [Region(block)], builder.location))
 
 
 def elementwise(

@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.ir.builder import Builder, erase
-from tilewright.ir.folding.simplify import simplify
+from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices, loop_value
 from tilewright.ir.passes import walk
@@ -83,7 +83,7 @@ def as_stores(
         return list(inner.branch(rest[-1], write) if masks else write(inner))
 
     ordered = generic(builder, inputs, [], [True] * len(loops), body)
-    simplify(ordered)
+    Simplify().run(ordered)
     nest = Nest.of(ordered)
     is_unique = op.unique_indices is not None and bool(op.unique_indices.value.data)
     # A mask that is constant and false leaves no store.

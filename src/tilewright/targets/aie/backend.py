@@ -9,6 +9,7 @@ from tilewright.dialects.aie import ArrayOp
 from tilewright.dispatch.units import Unit, split
 from tilewright.errors import Error
 from tilewright.ir.passes import Pass
+from tilewright.machine import PORTABLE, Capabilities
 from tilewright.options import Options
 from tilewright.runtime.aie.device import NPU1
 from tilewright.runtime.aie.executable import ArrayExecutable
@@ -27,8 +28,9 @@ _SIMULATED = (
 )
 
 
-def machine(options: Options) -> None:
+def capabilities(options: Options) -> Capabilities:
     """The array chooses its own layouts, so contractions are to arrive as they were written."""
+    return PORTABLE
 
 
 def program_passes(options: Options) -> list[Pass]:

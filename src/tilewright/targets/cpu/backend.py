@@ -10,6 +10,7 @@ from tilewright.dispatch.units import Unit, split
 from tilewright.dispatch.variants import AddSizeVariants
 from tilewright.errors import Error
 from tilewright.ir.passes import Pass
+from tilewright.machine import PORTABLE, Capabilities
 from tilewright.options import Options
 from tilewright.runtime.cpu import llvm
 from tilewright.runtime.cpu.executable import CpuExecutable
@@ -17,11 +18,14 @@ from tilewright.targets.cpu.description import cpu_of, machine
 from tilewright.targets.cpu.link import Code, executable, join
 from tilewright.targets.cpu.program import Interface, translate_module
 
-__all__ = ["build", "emit", "link", "machine", "program_passes", "translate", "unit_passes", "units"]
-
 # The code arrives tiled, vectorized and unrolled, so LLVM only tidies it. Its code generator then
 # hoists what is invariant and reduces the strength of address arithmetic.
 _PASSES = ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
+
+
+def capabilities(options: Options) -> Capabilities:
+    """A micro-kernel takes its operands as the program states them."""
+    return PORTABLE if options.microkernels else Capabilities(machine(options))
 
 
 def program_passes(options: Options) -> list[Pass]:

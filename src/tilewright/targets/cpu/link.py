@@ -91,6 +91,8 @@ def executable(module: ModuleOp, code: Code, options: Options) -> CpuExecutable:
         assertions=interface.assertions,
         globals=[Global(_size(op), "constant" not in op.properties) for op in globals],
     )
+    values = (op.properties.get("initial_value") for op in globals)
+    Elements.make_all(value.elements.data for value in values if isinstance(value, ArrayElementsAttr))
     Elements.name_all(elements for op in globals if (elements := _shared_elements(op)))
     return CpuExecutable(program, code.object, [_initial_bytes(op) for op in globals], signatures_of(module))
 

@@ -12,6 +12,7 @@ from tilewright.errors import Error
 from tilewright.frontend.signatures import signatures_of
 from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Pass
+from tilewright.machine import PORTABLE, Capabilities
 from tilewright.options import Options
 from tilewright.runtime.vm.disassembler import disassemble
 from tilewright.runtime.vm.executable import VmExecutable
@@ -19,8 +20,9 @@ from tilewright.targets.vmvx.assemble import assemble
 from tilewright.targets.vmvx.select_kernels import SelectKernels
 
 
-def machine(options: Options) -> None:
+def capabilities(options: Options) -> Capabilities:
     """The program is portable, so no processor shapes it."""
+    return PORTABLE
 
 
 def program_passes(options: Options) -> list[Pass]:

@@ -15,7 +15,7 @@ from tilewright.codegen.lowering.lower_affine import LowerAffine
 from tilewright.errors import Error
 from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Pass, run_passes
-from tilewright.machine import Machine
+from tilewright.machine import Capabilities, Machine
 from tilewright.options import Options
 
 _PACKAGES = ("codegen", "ir", "frontend", "graph", "dispatch", "targets")
@@ -105,8 +105,9 @@ def create(name: str, settings: Mapping[str, str], options: Options) -> Pass:
     for field in fields(kind):
         if hints[field.name] is Options:
             values[field.name] = options
-        elif Machine in (hints[field.name], *get_args(hints[field.name])):
-            values[field.name] = import_module("tilewright.targets.cpu.description").machine(options)
+        elif hints[field.name] in (Machine, Capabilities):
+            machine = import_module("tilewright.targets.cpu.description").machine(options)
+            values[field.name] = machine if hints[field.name] is Machine else Capabilities(machine)
         elif field.name not in values and field.default is MISSING and field.default_factory is MISSING:
             raise Error(f"--{name} needs the option {field.name.replace('_', '-')}")
     return kind(**values)

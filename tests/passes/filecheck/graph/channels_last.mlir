@@ -1,4 +1,4 @@
-// RUN: tilewright opt %s --verify-diagnostics --cpu=haswell --threads=2 --linalg-generalize-named-ops --convert-elementwise-to-linalg --drop-unit-dims --channels-last | filecheck %s
+// RUN: tilewright opt %s --verify-diagnostics --cpu=haswell --threads=2 --linalg-generalize-named-ops --convert-elementwise-to-linalg --drop-unit-dims --assign-layouts --materialize-layouts | filecheck %s
 
 // CHECK-LABEL: func @small_image
 // CHECK: arith.mulf

@@ -1,4 +1,4 @@
-// RUN: tilewright opt %s --verify-diagnostics --cpu=haswell --threads=2 --linalg-generalize-named-ops --convert-elementwise-to-linalg --pack-weights | filecheck %s
+// RUN: tilewright opt %s --verify-diagnostics --cpu=haswell --threads=2 --linalg-generalize-named-ops --convert-elementwise-to-linalg --assign-layouts=of=weights --materialize-layouts | filecheck %s
 
 // CHECK-LABEL: func @constant
 // CHECK: ins(%x, %{{.*}} : tensor<16x32xf32>, tensor<4x32x16xf32>)
