@@ -25,6 +25,8 @@ _EDGE_ROWS = 4
 _TALLEST_EXACT_EDGE = 6
 _SHORT_SUM = 3
 _LARGE_PRODUCT = 1 << 18
+_MULTIPLIES_FOR_A_ROUND = 32
+"""More in one round of the loop gain nothing that can be measured, and take longer to compile."""
 
 
 def plan_product(plan: Plan, op: GenericOp, product: Contraction, alone: bool) -> RegisterTile:
@@ -84,7 +86,7 @@ def _streams_weights(plan: Plan, product: Contraction) -> bool:
 
 
 def _sum_unrolling(tile: RegisterTile, loop: int) -> int:
-    """A short loop is unrolled whole. A long one gains a few percent, which only a large product repays."""
+    """A short loop is unrolled whole. A long one is unrolled only until its steps hide the loop's own work."""
     product, extents = tile.product, tile.product.nest.static_extents()
     if loop in part_loops(product):
         return extents[loop] or 1
@@ -96,7 +98,10 @@ def _sum_unrolling(tile: RegisterTile, loop: int) -> int:
     if (extent := extents[loop]) is not None and extent <= _SHORT_SUM:
         return extent
     is_large = volume(extents, range(product.nest.rank)) >= _LARGE_PRODUCT
-    return next(count for count in (4, 2, 1) if (extent or 0) % count == 0) if is_large else 1
+    wanted = _MULTIPLIES_FOR_A_ROUND / (tile.height * tile.vectors) if is_large else 1
+    return next(
+        count for count in (4, 2, 1) if count == 1 or (count <= wanted and (extent or 0) % count == 0)
+    )
 
 
 def _kernel_schedule(tile: RegisterTile, stage: int, streams: bool, machine: Machine) -> Schedule:
