@@ -149,4 +149,15 @@ class Outliner:
 
     def _slice(self, place: Place) -> Slice:
         part = place.slice or Slice.whole(place.sizes)
-        return Slice(*(self._indices(indices) for indices in (part.offsets, part.sizes, part.strides)))
+        # Even a constant offset is pushed, so that the pieces of a concatenation can share one dispatch.
+        offsets = [
+            offset if size == whole and offset == 0 else self._pushed(offset)
+            for offset, size, whole in zip(part.offsets, part.sizes, place.sizes)
+        ]
+        return Slice(offsets, self._indices(part.sizes), self._indices(part.strides))
+
+    def _pushed(self, index: Index) -> Index:
+        if index.static is None:
+            return self._indices([index])[0]
+        self.constants.append(self.host.constant(index.static))
+        return Index.atom(self._push_constant(INDEX, self.loads))

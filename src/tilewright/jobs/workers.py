@@ -30,6 +30,7 @@ _UNITS_FOR_A_WORKER = 6
 """Starting one takes about as long as compiling this many units."""
 _IDLE_SECONDS = 20
 """A worker waits so long for more, since a model often comes as several graphs."""
+_SWITCH_SECONDS = 2e-4
 _START = """
 import sys; sys.path[:] = sys.argv[1:]
 from tilewright.startup import hasten; hasten()
@@ -166,8 +167,10 @@ class _Round:
 def run_all(jobs: Sequence[Job], keep: Callable[[Job, object], None]) -> None:
     """Calls `keep`, in this thread, with the code of each job. One that fails gets its `error` set."""
     expect(len(jobs))
-    round = _Round(jobs)
+    round, interval = _Round(jobs), sys.getswitchinterval()
     try:
+        # A worker idles until its thread here gets the GIL, which by default takes as long as a small job.
+        sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
         with suppress(IndexError, RuntimeError):  # no more workers, or no more threads
             for _ in range(min(len(jobs) // 3, _most_workers())):
                 threading.Thread(target=round.feed, args=(_idle.pop(),), daemon=True).start()
@@ -185,3 +188,5 @@ def run_all(jobs: Sequence[Job], keep: Callable[[Job, object], None]) -> None:
         for worker in list(round.busy):
             worker.process.kill()
         raise
+    finally:
+        sys.setswitchinterval(interval)

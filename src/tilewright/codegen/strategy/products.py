@@ -86,7 +86,7 @@ def _streams_weights(plan: Plan, product: Contraction) -> bool:
 
 
 def _sum_unrolling(tile: RegisterTile, loop: int) -> int:
-    """A short loop is unrolled whole. A long one is unrolled only until its steps hide the loop's own work."""
+    """A short loop is unrolled whole. A long one is unrolled only until its steps hide the loop."""
     product, extents = tile.product, tile.product.nest.static_extents()
     if loop in part_loops(product):
         return extents[loop] or 1
