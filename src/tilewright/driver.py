@@ -38,6 +38,8 @@ class Source:
     is_unchanged: Callable[[], bool] = lambda: True
     """Whether the identity has held all along. If not, what was compiled may be something else."""
     explain: Callable[[Error], Error] = lambda error: error
+    is_model_file: bool = False
+    """Reading one takes as long as starting a worker, and it nearly always has enough units for one."""
 
 
 def compile_with(
@@ -97,6 +99,7 @@ def _identify(source: Any, name: str | None, cache: bool) -> Source:
         lambda: sources.other_files(source),
         lambda: _state(source) == before,
         explain,
+        sources.is_model(source),
     )
 
 
@@ -128,6 +131,10 @@ def _build(source: Source, options: Options, cache: bool) -> Module:
     """With `cache`, the units of the program are looked up and stored."""
     with progress(source.name) as report:
         try:
+            if source.is_model_file and target_of(options).unit_targets:
+                from tilewright.jobs import workers
+
+                workers.expect()
             module = source.read()
             report("parse", None)
             if target_of(options).is_interpreted:

@@ -29,8 +29,9 @@ from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Observer, Pass, run_passes
 from tilewright.ir.program import functions
 from tilewright.ir.worklist import Phase, steps_of
-from tilewright.jobs import compile_units, workers
+from tilewright.jobs import workers
 from tilewright.jobs.tune import tuned
+from tilewright.jobs.units import compile_units
 from tilewright.options import Options
 from tilewright.runtime.collection import without_collection
 from tilewright.runtime.module import Executable

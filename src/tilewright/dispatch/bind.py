@@ -9,7 +9,6 @@ A push constant that is the same constant in every call is written into the disp
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
@@ -27,7 +26,6 @@ BOUND_BY_NUMBER = "tw.offsets"
 """Marks a call whose push constant `i` is still the byte offset of its binding `i`."""
 
 
-@dataclass(frozen=True)
 class BindWorkspace(Pass):
     name = "bind-workspace"
 

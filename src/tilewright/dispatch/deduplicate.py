@@ -7,7 +7,6 @@ Values count by where they are defined, so `x * y` and `x * x` stay different.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 
@@ -18,7 +17,6 @@ from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import dispatch_functions
 
 
-@dataclass(frozen=True)
 class Deduplicate(Pass):
     name = "deduplicate-dispatches"
 

@@ -36,7 +36,6 @@ from tilewright.ir.passes import Pass, walk
 from tilewright.ir.program import PANEL, host_functions
 
 
-@dataclass(frozen=True)
 class FormDispatches(Pass):
     name = "form-dispatches"
 

@@ -8,8 +8,6 @@ Arguments that do not fit are then refused at once, and the size of the workspac
 it is first needed. Only what depends on the arguments alone moves, and never past an effect.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -19,7 +17,6 @@ from tilewright.ir.program import host_functions
 from tilewright.ir.types import SHAPED
 
 
-@dataclass(frozen=True)
 class HoistSizes(Pass):
     name = "hoist-sizes"
 

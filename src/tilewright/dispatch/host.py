@@ -44,7 +44,6 @@ from tilewright.ir.types import element_type, memref_type, shape_of
 _HANDS_ON = ("scf.for", "scf.while", "scf.yield", "scf.condition", "func.return")
 
 
-@dataclass(frozen=True)
 class BuildHostProgram(Pass):
     name = "build-host-program"
 

@@ -10,7 +10,6 @@ tensor that is its alone.
 """
 
 import math
-from dataclasses import dataclass
 
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import ModuleOp, TensorType
@@ -38,7 +37,6 @@ from tilewright.ir.types import shape_of, static_shape
 _LARGEST_STORED_SPLAT = 1024
 
 
-@dataclass(frozen=True)
 class Materialize(Pass):
     name = "materialize-copies"
 

@@ -9,7 +9,6 @@ activation. Merged, they pass values in registers, and can be the one op that fi
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -26,7 +25,6 @@ from tilewright.ir.program import PANEL
 _LARGEST_BODY = 200
 
 
-@dataclass(frozen=True)
 class MergeElementwise(Pass):
     name = "merge-elementwise"
 

@@ -10,7 +10,6 @@ A slice of the old value that is needed later is copied out first.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
@@ -26,7 +25,6 @@ from tilewright.ir.passes import Pass, walk
 _Updates = Mapping[Operation, Sequence[SSAValue]]
 
 
-@dataclass(frozen=True)
 class OrderUpdates(Pass):
     name = "order-updates"
 

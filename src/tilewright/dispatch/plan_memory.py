@@ -11,7 +11,6 @@ cache. Dynamic sizes come after them, in slots that buffers of the same size sha
 """
 
 import itertools
-from dataclasses import dataclass
 
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp, NoneAttr, i8
@@ -28,7 +27,6 @@ from tilewright.ir.types import element_bytes, memref_type
 _ALIGNMENT = 64
 
 
-@dataclass(frozen=True)
 class PlanMemory(Pass):
     name = "plan-memory"
 

@@ -15,7 +15,6 @@ writes state, so a failed call has made each update whole or not at all.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cache
 
 from xdsl.dialects import scf
@@ -41,7 +40,6 @@ def in_place_operands(op: Operation) -> tuple[int, ...]:
     return tuple(map(int, positions.get_values())) if isinstance(positions, DenseArrayBase) else ()
 
 
-@dataclass(frozen=True)
 class TieState(Pass):
     name = "tie-state"
 

@@ -14,7 +14,6 @@ What a function neither reads nor writes of a result is zero. It runs as one wor
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 
 from xdsl.dialects.builtin import FunctionType, MemRefType, ModuleOp
@@ -61,7 +60,6 @@ from tilewright.ir.types import (
 )
 
 
-@dataclass(frozen=True)
 class BindingsToArguments(Pass):
     name = "bindings-to-arguments"
 

@@ -1,7 +1,5 @@
 """Check that only the ops of the core form remain. Any other is one that Tilewright cannot compile."""
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.ir.passes import Pass, error_at, walk
@@ -31,7 +29,6 @@ _CORE = {f"{dialect}.{name}" for dialect, names in CORE_OPS.items() for name in 
 _DISPATCH_PREFIXES = ("hal.", "flow.dispatch.", "tw.")
 
 
-@dataclass(frozen=True)
 class RequireCoreForm(Pass):
     name = "require-core-form"
 

@@ -10,7 +10,6 @@ A named op already holds its maps and its body: see `dialects/linalg/table.py`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType
 from xdsl.ir import SSAValue
@@ -25,7 +24,6 @@ from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import SHAPED
 
 
-@dataclass(frozen=True)
 class Generalize(Pass):
     name = "linalg-generalize-named-ops"
 

@@ -8,7 +8,6 @@ Runs after inlining, when the cast that lost a rank is in sight of its users.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType, UnrankedMemRefType, UnrankedTensorType
 from xdsl.ir import Operation, SSAValue
@@ -26,7 +25,6 @@ from tilewright.ir.types import element_type, shape_of, tensor_type
 _UNRANKED = (UnrankedTensorType, UnrankedMemRefType)
 
 
-@dataclass(frozen=True)
 class ResolveRanks(Pass):
     name = "resolve-ranks"
 

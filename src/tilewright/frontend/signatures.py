@@ -9,7 +9,6 @@ Later passes drop the signs of integers and turn tensors into memrefs; callers s
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects.builtin import (
@@ -33,7 +32,6 @@ from tilewright.runtime.signature import Signature, ValueType
 SIGNATURE = "tw.signature"
 
 
-@dataclass(frozen=True)
 class RecordSignatures(Pass):
     name = "record-signatures"
 

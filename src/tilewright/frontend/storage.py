@@ -8,7 +8,6 @@ to store the elements, which later stages decide.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import (
     ComplexType,
@@ -36,7 +35,6 @@ _Change = Callable[[Attribute], Attribute]
 """Of a scalar type. It returns the same object for one that stays."""
 
 
-@dataclass(frozen=True)
 class MakeSignless(Pass):
     name = "make-signless"
 
@@ -44,7 +42,6 @@ class MakeSignless(Pass):
         _retype(module, _signless)
 
 
-@dataclass(frozen=True)
 class StoreAsIntegers(Pass):
     """For complex numbers and integers of odd widths, once no op computes on them."""
 

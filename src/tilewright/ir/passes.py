@@ -18,7 +18,7 @@ OpT = TypeVar("OpT", bound=Operation)
 
 @dataclass(frozen=True)
 class Pass:
-    """A rewrite of a module in place. Its fields are its options."""
+    """A rewrite of a module in place. One that has options is a frozen dataclass, with a field for each."""
 
     name: ClassVar[str]
 

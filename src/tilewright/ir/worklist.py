@@ -25,7 +25,6 @@ _VIEWS = (flow.ReshapeOp.name, tensor.ExtractSliceOp.name)
 """Patterns look through these, so a change to one concerns its users too."""
 
 
-@dataclass(frozen=True)
 class Pattern(Pass):
     """A rewrite of one op and its neighbours. It changes the IR only through a builder and `ir.surgery`.
 

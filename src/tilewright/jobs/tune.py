@@ -18,7 +18,7 @@ from tilewright.dispatch.units import Unit
 from tilewright.elements import DTYPES, FLOATS, Array
 from tilewright.errors import Error
 from tilewright.ir.types import shape_of
-from tilewright.jobs import compile_units, job_of
+from tilewright.jobs.units import compile_units, job_of
 from tilewright.machine import BIASES
 from tilewright.options import Options
 from tilewright.runtime.cpu.executable import CpuExecutable, require_runnable

@@ -5,6 +5,8 @@ so threads, notebooks and scripts without a `__main__` guard need no care. Worke
 this process compiles too, never waits for one to start, and does again itself whatever one fails at.
 """
 
+from __future__ import annotations
+
 import atexit
 import gc
 import os
@@ -16,13 +18,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
 
 from tilewright import cache
 from tilewright.errors import Error
-from tilewright.jobs.job import Job
-from tilewright.runtime.cpu import host
+from tilewright.runtime.cpu import host, support
 from tilewright.targets import TARGETS
+
+if TYPE_CHECKING:  # A worker can then be started before this process has imported the compiler.
+    from tilewright.jobs.job import Job
 
 VARIABLE = "TILEWRIGHT_JOBS"
 
@@ -42,8 +48,10 @@ def serve() -> None:
     jobs, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     TARGETS["cpu"].backend  # noqa: B018
+    import_module("tilewright.jobs.job")
     gc.freeze()
-    answer: object = cache.compiler_state()
+    # Its parent is still in the first stages, and will need the thread pool's code.
+    answer: object = cache.compiler_state(), support.own_object()
     while True:
         pickle.dump(answer, answers)
         answers.flush()
@@ -71,8 +79,11 @@ class _Worker:
 
     def wait_until_ready(self) -> None:
         """Files that changed on the disk since this process started would give other code."""
-        if not self.is_ready and self._answer() != cache.compiler_state():
-            raise ChildProcessError
+        if not self.is_ready:
+            state, support_code = self._answer()
+            if state != cache.compiler_state():
+                raise ChildProcessError
+            support.own_object(support_code)
         self.is_ready = True
 
     def run(self, job: Job) -> object:
@@ -81,7 +92,7 @@ class _Worker:
         self.process.stdin.flush()
         return self._answer()
 
-    def _answer(self) -> object:
+    def _answer(self) -> Any:
         assert self.process.stdout is not None
         return pickle.load(self.process.stdout)
 
@@ -122,7 +133,7 @@ def _retire(worker: _Worker) -> None:
     worker.close()
 
 
-def expect(units: int) -> None:
+def expect(units: int = _UNITS_FOR_A_WORKER) -> None:
     """Starts as many workers as so many units repay. They get ready while this process does other work."""
     for worker in list(_idle):
         if worker.process.poll() is not None:

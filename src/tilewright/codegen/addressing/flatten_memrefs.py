@@ -12,8 +12,6 @@ A view that is passed on, to a call, a terminator or a dispatch, becomes one `me
 base, and `memref.dim` folds. Assumes strided layouts, and vectors of one dimension.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
@@ -43,7 +41,6 @@ ACCESSES = {
 """Which operand is the memref. The indices follow it."""
 
 
-@dataclass(frozen=True)
 class FlattenMemrefs(Pass):
     name = "flatten-memrefs"
 

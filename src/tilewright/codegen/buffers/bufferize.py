@@ -13,8 +13,6 @@ other use, or the very binding that the result is stored to; and a tensor is sto
 is ever copied. A scatter becomes a generic that stores, and takes in the ops that compute its operands.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp, StridedLayoutAttr
 from xdsl.ir import Block, OpResult, SSAValue
@@ -42,7 +40,6 @@ from tilewright.ir.shaped import (
 from tilewright.ir.types import element_type, memref_type, shape_of
 
 
-@dataclass(frozen=True)
 class Bufferize(Pass):
     name = "bufferize-dispatches"
 

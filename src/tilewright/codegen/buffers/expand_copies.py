@@ -7,8 +7,6 @@ After:   linalg.generic ... ins(%column) outs(%row) { ^bb0(%x: f32, %y: f32): li
 Every `memref.copy` that remains is between contiguous memrefs.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import MemRefType, ModuleOp, NoneAttr
 from xdsl.ir import Attribute
 
@@ -19,7 +17,6 @@ from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import memref_type, shape_of, static_layout
 
 
-@dataclass(frozen=True)
 class ExpandStridedCopies(Pass):
     name = "expand-strided-copies"
 

@@ -8,7 +8,6 @@ coalescing, no index has to be recovered.
 """
 
 import itertools
-from dataclasses import dataclass
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import ModuleOp
@@ -29,7 +28,6 @@ from tilewright.ir.shaped import allocate, reinterpret
 from tilewright.ir.types import element_type
 
 
-@dataclass(frozen=True)
 class MergeLoops(Pass):
     name = "merge-contiguous-loops"
 

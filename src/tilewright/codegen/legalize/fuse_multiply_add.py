@@ -9,8 +9,6 @@ product must be the same number for each of its users. Only f32 and f64 fuse, si
 round to its type.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, f32, f64
 from xdsl.ir import SSAValue
@@ -25,7 +23,6 @@ from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.program import SHARED_PRODUCT
 
 
-@dataclass(frozen=True)
 class FuseMultiplyAdd(Pass):
     name = "fuse-multiply-add"
 

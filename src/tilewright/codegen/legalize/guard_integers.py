@@ -11,7 +11,6 @@ divisions and extended arithmetic, which processors lack, become plain ops.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
@@ -26,7 +25,6 @@ from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import INDEX, bit_width, integer
 
 
-@dataclass(frozen=True)
 class GuardIntegers(Pass):
     name = "guard-integers"
 

@@ -10,7 +10,6 @@ a narrow float is only moved, extended to f32, or truncated from f32 or f64 to t
 """
 
 import math
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import Float8E8M0FNUType, IntegerAttr, ModuleOp, f32, f64
 from xdsl.ir import Attribute, Operation
@@ -28,7 +27,6 @@ _SCALE = Float8E8M0FNUType()
 _ROUNDINGS = ("math.roundeven", "math.floor", "math.ceil", "math.trunc", "math.round")
 
 
-@dataclass(frozen=True)
 class WidenNarrowFloats(Pass):
     name = "widen-narrow-floats"
 

@@ -8,7 +8,6 @@ After:   %q = arith.shrui %i, %c3
 A dividend that is known not to be negative divides unsigned, and a power of two becomes a shift or a mask.
 """
 
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import cast
 
@@ -23,7 +22,6 @@ from tilewright.ir.passes import Pass
 _COMBINERS = {"affine.apply": "", "affine.min": "arith.minsi", "affine.max": "arith.maxsi"}
 
 
-@dataclass(frozen=True)
 class LowerAffine(Pass):
     name = "lower-affine-arithmetic"
 

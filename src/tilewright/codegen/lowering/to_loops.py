@@ -13,8 +13,6 @@ Every iteration goes through memory in the op's own order, which is right for an
 and for operands that overlap.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 
 from tilewright.codegen.tiling.tile import sequential_loops
@@ -25,7 +23,6 @@ from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.types import element_type
 
 
-@dataclass(frozen=True)
 class LinalgToLoops(Pass):
     name = "convert-linalg-to-loops"
 

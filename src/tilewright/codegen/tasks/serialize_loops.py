@@ -5,8 +5,6 @@ Before:  scf.parallel (%i, %j) = (0, 0) to (4, 8)      After:  scf.parallel (%i)
                                                                    use(%i, %j)
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region
@@ -17,7 +15,6 @@ from tilewright.ir.passes import Pass, decline, ops_of
 from tilewright.ir.types import INDEX
 
 
-@dataclass(frozen=True)
 class SerializeInnerLoops(Pass):
     name = "serialize-inner-loops"
 

@@ -17,7 +17,6 @@ count tiles, not elements, so that `Index` sees each offset is a multiple of the
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import ModuleOp
@@ -36,7 +35,6 @@ from tilewright.ir.shaped import allocate, subview
 from tilewright.ir.types import INDEX
 
 
-@dataclass(frozen=True)
 class Tile(Pass):
     name = "tile-dispatches"
 

@@ -20,8 +20,6 @@ op differ only in their schedules. `loops` walks the tiles and their edges, `bod
 scalar ops, and `memory` picks the loads and stores.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.codegen.schedule import Schedule
@@ -32,7 +30,6 @@ from tilewright.ir.effects import users
 from tilewright.ir.passes import Pass, ops_of
 
 
-@dataclass(frozen=True)
 class Vectorize(Pass):
     name = "vectorize"
 

@@ -12,7 +12,6 @@ the ops they lower, and what they make needs no more checks.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -32,7 +31,6 @@ from tilewright.ir.shaped import Slice, fill_shape, kept_dimensions, size_of, si
 from tilewright.ir.types import static_shape
 
 
-@dataclass(frozen=True)
 class InsertChecks(Pass):
     name = "insert-checks"
 

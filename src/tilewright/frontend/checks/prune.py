@@ -8,7 +8,6 @@ Before:  cf.assert %m == %n                          After:  cf.assert %m == %n
 
 from collections import ChainMap
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
@@ -29,7 +28,6 @@ _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 _SIZE_CHECK_OPS = {f"arith.{name}" for name in ("cmpf", "mulf", "sitofp", "index_cast", "maxsi", "constant")}
 
 
-@dataclass(frozen=True)
 class PruneChecks(Pass):
     name = "prune-checks"
 

@@ -6,7 +6,6 @@ Before:  affine.for %i = 0 to min (%n, 8) {          After:  scf.for %i = 0 to (
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
 
@@ -34,7 +33,6 @@ from tilewright.ir.shaped import unmix
 _COMPARISONS = {">=": "sge", "<=": "sle", "==": "eq"}
 
 
-@dataclass(frozen=True)
 class LowerAffineControl(Pass):
     name = "lower-affine-control"
 

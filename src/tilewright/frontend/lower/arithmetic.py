@@ -5,7 +5,6 @@ Before:  %d, %borrow = arith.subui_extended %a, %b       After:  %d = arith.subi
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import ml_dtypes
 from xdsl.dialects.builtin import ModuleOp
@@ -17,7 +16,6 @@ from tilewright.ir.passes import Pass
 from tilewright.ir.types import dtype_of
 
 
-@dataclass(frozen=True)
 class ExpandArithmetic(Pass):
     name = "expand-arithmetic"
 

@@ -9,7 +9,7 @@ becomes plain generics that update a running maximum and total.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from xdsl.dialects.builtin import FloatAttr, ModuleOp, i1, i64
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -29,7 +29,6 @@ from tilewright.ir.shaped import empty_like, sizes_of
 from tilewright.ir.types import element_type, shape_of
 
 
-@dataclass(frozen=True)
 class LowerAttention(Pass):
     name = "lower-attention"
 

@@ -29,7 +29,6 @@ from tilewright.ir.builder import Builder, erase
 from tilewright.ir.passes import Pass, walk
 
 
-@dataclass(frozen=True)
 class StructureBranches(Pass):
     name = "lift-cf-to-scf"
 

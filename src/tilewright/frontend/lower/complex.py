@@ -9,7 +9,6 @@ gives every value that is left its integer type.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, f32, f64, i32, i64
@@ -23,7 +22,6 @@ from tilewright.ir.passes import Pass, walk
 Parts = Sequence[SSAValue]
 
 
-@dataclass(frozen=True)
 class LowerComplex(Pass):
     name = "lower-complex"
 

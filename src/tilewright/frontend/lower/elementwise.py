@@ -8,7 +8,6 @@ A select of one whole tensor or the other is an `scf.if` when their sizes may di
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation, SSAValue
@@ -21,7 +20,6 @@ from tilewright.ir.shaped import empty, sizes_of
 from tilewright.ir.types import element_type, static_shape
 
 
-@dataclass(frozen=True)
 class ElementwiseToGeneric(Pass):
     name = "convert-elementwise-to-linalg"
 

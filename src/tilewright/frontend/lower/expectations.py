@@ -5,7 +5,6 @@ After:   %all = the conjunction of %a[i] == %b[i]
          cf.assert %all, "check.expect_eq failed"
 """
 
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects.builtin import FloatAttr, IntegerType, ModuleOp, f64, i1
@@ -19,7 +18,6 @@ from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import SHAPED, bit_width, element_type, integer, is_float, shape_of, with_element
 
 
-@dataclass(frozen=True)
 class AssertExpectations(Pass):
     name = "assert-expectations"
 

@@ -7,7 +7,6 @@ After:   %half = 1 << (%stage - 1)
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, i64
 from xdsl.ir import Operation, SSAValue
@@ -25,7 +24,6 @@ from tilewright.ir.types import element_type
 _STAGES = 48
 
 
-@dataclass(frozen=True)
 class LowerFfts(Pass):
     name = "lower-ffts"
 

@@ -8,7 +8,6 @@ The barrier hides the sizes as well as the elements.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 
 from xdsl.dialects.builtin import ModuleOp
@@ -33,7 +32,6 @@ from tilewright.ir.shaped import Slice, extract_slice, fill_shape, insert_slice,
 from tilewright.ir.types import INDEX, bit_width, element_bytes, element_type, integer
 
 
-@dataclass(frozen=True)
 class LowerFlow(Pass):
     name = "lower-flow"
 

@@ -5,7 +5,6 @@ After:   %r[i, j] = linalg.generic ins(%indices[i, 0]) { check the index; tensor
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -29,7 +28,6 @@ from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import element_type, shape_of
 
 
-@dataclass(frozen=True)
 class LowerGathers(Pass):
     name = "lower-gathers"
 

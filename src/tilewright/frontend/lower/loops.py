@@ -11,7 +11,6 @@ Parallel loops run in order; the ops inside them are spread over threads like an
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, Region, SSAValue
@@ -32,7 +31,6 @@ from tilewright.ir.shaped import unmix
 from tilewright.ir.types import INDEX
 
 
-@dataclass(frozen=True)
 class LowerLoops(Pass):
     name = "lower-scf"
 

@@ -8,7 +8,6 @@ An atomic update becomes a plain one, since the loops around it run in order.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType
 from xdsl.ir import Operation, SSAValue
@@ -34,7 +33,6 @@ from tilewright.ir.shaped import Slice, allocate, empty, fill_shape, reinterpret
 from tilewright.ir.types import element_type, shape_of
 
 
-@dataclass(frozen=True)
 class LowerMemrefs(Pass):
     name = "lower-memrefs"
 

@@ -7,7 +7,6 @@ After:   %q = (arith.divsi (%a << 16 >> 16), (%b << 16 >> 16) : i64) & 0xFFFFFFF
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import IntegerType, ModuleOp, i64
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -35,7 +34,6 @@ _SIGNED = [
 _REFUSED = ("addui_extended", "mulsi_extended", "mului_extended", "bitcast", "fpowi")
 
 
-@dataclass(frozen=True)
 class WidenOddIntegers(Pass):
     name = "widen-odd-integers"
 

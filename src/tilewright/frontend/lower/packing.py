@@ -21,7 +21,6 @@ from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, sizes_of
 
 
-@dataclass(frozen=True)
 class LowerPacking(Pass):
     name = "lower-packing"
 

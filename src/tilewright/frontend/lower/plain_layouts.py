@@ -15,7 +15,6 @@ and a map that states strides is respelled `strided<...>`. Other layouts are `No
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects import func
@@ -43,7 +42,6 @@ from tilewright.ir.types import memref_type, shape_of
 _READERS = ("memref.load", "memref.dim", "vector.load", "vector.maskedload", "vector.transfer_read")
 
 
-@dataclass(frozen=True)
 class PlainLayouts(Pass):
     name = "plain-layouts"
 

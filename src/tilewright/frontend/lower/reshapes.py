@@ -5,7 +5,6 @@ After:   %r = flow.tensor.reshape %t : tensor<?x4xf32>{%n} -> tensor<?xf32>{%n *
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp
@@ -21,7 +20,6 @@ from tilewright.ir.shaped import reshape, sizes_of, unmix
 from tilewright.ir.types import shape_of
 
 
-@dataclass(frozen=True)
 class LowerReshapes(Pass):
     name = "lower-reshapes"
 

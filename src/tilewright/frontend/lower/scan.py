@@ -9,7 +9,6 @@ The body need not be associative: a reduction whose partial results are used run
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -23,7 +22,6 @@ from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import sizes_of
 
 
-@dataclass(frozen=True)
 class LowerScans(Pass):
     name = "lower-scans"
 

@@ -39,7 +39,6 @@ from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import INDEX, element_type, shape_of
 
 
-@dataclass(frozen=True)
 class LowerScatters(Pass):
     name = "lower-scatters"
 

@@ -11,7 +11,6 @@ Floats narrower than f32 are summed in f32 and rounded once.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, UnitAttr, f32
@@ -28,7 +27,6 @@ from tilewright.ir.shaped import sizes_of
 from tilewright.ir.types import bit_width, dtype_of, element_type, shape_of
 
 
-@dataclass(frozen=True)
 class DecomposeSoftmax(Pass):
     name = "decompose-softmax"
 

@@ -11,7 +11,6 @@ keep only the first, as `arg_compare` does, is a reduction.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, i1, i64
 from xdsl.ir import Block, Operation, SSAValue
@@ -44,7 +43,6 @@ _MOST_INSERTED = 128
 """Up to this k, even input in the worst order costs about as much to insert as to sort."""
 
 
-@dataclass(frozen=True)
 class LowerSorts(Pass):
     name = "lower-sorts"
 

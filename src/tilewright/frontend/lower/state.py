@@ -10,7 +10,6 @@ Any other runs once, at the start of the first call. Calls are inlined by now.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 from typing import cast
 
@@ -62,7 +61,6 @@ STORES = ("util.global.store", "ml_program.global_store")
 INITIALIZER = "util.initializer"
 
 
-@dataclass(frozen=True)
 class LowerGlobals(Pass):
     name = "lower-globals"
 

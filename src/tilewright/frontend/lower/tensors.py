@@ -8,7 +8,6 @@ Each lowering checks the sizes of its own op.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -46,7 +45,6 @@ from tilewright.ir.shaped import (
 from tilewright.ir.types import dtype_of, element_type, shape_of, static_shape
 
 
-@dataclass(frozen=True)
 class LowerTensors(Pass):
     name = "lower-tensors"
 

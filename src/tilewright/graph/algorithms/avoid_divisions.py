@@ -10,7 +10,6 @@ reciprocal is safe, and its rounding is no more than a reordering of that sum wo
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects import arith
@@ -39,7 +38,6 @@ _DEEPEST_FORMULA = 10
 _LOWEST = -1e38
 
 
-@dataclass(frozen=True)
 class AvoidDivisions(GenericPattern):
     name = "avoid-divisions"
 

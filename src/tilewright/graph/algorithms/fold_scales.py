@@ -46,7 +46,6 @@ _SHORT_BITS = 12
 """Weights that span no more bits than this leave the other half of an f32 for exact sums of data."""
 
 
-@dataclass(frozen=True)
 class FoldScales(GenericPattern):
     name = "fold-scales"
 

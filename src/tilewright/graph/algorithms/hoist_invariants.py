@@ -7,7 +7,6 @@ The new op is vectorized across the rows, and the old one is left light enough t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
@@ -29,7 +28,6 @@ _FEWEST_REPEATS = 8
 _SMALLEST_OP = 1024
 
 
-@dataclass(frozen=True)
 class HoistInvariants(GenericPattern):
     name = "hoist-invariants"
 

@@ -6,8 +6,6 @@ Before:  %y[f, h, w] += %w[f, c] * %x[c, 2 * h, 2 * w]       After:  %s = extrac
 That needs no transposes. In a network it stays as it is, since there the channels are stored last anyway.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.dialects.linalg import GenericOp
@@ -23,7 +21,6 @@ from tilewright.ir.shaped import Slice, extract_slice
 from tilewright.layout.orders import is_network
 
 
-@dataclass(frozen=True)
 class SampleStrides(Pass):
     name = "sample-strides"
 

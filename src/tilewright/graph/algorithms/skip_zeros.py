@@ -42,7 +42,6 @@ from tilewright.ir.types import element_type
 _MOST_PHASES = 16
 
 
-@dataclass(frozen=True)
 class SkipZeros(Pass):
     name = "skip-inserted-zeros"
 

@@ -11,7 +11,7 @@ writes a global, so looking at each element once, as it is written, shows that t
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -39,7 +39,6 @@ from tilewright.ir.types import bit_width, dtype_of, is_float, memref_type, tens
 _LOAD, _STORE = "bufferization.to_tensor", "bufferization.materialize_in_destination"
 
 
-@dataclass(frozen=True)
 class BoundCaches(Pass):
     name = "bound-caches"
 

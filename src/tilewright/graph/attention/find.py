@@ -9,7 +9,6 @@ Ops are compared as formulas, so it does not matter which have been fused or wha
 """
 
 import math
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import f32, f64
 
@@ -29,7 +28,6 @@ from tilewright.ir.types import element_type, is_float
 _MAXIMA = ("arith.maximumf", "arith.maxnumf")
 
 
-@dataclass(frozen=True)
 class FindAttention(GenericPattern):
     name = "find-attention"
 

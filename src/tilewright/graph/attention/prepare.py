@@ -48,7 +48,6 @@ class DecomposeAttention(Pass):
             decompose_attention(op, self.every)
 
 
-@dataclass(frozen=True)
 class PrepareAttention(Pattern):
     name = "prepare-attention"
     roots = (AttentionOp,)

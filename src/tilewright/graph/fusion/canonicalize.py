@@ -10,7 +10,6 @@ After:   %r = linalg.generic ins(%x, %y) outs(tensor.empty)      // the body use
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
@@ -34,7 +33,6 @@ from tilewright.ir.shaped import empty_like
 from tilewright.ir.surgery import redirect
 
 
-@dataclass(frozen=True)
 class CanonicalizeGenerics(GenericPattern):
     name = "canonicalize-generics"
 

@@ -9,7 +9,6 @@ once. A cheap one is repeated in each user rather than stored.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import arith, memref
 from xdsl.dialects.builtin import UnitAttr
@@ -44,7 +43,6 @@ _CHEAP = frozenset(
 )
 
 
-@dataclass(frozen=True)
 class FuseElementwise(GenericPattern):
     name = "fuse-elementwise"
     goes_backwards = True  # A value that one fused body uses twice then has a single user.

@@ -9,8 +9,6 @@ their other operands. Loops only ever split, so this ends; code generation merge
 that turn out to be contiguous. A reshape of a slice moves before the slice where it can.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects import tensor
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -40,7 +38,6 @@ _FEWEST_COLUMNS = 16
 """A convolution with fewer would leave most of each vector empty."""
 
 
-@dataclass(frozen=True)
 class PropagateReshapes(GenericPattern):
     name = "propagate-reshapes"
     roots = (GenericOp, flow.ReshapeOp)

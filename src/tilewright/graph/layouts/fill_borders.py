@@ -8,7 +8,6 @@ Each piece of the border is a dispatch, so a small tensor is still filled whole.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
@@ -27,7 +26,6 @@ _SMALLEST_INTERIOR_BYTES = 1 << 17
 _MOST_PIECES = 4
 
 
-@dataclass(frozen=True)
 class FillBorders(Pass):
     name = "fill-borders"
 

@@ -12,7 +12,6 @@ before that loop.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ModuleOp
@@ -36,7 +35,6 @@ from tilewright.layout import ATTRIBUTE, RESULT, Layout, dimensions, take_layout
 from tilewright.layout.panels import loop_reusing
 
 
-@dataclass(frozen=True)
 class MaterializeLayouts(Pass):
     name = "materialize-layouts"
 

@@ -7,8 +7,6 @@ The reshapes between neighbouring ops then cancel, and later passes see only loo
 Slices lose the dimensions that are 1 in the whole tensor, for the same reason.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects import tensor
 from xdsl.ir import SSAValue
 
@@ -21,7 +19,6 @@ from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, si
 from tilewright.ir.types import shape_of
 
 
-@dataclass(frozen=True)
 class DropUnitDims(GenericPattern):
     name = "drop-unit-dims"
     roots = (GenericOp, tensor.ExtractSliceOp, tensor.InsertSliceOp)

@@ -9,7 +9,6 @@ slice makes a NumPy view, so a weight is copied once, when it is packed.
 """
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -38,7 +37,6 @@ _LARGEST_GROWN_BYTES = 1 << 21
 _MOST_ITERATIONS = 1 << 28
 
 
-@dataclass(frozen=True)
 class FoldConstants(Pattern):
     name = "fold-constants"
     roots = (GenericOp, flow.ReshapeOp, tensor.ExtractSliceOp, tensor.InsertSliceOp)
@@ -108,7 +106,6 @@ class FoldConstants(Pattern):
         return True
 
 
-@dataclass(frozen=True)
 class StoreConstants(FoldConstants):
     """Also stores the results that are larger than their inputs, which have had their chance to fuse."""
 

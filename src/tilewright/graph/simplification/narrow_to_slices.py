@@ -7,8 +7,6 @@ The slice moves on through the ops before, for as long as all users of each want
 language model's last layers, only the last position runs. An op that holds a check is computed whole.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects import tensor
 from xdsl.ir import SSAValue
 
@@ -28,7 +26,6 @@ from tilewright.ir.surgery import precedes
 from tilewright.ir.types import shape_of
 
 
-@dataclass(frozen=True)
 class NarrowToSlices(GenericPattern):
     name = "narrow-to-slices"
     goes_backwards = True

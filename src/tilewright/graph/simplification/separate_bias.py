@@ -7,8 +7,6 @@ The add then fuses with the ops that follow, and passes that rewrite a product h
 handle. The zero is negative because -0.0 + x is x for every x, zeros of both signs included.
 """
 
-from dataclasses import dataclass
-
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
 from tilewright.ir.linalg.contraction import is_matrix_product
@@ -19,7 +17,6 @@ from tilewright.ir.surgery import redirect, replace_operand
 from tilewright.ir.types import element_type, is_float
 
 
-@dataclass(frozen=True)
 class SeparateBias(GenericPattern):
     name = "separate-bias"
 

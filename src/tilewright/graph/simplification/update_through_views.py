@@ -8,7 +8,6 @@ That is what a write through a view, `cache[3][at] = row`, comes to. The update 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import DenseArrayBase, i64
@@ -26,7 +25,6 @@ from tilewright.ir.types import INDEX
 from tilewright.ir.worklist import Pattern
 
 
-@dataclass(frozen=True)
 class UpdateThroughViews(Pattern):
     name = "update-through-views"
     roots = (tensor.InsertSliceOp,)

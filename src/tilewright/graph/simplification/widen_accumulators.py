@@ -10,7 +10,6 @@ way on a CPU that has no narrow arithmetic. A product that is only summed is not
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, OpResult, SSAValue
@@ -24,7 +23,6 @@ from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import bit_width, is_float
 
 
-@dataclass(frozen=True)
 class WidenAccumulators(GenericPattern):
     name = "widen-accumulators"
 

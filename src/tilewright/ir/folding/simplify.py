@@ -155,7 +155,6 @@ def _inline_side(op: Operation, side: Block | None) -> None:
     replace(op, list(end.operands))
 
 
-@dataclass(frozen=True)
 class RemoveUnused(Pass):
     """Drops unused ops in one backward walk, for IR that a builder has already merged."""
 

@@ -1,6 +1,5 @@
 """The kinds of generic that passes tell apart."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import tensor
@@ -26,7 +25,6 @@ def tensor_generics(root: Operation) -> list[GenericOp]:
     return [op for op in ops_of(root, GenericOp) if is_functional(op)]
 
 
-@dataclass(frozen=True)
 class GenericPattern(Pattern):
     """A pattern that is shown only the generics that are functions of their tensors."""
 

@@ -18,7 +18,6 @@ After:   scf.for ... {                                  // rounds
 Memory space 1 is a memory tile and 2 a core, where the layout keeps each of the multiplier's blocks together.
 """
 
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -37,7 +36,6 @@ from tilewright.targets.aie.arrays import unformed_arrays
 from tilewright.targets.aie.work import CORE, MEMORY_TILE, Loops, Mapping
 
 
-@dataclass(frozen=True)
 class Distribute(Pass):
     name = "aie-distribute"
 

@@ -9,7 +9,6 @@ call. Each result is exactly the op's. Assumes that legalization has left only f
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
@@ -106,7 +105,6 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
 }
 
 
-@dataclass(frozen=True)
 class ExpandScalars(Pass):
     name = "aie-expand-scalars"
 

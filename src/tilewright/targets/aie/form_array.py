@@ -13,8 +13,6 @@ twice: by the host, which feeds the streams, and by the cores, which drain them.
 Assumes that layouts are normalized.
 """
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp, StridedLayoutAttr
 from xdsl.ir import Block, Region
 
@@ -32,7 +30,6 @@ from tilewright.targets.aie.sequence import build_sequence
 from tilewright.targets.aie.work import work_function
 
 
-@dataclass(frozen=True)
 class FormArray(Pass):
     name = "aie-form-array"
 

@@ -11,7 +11,6 @@ and a program in mlir-aie's dialects has no way to set that register.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, bf16, f32, i32, i64
 from xdsl.ir import Attribute, SSAValue
@@ -70,7 +69,6 @@ def split(block: Sequence[Term]) -> list[SSAValue]:
     ]
 
 
-@dataclass(frozen=True)
 class ConvertHalves(Pass):
     name = "aie-convert-halves"
 

@@ -15,7 +15,6 @@ Each block is row-major in its register. One that arrived transposed is turned b
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp, f32, i8, i32, i64
@@ -150,7 +149,6 @@ class SplitProduct(BlockProduct):
         return split([Term(Scope(builder, False), load) for load in loads])
 
 
-@dataclass(frozen=True)
 class UseMatrixInstructions(Pass):
     name = "aie-use-matrix-instructions"
 

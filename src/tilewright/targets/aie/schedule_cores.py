@@ -8,7 +8,6 @@ An elementwise op runs on whole blocks if AMD's back end has all of its body for
 stays a loop of scalars, as does a contraction without a matrix instruction: there is no vector multiply.
 """
 
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -24,7 +23,6 @@ from tilewright.ir.types import static_shape
 from tilewright.targets.aie.model.costs import LANES, has_vector_form
 
 
-@dataclass(frozen=True)
 class ScheduleCores(Pass):
     name = "aie-schedule-cores"
 

@@ -49,7 +49,6 @@ class _Argument:
     values: Sequence[SSAValue]
 
 
-@dataclass(frozen=True)
 class SelectKernels(Pass):
     name = "vmvx-select-kernels"
 

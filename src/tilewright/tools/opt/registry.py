@@ -3,7 +3,7 @@
 import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, dataclass, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from difflib import get_close_matches
 from importlib import import_module
 from types import UnionType
@@ -25,7 +25,6 @@ ALIASES = {"iree-vmvx-resolve-buffer-descriptors": "resolve-buffer-descriptors"}
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 
-@dataclass(frozen=True)
 class Canonicalize(Pass):
     """Fold what is known, merge equal ops and drop unused ones."""
 
@@ -35,7 +34,6 @@ class Canonicalize(Pass):
         Simplify().run(module)
 
 
-@dataclass(frozen=True)
 class Cse(Pass):
     """Merge equal ops and drop unused ones, without folding."""
 
@@ -45,7 +43,6 @@ class Cse(Pass):
         Simplify(fold=False).run(module)
 
 
-@dataclass(frozen=True)
 class LowerAllAffine(Pass):
     """Lower the whole affine dialect to scf, memref and arith."""
 
