@@ -29,6 +29,13 @@ def by_hand(query, key, value):
     return scores.masked_fill(~seen(query, key), -math.inf).softmax(-1) @ repeated(value)
 
 
+def scaled_first(query, key, value):
+    """As PyTorch's exporter to ONNX writes it."""
+    scores = (query * 0.5) @ (repeated(key).mT * 0.5)
+    weights = (scores + torch.where(seen(query, key), 0, -math.inf)).softmax(-1)
+    return torch.where(weights.isnan(), 0, weights) @ repeated(value)
+
+
 def causal(*operands):
     return scaled_dot_product_attention(*operands, is_causal=True, enable_gqa=True)
 
@@ -55,7 +62,9 @@ def attentions(program):
     return [Attention.of(op) for op in named(module, "tw.attention")]
 
 
-@pytest.mark.parametrize(("form", "dynamic"), [(by_hand, False), (causal, False), (with_a_mask, True)])
+@pytest.mark.parametrize(
+    ("form", "dynamic"), [(by_hand, False), (scaled_first, False), (causal, False), (with_a_mask, True)]
+)
 def test_heads_share_their_keys_and_a_mask_is_a_formula(form, dynamic):
     operands = torch.randn(1, 6, 20, 16), torch.randn(1, 2, 400, 16), torch.randn(1, 2, 400, 16)
     program = exported(form, operands, dynamic)

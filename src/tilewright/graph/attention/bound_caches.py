@@ -67,7 +67,7 @@ class _Caches:
 
     def give_bound(self, op: AttentionOp) -> None:
         attention = Attention.of(op)
-        reads = [*attention.key.reads(), *attention.value.reads()]
+        reads = [each for each in (*attention.key.reads(), *attention.value.reads()) if each.loops()]
         is_masked = attention.groups[0] in attention.score.loops
         if not is_masked or any(
             node.name == "index" for each in (attention.key, attention.value) for node in each.nodes()
@@ -77,7 +77,7 @@ class _Caches:
             return
 
         def known(node: Formula) -> Formula | None:
-            if node.access is None:
+            if node.access is None or not node.loops:
                 return None
             return Formula.argument(self._bound(node.access.value)).converted(node.type)
 

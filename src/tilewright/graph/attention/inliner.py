@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder
+from tilewright.ir.constants import constant_array, is_splat
 from tilewright.ir.effects import users
 from tilewright.ir.indexing.index import Index, Leaf, Variable
 from tilewright.ir.indexing.reshapes import refine, sides
@@ -51,6 +52,8 @@ class Inliner:
         def inline(node: Formula) -> Formula | None:
             if node.access is None or depth == 0:
                 return None
+            if (array := constant_array(node.access.value)) is not None and is_splat(array):
+                return Formula.constant(array.flat[0], node.type)
             if (node, wanted) not in self._known:
                 before, self.seen, access = self.seen, set(), self._unviewed(node.access)
                 op, inner = producer(access.value), Formula.read(access)

@@ -59,7 +59,8 @@ class PrepareAttention(Pattern):
 def obstacle(attention: Attention) -> str | None:
     """Why separate products are the better way, or the only one."""
     extents = [extent.static for extent in attention.extents]
-    if any(constant_attribute(each.value) for each in (*attention.key.reads(), *attention.value.reads())):
+    reads = (*attention.key.reads(), *attention.value.reads())
+    if any(each.loops() and constant_attribute(each.value) for each in reads):
         return "its keys or values are constant, and are better packed ahead of time"
     if (
         max(known_volume(extents[loop] for loop in attention.loops(group)) for group in "de")
@@ -126,7 +127,10 @@ def widened(old: Attention, op: Operation) -> tuple[Attention, Operation]:
 
 
 def _is_read(formula: Formula) -> bool:
-    return (formula.operands[0] if formula.name == "arith.extf" else formula).access is not None
+    """Whether it is an element of a tensor, at most widened and scaled."""
+    if formula.name == "arith.extf" or (formula.name == "arith.mulf" and not formula.operands[1].loops):
+        return _is_read(formula.operands[0])
+    return formula.access is not None
 
 
 def _has_blocks(attention: Attention, access: Access) -> bool:
