@@ -101,12 +101,14 @@ def test_huge_and_tiny_values(dtype, dynamic):
         torch.testing.assert_close(attend(ones, key, value), wanted, rtol=1e-4, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("low", [-math.inf, torch.finfo(torch.float32).min, -1e9])
-def test_a_mask_that_is_added_hides_no_huge_or_nan_key(low):
+@pytest.mark.parametrize(
+    ("low", "queries"), [(-math.inf, 20), (torch.finfo(torch.float32).min, 2), (-1e9, 20)]
+)
+def test_a_mask_that_is_added_hides_no_huge_or_nan_key(low, queries):
     def form(query, key, value):
         return (query @ key.mT + torch.where(seen(query, key), 0, low)).softmax(-1) @ value
 
-    query, key, value = torch.rand(1, 4, 20, 16) + 1, torch.randn(1, 4, 400, 16), torch.randn(1, 4, 400, 16)
+    query, key, value = torch.rand(1, 4, queries, 16) + 1, *torch.randn(2, 1, 4, 400, 16)
     key[0, :3, 300, 0] = torch.tensor([math.nan, math.inf, 1e36])
     actual = compiled(form, [query, key, value])(query, key, value)
     torch.testing.assert_close(actual, form(query, key, value), rtol=0, atol=1e-5, equal_nan=True)

@@ -9,7 +9,7 @@ Two shortcuts make a task quick, and its result shows when one was wrong. It the
     3      no                         the weights, which is the op's very definition
 
 The first round whose sums are all finite is the last, and nearly always that is the first one. A task
-starts at round 2 unless its values are known to be finite, since a weight of 0 hides no NaN or infinity.
+starts at round 2 if its values may not be finite, since a weight of 0 hides no NaN or infinity.
 Keys that make a single block need no rounds, since the weights are known before the values are needed.
 """
 
@@ -40,6 +40,8 @@ _LIGHTEST_SCALING = 5
 """The most nodes of a formula that runs on a product's accumulators."""
 _FAINT = -1000.0
 """A block is passed over if none of its scores can be higher."""
+_HOPED_BOUND = 2.0**60
+"""A few queries take this for the bound, and check each block that they pass over against it."""
 
 
 def emit_tasks(
@@ -54,24 +56,32 @@ def emit_tasks(
     if is_masked and spans[keys].count != 1:
         if attention.bound.number != math.inf:
             bound = attention.bound
-        elif plan["task"].vector != NO_LOOP:
-            # For a few queries this would cost as much as visiting every block.
-            bound = _measure(whole, attention, with_keys=adds_to(attention.score, base))
+        else:
+            bound = (
+                _measure(whole, attention, base)
+                if plan["task"].vector != NO_LOOP
+                else Formula.constant(_HOPED_BOUND, attention.type)
+            )
     _Task(attention, plan, whole.tasks(range(keys)), base, bound).emit()
 
 
-def _measure(whole: Part, attention: Attention, with_keys: bool) -> Formula:
-    """Bounds each head's values, and perhaps its keys, by the sum of their magnitudes."""
+def _magnitudes(part: Part, attention: Attention, base: Formula) -> Term:
+    """Their sum over a part's values, and over its keys too if the mask cannot hide just any score."""
+    value, *keys = (
+        part.total([loop for loop in attention.loops("nde") if loop in each.loops], each.apply("math.absf"))
+        for each in (attention.value, attention.key)[: 1 + adds_to(attention.score, base)]
+    )
+    return sum(keys, value)
+
+
+def _measure(whole: Part, attention: Attention, base: Formula) -> Formula:
+    """Bounds each head's keys and values before any task starts."""
     heads = [loop for loop in attention.loops("o") if loop not in attention.rows]
     memref = allocate(whole.builder, [attention.extents[loop] for loop in heads], attention.type)
     bound, part = Formula.read(Access(memref, loop_indices(heads))), whole.tasks(heads)
     [keys] = attention.loops("n")
     part = part.inside(part.builder, {keys: replace(part.spans[keys], block=0)})
-    sums = [
-        part.total([loop for loop in attention.loops("nde") if loop in each.loops], each.apply("math.absf"))
-        for each in (attention.value, attention.key)[: 1 + with_keys]
-    ]
-    part.assign([], bound, Formula.argument(sum(sums[1:], sums[0]).value))
+    part.assign([], bound, Formula.argument(_magnitudes(part, attention, base).value))
     return bound
 
 
@@ -219,8 +229,21 @@ class _Task:
                 return passed
             highest = inner.highest(ceiling, self.scores)
             is_hidden = (highest <= _FAINT) & skips
-            inner.when(~is_hidden, lambda shown: self._visit(shown, block, is_literal))
-            return [select(is_hidden, highest.at_least(inner.term(passed[0])), inner.term(passed[0])).value]
+
+            def pass_over(builder: Builder) -> list[SSAValue]:
+                part = inner.inside(builder)
+                ceiling = part.term(highest.value)
+                if self.bound == self._number(_HOPED_BOUND):
+                    ceiling = select(
+                        _magnitudes(part, self.attention, self.base) < _HOPED_BOUND, ceiling, math.inf
+                    )
+                return [ceiling.at_least(part.term(passed[0])).value]
+
+            def visit(builder: Builder) -> Sequence[SSAValue]:
+                self._visit(inner.inside(builder), block, is_literal)
+                return passed
+
+            return builder.branch(is_hidden.value, pass_over, visit)
 
         nothing = real.builder.constant(-math.inf, self.attention.type)
         [passed] = real.builder.loop(0, real.spans[self.keys].count, 1, [nothing], step)
