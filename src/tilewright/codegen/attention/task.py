@@ -54,13 +54,11 @@ def emit_tasks(
     base = unmasked(attention.score, attention.leaf(PRODUCT), {n for n in range(keys + 1) if sizes[n] > 1})
     is_masked = base != attention.score and Block(base, base, {}).ceiling(attention.score) is not None
     if is_masked and spans[keys].count != 1:
-        if attention.bound.number != math.inf:
-            bound = attention.bound
-        else:
+        bound = attention.bound
+        if bound.number == math.inf:
+            are_few = plan["task"].vector == NO_LOOP
             bound = (
-                _measure(whole, attention, base)
-                if plan["task"].vector != NO_LOOP
-                else Formula.constant(_HOPED_BOUND, attention.type)
+                Formula.constant(_HOPED_BOUND, bound.type) if are_few else _measure(whole, attention, base)
             )
     _Task(attention, plan, whole.tasks(range(keys)), base, bound).emit()
 
@@ -140,9 +138,8 @@ class _Task:
         return formula.apply("arith.mulf", self._number(2.0**-self.headroom))
 
     def _weight(self, power: Formula, total: Formula) -> Formula:
-        return self.attention.weight.rewritten(
-            {Formula(POWER, power.type): power, Formula(TOTAL, power.type): total}.get
-        )
+        leaves = {self.attention.leaf(POWER): power, self.attention.leaf(TOTAL): total}
+        return self.attention.weight.rewritten(leaves.get)
 
     def emit(self) -> None:
         attention, real, padded = self.attention, self.real, self.padded
@@ -215,8 +212,8 @@ class _Task:
     def _round(self, real: Part, round: SSAValue, limit: Formula) -> Term:
         """Leaves the sums, and a gain to multiply them by. Returns whether another round is needed."""
         skips, is_literal = real.term(round) < 2, (real.term(round) & 1).equals(1)
-        part, kept = real.inside(real.builder, self.padding), self._with_rows(self.width)
-        part.assign(kept, self.sums, self._number(0))
+        kept = self._with_rows(self.width)
+        self._part_for(real).assign(kept, self.sums, self._number(0))
 
         def step(builder: Builder, counter: SSAValue, passed: Sequence[SSAValue]) -> Sequence[SSAValue]:
             """`passed` is the highest score that any block which was passed over can have."""
@@ -249,6 +246,7 @@ class _Task:
         [passed] = real.builder.loop(0, real.spans[self.keys].count, 1, [nothing], step)
 
         def finished(total: Term, unit: Term, none: Term, top: Term, *_: Term) -> list[Term]:
+            """`unit` and `none` are the weights of the powers 1 and 0. A NaN gain asks for another round."""
             gain = select(Term(total.scope, is_literal.value), 1, unit)
             if self.bound is not None:
                 vanishing = math.log(np.finfo(dtype_of(top.type)).smallest_subnormal) - 1
@@ -267,9 +265,8 @@ class _Task:
     def _visit(self, real: Part, block: Block, is_literal: Term) -> None:
         """Takes in one block of keys. It is added up apart, so that long rows stay accurate."""
         part = self._part_for(real)
-        subtotal, subsums = (
-            part.buffer(self._with_rows(loops), self.attention.type) for loops in ([], self.width)
-        )
+        subtotal = part.buffer(self.rows, self.attention.type)
+        subsums = part.buffer(self._with_rows(self.width), self.attention.type)
 
         def faded(top: Term, subtotal: Term, old_top: Term, total: Term) -> list[Term]:
             fade = exp_of_negative(select(old_top < top, old_top - top, 0), self.headroom)
@@ -325,10 +322,8 @@ class _Task:
         product, base = self.attention.leaf(PRODUCT), block.base
         is_light = base.size <= _LIGHTEST_SCALING and not any("math." in node.name for node in base.nodes())
         early = base if is_light and base.type == score.type else product
-        factors, tile = (
-            [self.query, self._converted(part, self.attention.key, self.depth)],
-            self.plan.get("products"),
-        )
+        factors = [self.query, self._converted(part, self.attention.key, self.depth)]
+        tile = self.plan.get("products")
         part.assign(matrix, self.products, self._number(0), stage=1)
         part.compute([*matrix, *self.depth], factors, [self.products], _multiply_add, tile, stage=1)
         part.assign(matrix, self.scores, early.replacing(product, self.products), stage=1)
