@@ -18,7 +18,6 @@ from xdsl.dialects.func import FuncOp
 from tilewright import pipeline
 from tilewright.codegen.schedule import Level, Schedule
 from tilewright.codegen.strategy.attention import plan_attention
-from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.dialects.linalg import GenericOp
 from tilewright.importers import sources
 from tilewright.ir.builder import Builder
@@ -85,8 +84,8 @@ def estimates(case: Case, options: Options) -> list[Estimate]:
     for launch in launches:
         shares = _shares(_cuts(functions[launch.name], machine) if launch.is_dispatch else [])
         work = max(launch.operations / machine.vector_bytes, launch.bytes / BYTES_PER_CYCLE)
-        cycles = work * _longest(shares, machine.threads) + (LAUNCH_CYCLES if shares[1:] else 0)
-        ideal = min(work, work / machine.threads + LAUNCH_CYCLES)
+        cycles = work * _longest(shares, machine.threads) + (machine.timings.launch if shares[1:] else 0)
+        ideal = min(work, work / machine.threads + machine.timings.launch)
         found.append(Estimate(launch.name, launch.summary, len(shares), cycles, ideal))
     return found
 

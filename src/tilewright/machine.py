@@ -37,6 +37,57 @@ class Dot(StrEnum):
 
 
 @dataclass(frozen=True)
+class Timings:
+    """What `cost/` takes things to cost, in cycles of one core. The numbers were fitted on a Zen 4."""
+
+    multiplies_a_cycle: int = 2
+    loads_a_cycle: int = 2
+    instructions_a_cycle: int = 4
+    latency: int = 4
+    """Of an add or a multiply-add."""
+    horizontal: int = 8
+    """To combine the lanes of a vector."""
+    update: int = 3
+    """To load and store a vector whose place the hardware could not foresee."""
+
+    l2_bytes_a_cycle: int = 24
+    l3_byte: float = 0.015
+    """What a product loses for each byte that it reads from L3."""
+    moved_byte: float = 0.03
+    """For each byte that an elementwise op or a reduction reads or writes."""
+    streamed_byte: float = 0.3
+    """For each byte of weights that come from main memory."""
+    unhidden: float = 0.1
+    """The share of the multiplying that adds to the time even when fetching the weights takes longer."""
+    packed_byte: float = 0.14
+    packed_row: int = 4
+    converted_byte: float = 0.1
+    written_row: int = 20
+    """A short piece of a row is over before the hardware has begun to prefetch it."""
+    shared_line: int = 125
+    """For each row in which two threads write the same cache line."""
+    resumed_element: float = 0.25
+    """To add one block of a sum to its total in memory."""
+    crowding: float = 0.09
+    """The slowdown if panels filled L2. Pages fall into its sets at random, so it misses long before that."""
+
+    launch: int = 3000
+    """To hand work to other threads and collect them again."""
+    task: int = 200
+    jitter: float = 0.2
+    """The share of a task by which threads finish apart."""
+
+    @property
+    def independent_sums(self) -> int:
+        """How many it takes to hide the latency of an add."""
+        return self.latency * self.multiplies_a_cycle
+
+
+FAST_L3, SLOW_L3 = Timings(), Timings(l3_byte=0.08)
+"""On a mesh of many cores, such as a Skylake server's, a core waits for L3 nearly as it does for memory."""
+
+
+@dataclass(frozen=True)
 class Machine:
     vector_bytes: int
     vector_registers: int
@@ -51,8 +102,7 @@ class Machine:
     l2_bytes: int
     threads: int
     line_bytes: int = 64
-    has_slow_l3: bool = False
-    """Whether a core waits for L3 nearly as it does for memory, as on a mesh of many cores."""
+    timings: Timings = FAST_L3
 
 
 @dataclass(frozen=True)
@@ -83,7 +133,7 @@ BIASES: tuple[Callable[[Machine], Machine], ...] = (
     lambda true: replace(true, l2_bytes=true.l2_bytes * 2),
     lambda true: replace(true, l2_bytes=true.l2_bytes // 2),
     lambda true: replace(true, threads=true.threads * 4),
-    lambda true: replace(true, has_slow_l3=not true.has_slow_l3),
+    lambda true: replace(true, timings=SLOW_L3 if true.timings == FAST_L3 else FAST_L3),
     lambda true: replace(true, vector_registers=true.vector_registers * 7 // 8),
     lambda true: replace(true, l1_bytes=true.l1_bytes * 4, l2_bytes=true.l2_bytes * 4),
     lambda true: replace(true, l1_bytes=true.l1_bytes // 2, l2_bytes=true.l2_bytes // 4),

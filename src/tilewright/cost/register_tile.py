@@ -13,7 +13,6 @@ from functools import lru_cache
 
 from xdsl.dialects.builtin import DenseArrayBase, i64
 
-from tilewright.cost.algorithms import LAUNCH_CYCLES
 from tilewright.cost.estimates import panel_width, stride
 from tilewright.cost.sizes import assumed, expected_extents, volume
 from tilewright.dialects.linalg import GenericOp, IndexOp
@@ -24,9 +23,6 @@ from tilewright.machine import Dot, Machine
 REGISTER_TILE = "tw.register_tile"
 """Lanes, vectors and rows. The schedule takes its place."""
 
-# The core that is modelled: two multiply-adds and two loads a cycle, of four instructions in all.
-_LATENCY = 4
-_L2_BYTES_PER_CYCLE = 24
 _PADDING_COST = 0.3
 _SLACK = 0.1
 """The imbalance that is lost in the jitter of threads."""
@@ -219,13 +215,19 @@ def _row_shapes(problem: _Problem, most: int) -> list[tuple[int, ...]]:
 
 
 def _cycles(problem: _Problem, machine: Machine, vectors: int, rows: tuple[int, ...]) -> float:
-    vector_bytes = problem.lanes * problem.step_bytes
+    vector_bytes, timings = problem.lanes * problem.step_bytes, machine.timings
     from_l2 = problem.depth * vectors * vector_bytes > machine.l1_bytes // 2
 
     def step(height: int, width: int) -> float:
         multiplies, loads = height * width, height + width
-        stream = width * vector_bytes / _L2_BYTES_PER_CYCLE if from_l2 else 0
-        bound = max(multiplies / 2, loads / 2, (multiplies + loads + 2) / 4, _LATENCY, stream)
+        stream = width * vector_bytes / timings.l2_bytes_a_cycle if from_l2 else 0
+        bound = max(
+            multiplies / timings.multiplies_a_cycle,
+            loads / timings.loads_a_cycle,
+            (multiplies + loads + 2) / timings.instructions_a_cycle,
+            timings.latency,
+            stream,
+        )
         # Among equals, prefer less traffic, and fewer tiles to start and finish.
         bound += width * problem.decoding / 4
         return bound + 0.15 * loads + 0.05 * stream + (20 + multiplies) / max(problem.depth, 1)
@@ -249,7 +251,7 @@ def _imbalance(
 ) -> float:
     """No task is smaller than a tile, so with a few for each thread some threads finish early."""
     extents = [extent or 0 for extent in (*problem.rows, problem.columns)]
-    if 0 in extents or step * problem.depth * problem.repeats < machine.threads * LAUNCH_CYCLES:
+    if 0 in extents or step * problem.depth * problem.repeats < machine.threads * machine.timings.launch:
         return 1.0
     sizes = [*rows, vectors * problem.lanes]
     if len(rows) == 2 and extents[0] * math.ceil(extents[2] / sizes[2]) > machine.threads // 2:

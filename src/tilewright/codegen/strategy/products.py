@@ -5,7 +5,6 @@ import math
 from tilewright.codegen.schedule import Level, Schedule
 from tilewright.codegen.strategy.blocking import (
     Blocks,
-    Surroundings,
     choose_blocks,
     depth_cuts,
     has_dynamic_rows,
@@ -13,6 +12,7 @@ from tilewright.codegen.strategy.blocking import (
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import stated_extents
 from tilewright.cost.estimates import footprint, panel_width
+from tilewright.cost.products import Surroundings
 from tilewright.cost.register_tile import RegisterTile, part_loops, register_tile, summation_order
 from tilewright.cost.sizes import ROWS, volume
 from tilewright.dialects.linalg import GenericOp

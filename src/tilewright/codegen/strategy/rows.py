@@ -7,9 +7,9 @@ from xdsl.dialects import memref
 from tilewright.codegen.schedule import Level, Schedule
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import selecting_loops
-from tilewright.cost.algorithms import LAUNCH_CYCLES
-from tilewright.cost.estimates import body_cycles, footprint, stride
+from tilewright.cost.estimates import footprint, stride
 from tilewright.cost.sizes import assumed, volume
+from tilewright.cost.work import is_worth_threads, loop_cycles
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.linalg.reduction import combiner_of, is_reorderable
@@ -18,7 +18,6 @@ from tilewright.ir.types import element_bytes
 _TASKS_PER_THREAD = 8
 _SHORT_TASK_CYCLES, _SHORTEST_TASK_CYCLES = 2000, 500
 _DYNAMIC_TASK_CYCLES = 8000
-_CYCLES_PER_BYTE = 0.03
 _ROWS_IN_FLIGHT = 8
 """A sum down columns walks this many rows side by side, few enough for the hardware to prefetch them all."""
 _LONGEST_RUN = 512
@@ -83,7 +82,7 @@ def plan_rows(plan: Plan) -> None:
     )
     if is_dynamic and any(plan.extents[axis] is None for axis in rows):
         wanted = _DYNAMIC_TASK_CYCLES
-    elif not is_dynamic and (cycles < 3 * LAUNCH_CYCLES or plan.machine.threads == 1):
+    elif not is_dynamic and not is_worth_threads(cycles, plan.machine):
         wanted = cycles
     budget = min(
         count * wanted / max(cycles, 1), count * plan.machine.l1_bytes / 4 / max(_buffer_bytes(plan), 1)
@@ -142,8 +141,7 @@ def _cycles(plan: Plan, op: GenericOp) -> float:
     nest = plan.nests[op]
     iterations = volume(nest.static_extents(), range(nest.rank))
     iterations //= volume(nest.static_extents(), selecting_loops(nest)) // 2 or 1
-    compute = iterations * (0.5 + body_cycles(nest)) / plan.schedules[op].lanes
-    return compute + sum(map(footprint, nest.accesses)) * _CYCLES_PER_BYTE
+    return loop_cycles(nest, iterations / plan.schedules[op].lanes, plan.machine)
 
 
 def _buffer_bytes(plan: Plan) -> int:

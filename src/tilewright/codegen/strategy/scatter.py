@@ -7,9 +7,8 @@ from xdsl.ir import BlockArgument
 from tilewright.codegen.schedule import NO_LOOP, Schedule
 from tilewright.codegen.strategy.unrolling import stated_extents
 from tilewright.codegen.vectorize.body import can_widen
-from tilewright.cost.algorithms import LAUNCH_CYCLES
-from tilewright.cost.estimates import body_cycles
 from tilewright.cost.sizes import assumed, volume
+from tilewright.cost.work import is_worth_threads, scatter_cycles
 from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.linalg.scatter import counted_loop, last_store
@@ -17,8 +16,6 @@ from tilewright.ir.linalg.tiles import granularity
 from tilewright.ir.types import element_bytes, is_float
 from tilewright.machine import Machine
 
-_UPDATE_CYCLES = 3
-"""To load and store a vector whose place the hardware could not foresee."""
 _VECTORS_AT_ONCE = 4
 """They share the loading and the check of their index."""
 _NARROWEST_SHARE_BYTES = 256
@@ -36,10 +33,9 @@ def plan_scatter(nest: Nest, machine: Machine) -> Schedule:
         widest = machine.vector_bytes // max(size, 4 if is_float(store.memref.type) else 1)
         vector, lanes = along, min(widest, 1 << (assumed(extents[along]) - 1).bit_length())
         unroll[along] = min(_VECTORS_AT_ONCE, math.ceil(assumed(extents[along]) / lanes))
-    cycles = volume(extents, range(nest.rank)) / lanes * (_UPDATE_CYCLES + body_cycles(nest))
+    cycles = scatter_cycles(nest, volume(extents, range(nest.rank)) / lanes, machine)
     tiles = [0] * nest.rank
-    is_small = None not in extents and cycles < 3 * LAUNCH_CYCLES
-    tasks = 1 if is_small else machine.threads
+    tasks = machine.threads if None in extents or is_worth_threads(cycles, machine) else 1
     for loop in range(nest.rank):
         if tasks == 1 or nest.reductions[loop] or granularity(nest, loop) != 1:
             continue

@@ -4,23 +4,20 @@ import math
 
 from tilewright.codegen.schedule import DYNAMIC, NO_LOOP, Schedule
 from tilewright.codegen.vectorize.body import can_widen, tested_counter
-from tilewright.codegen.vectorize.memory import FEWEST_TRANSPOSED_COLUMNS, SHUFFLED_STRIDES
 from tilewright.cost.estimates import body_cycles, footprint, panel_width, stride
+from tilewright.cost.lanes import scalar_cycles, transposing_loops, vector_cycles
 from tilewright.cost.register_tile import part_loops
 from tilewright.cost.sizes import assumed, volume
 from tilewright.dialects.linalg import IndexOp
 from tilewright.ir.linalg.contraction import Contraction
-from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.linalg.reduction import is_reorderable
 from tilewright.ir.types import bit_width, element_bytes, is_float
 from tilewright.machine import Machine
 
-_ACCUMULATORS = 8
-"""Independent sums that hide the latency of an add: 4 cycles on each of 2 ports."""
 _HEAVY_CYCLES = 6
 """A body this long overlaps with the next iteration without being unrolled."""
 _WIDEST_TRANSPOSE = 16
-_HORIZONTAL_CYCLES = 8
 _LONG_ROW_VECTORS = 128
 _SHORT_WINDOW = 3
 _LONGEST_SELECTION = 7
@@ -34,7 +31,7 @@ def plan_vectors(nest: Nest, machine: Machine) -> Schedule:
     unroll = [1] * nest.rank
     order = _loop_order(nest)
     if vector != NO_LOOP:
-        blocks = (_transposing_loops(nest, access, vector, lanes) for access in _read(nest))
+        blocks = (transposing_loops(nest, access, vector, lanes) for access in nest.reads)
         across = next(filter(None, blocks), None)
         panel = next(filter(None, map(panel_width, nest.accesses)), None)
         if across:
@@ -48,12 +45,16 @@ def plan_vectors(nest: Nest, machine: Machine) -> Schedule:
             lanes = min(lanes, panel & -panel)
             unroll[vector] = panel // lanes
             _unroll_rows(
-                nest, unroll, order, vector, _ACCUMULATORS // unroll[vector] if any(nest.reductions) else 1
+                nest,
+                unroll,
+                order,
+                vector,
+                machine.timings.independent_sums // unroll[vector] if any(nest.reductions) else 1,
             )
         elif _fills_bytes(nest, vector, machine):
             lanes = machine.vector_bytes
         else:
-            _unroll(nest, unroll, order, vector, lanes)
+            _unroll(nest, unroll, order, vector, lanes, machine)
         for loop in _field_loops(nest) - {vector}:
             unroll[loop] = assumed(extents[loop])
         if selecting := selecting_loops(nest):
@@ -108,20 +109,16 @@ def stated_extents(nest: Nest) -> tuple[int, ...]:
 
 def natural_lanes(nest: Nest, machine: Machine) -> int:
     """As many as fill a register with the widest operand; narrow floats compute as f32."""
-    types = [access.value.type for access in (*_read(nest), *nest.outputs)]
+    types = [access.value.type for access in (*nest.reads, *nest.outputs)]
     return machine.vector_bytes // max(max(element_bytes(type), 4 if is_float(type) else 1) for type in types)
-
-
-def _read(nest: Nest) -> list[Access]:
-    return [access for position, access in enumerate(nest.inputs) if nest.is_read(position)]
 
 
 def _loop_order(nest: Nest) -> list[int]:
     """Follows the memory of the largest operand, so that it streams."""
-    largest = max([*nest.outputs, *_read(nest)], key=lambda access: (len(access.loops()), footprint(access)))
+    largest = max([*nest.outputs, *nest.reads], key=lambda access: (len(access.loops()), footprint(access)))
     guide = nest.outputs[0] if any(len(index.loops()) > 1 for index in largest.indices) else largest
-    if not any(nest.reductions) and panel_width(guide) and _read(nest):
-        guide = _read(nest)[0]
+    if not any(nest.reductions) and panel_width(guide) and nest.reads:
+        guide = nest.reads[0]
     order = sorted(
         range(nest.rank), key=lambda loop: -(abs(stride(guide, loop)) or abs(stride(largest, loop)))
     )
@@ -130,47 +127,19 @@ def _loop_order(nest: Nest) -> list[int]:
     return parallel + (reducing if is_reorderable(nest) else sorted(reducing))
 
 
-def _transposing_loops(nest: Nest, access: Access, vector: int, lanes: int) -> dict[int, int]:
-    """For an input far from contiguous along the vector loop, how much of which loops makes one row of it.
-
-    A row spans two loops when the inner one is short, as in a 3x3 filter.
-    """
-    if abs(stride(access, vector)) <= max(SHUFFLED_STRIDES):
-        return {}
-    extents, found, length = nest.static_extents(), dict[int, int](), 1
-    for loop in sorted(
-        access.loops() - {vector}, key=lambda loop: (stride(access, loop), -assumed(extents[loop]))
-    ):
-        in_order = not nest.reductions[loop] or is_reorderable(nest) or not any(nest.reductions[loop + 1 :])
-        if stride(access, loop) == length and in_order and (not found or not any(nest.reductions)):
-            found = {loop: min(assumed(extents[loop]), max(1, lanes // length)), **found}
-            length *= assumed(extents[loop])
-        if length >= FEWEST_TRANSPOSED_COLUMNS:
-            return found
-    return {}
-
-
 def _choose_vector_loop(nest: Nest, machine: Machine) -> tuple[int, int]:
     """The loop with the fewest estimated cycles an element, and its lanes."""
     if not can_widen(nest.body) or _is_short_total(nest):
         return NO_LOOP, 1
-    extents, widest, body = nest.static_extents(), natural_lanes(nest, machine), body_cycles(nest)
-    depth = max(1, volume(extents, (loop for loop in range(nest.rank) if nest.reductions[loop])))
-    best = (body + len(nest.accesses) * 0.5 + (3 if any(nest.reductions) else 0), NO_LOOP, 1)
+    extents, widest = nest.static_extents(), natural_lanes(nest, machine)
+    best = (scalar_cycles(nest, machine), NO_LOOP, 1)
     selecting = selecting_loops(nest)
     for loop in reversed(_loop_order(nest)):
         extent = assumed(extents[loop])
         if extent < 2 or loop in selecting or (nest.reductions[loop] and not is_reorderable(nest)):
             continue
         lanes = min(widest, 1 << (extent - 1).bit_length())
-        cycles = body + sum(_access_cycles(nest, access, loop, lanes) for access in _read(nest))
-        for output in nest.outputs:
-            share = 1 if len(output.loops()) == nest.rank else 1 / depth
-            if nest.reductions[loop] and share < 1:
-                cycles += _HORIZONTAL_CYCLES * min(1, lanes * share)
-            else:
-                cycles += share * (1 if stride(output, loop) == 1 else 1.5 * lanes)
-        if (cost := cycles * math.ceil(extent / lanes) / extent) < best[0]:
+        if (cost := vector_cycles(nest, loop, lanes, machine)) < best[0]:
             best = (cost, loop, lanes)
     return best[1], best[2]
 
@@ -182,24 +151,19 @@ def _is_short_total(nest: Nest) -> bool:
     return is_total and volume(extents, range(nest.rank)) <= _LONGEST_ORDERED_TOTAL
 
 
-def _access_cycles(nest: Nest, access: Access, loop: int, lanes: int) -> float:
-    step = abs(stride(access, loop))
-    if step <= max(SHUFFLED_STRIDES):
-        return max(0.5, 1.5 * (step - 1))
-    return 0.5 + math.log2(lanes) if _transposing_loops(nest, access, loop, lanes) else lanes
-
-
-def _unroll(nest: Nest, unroll: list[int], order: list[int], vector: int, lanes: int) -> None:
+def _unroll(
+    nest: Nest, unroll: list[int], order: list[int], vector: int, lanes: int, machine: Machine
+) -> None:
     extents = nest.static_extents()
     vectors = math.ceil(assumed(extents[vector]) / lanes)
     is_heavy = body_cycles(nest) >= _HEAVY_CYCLES
     if not any(nest.reductions):
         unroll[vector] = 1 if is_heavy else min(vectors, 2)
         return
-    budget = 2 if is_heavy else _ACCUMULATORS
+    budget = 2 if is_heavy else machine.timings.independent_sums
     is_windowed = any(len(index.loops()) > 1 for access in nest.inputs for index in access.indices)
     shares_operand = any(
-        0 < len(access.loops()) < nest.rank and vector in access.loops() for access in _read(nest)
+        0 < len(access.loops()) < nest.rank and vector in access.loops() for access in nest.reads
     )
     has_rows = any(not nest.reductions[loop] for loop in order if loop != vector)
     # Several rows at once reuse a filter or a vector, and overlap their horizontal sums.

@@ -390,7 +390,7 @@ class Kernel:
                 self._store(builder, output, point, value)
 
     def _preload(self, builder: Builder, nest: Nest, points: list[Point]) -> None:
-        read = [a for n, a in enumerate(nest.inputs) if nest.is_read(n) and self.schedule.vector in a.loops()]
+        read = [access for access in nest.reads if self.schedule.vector in access.loops()]
         for value in dict.fromkeys(
             access.value for access in read if abs(stride(access, self.schedule.vector)) > 1
         ):

@@ -14,13 +14,11 @@ from xdsl.ir import SSAValue
 
 from tilewright.codegen.vectorize.lanes import Lanes, Mask
 from tilewright.codegen.vectorize.shuffles import pick, transpose
+from tilewright.cost.lanes import FEWEST_TRANSPOSED_COLUMNS, SHUFFLED_STRIDES
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.memrefs.descriptors import describe, flat_view
 from tilewright.ir.types import bit_width, element_bytes, element_type, integer, is_float, vector_type
-
-SHUFFLED_STRIDES = (2, 3, 4)
-FEWEST_TRANSPOSED_COLUMNS = 4
 
 
 class Buffer:

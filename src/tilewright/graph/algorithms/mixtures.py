@@ -12,6 +12,9 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import loop_value
 
+MOST_STORED_BYTES = 1 << 30
+"""The limit on the weights that one method stores transformed, and so larger."""
+
 
 def mixed(
     builder: Builder, factors: Sequence[float], values: Sequence[SSAValue], has_fma: bool = False

@@ -21,11 +21,11 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp, f32, i32
 from xdsl.ir import SSAValue
 
-from tilewright.cost.algorithms import MOST_STORED_BYTES, product_cycles, transform_cycles
 from tilewright.cost.register_tile import oriented
+from tilewright.cost.work import product_cycles, transform_cycles
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
-from tilewright.graph.algorithms.mixtures import mixed, selected
+from tilewright.graph.algorithms.mixtures import MOST_STORED_BYTES, mixed, selected
 from tilewright.graph.rewriting import constant_like, drop_if_spent, padded, replace_results
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_attribute

@@ -93,6 +93,11 @@ class Nest:
         """Whether the body uses an operand's element."""
         return self.body.args[position].first_use is not None
 
+    @property
+    def reads(self) -> list[Access]:
+        """The inputs whose elements the body uses."""
+        return [access for position, access in enumerate(self.inputs) if self.is_read(position)]
+
     def steps_to(self, value: SSAValue) -> list[Operation]:
         """The ops of the body that a value is computed by, in order."""
         needed, steps = {value}, []

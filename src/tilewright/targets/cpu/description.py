@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from tilewright.errors import Error
-from tilewright.machine import BIASES, Dot, Machine
+from tilewright.machine import BIASES, FAST_L3, SLOW_L3, Dot, Machine
 from tilewright.options import Options
 from tilewright.runtime.cpu import host
 from tilewright.targets.cpu.processors import BASELINES, PROCESSORS, USEFUL_FEATURES, Processor
@@ -103,6 +103,6 @@ def machine(options: Options) -> Machine:
         l1_ways=processor.l1_ways,
         l2_bytes=processor.l2_kib << 10,
         threads=options.threads or host.thread_count(),
-        has_slow_l3=processor.has_slow_l3,
+        timings=SLOW_L3 if processor.has_slow_l3 else FAST_L3,
     )
     return BIASES[options.bias](true)

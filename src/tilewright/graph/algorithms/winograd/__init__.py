@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import SSAValue
 
-from tilewright.cost.algorithms import MOST_STORED_BYTES
+from tilewright.graph.algorithms.mixtures import MOST_STORED_BYTES
 from tilewright.graph.algorithms.winograd.convolution import Convolution
 from tilewright.graph.algorithms.winograd.transforms import TAPS, Scheme, square, transform
 from tilewright.graph.rewriting import constant_like, drop_if_spent, transposed

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
-from tilewright.cost.algorithms import packing_cycles, product_cycles, transform_cycles
 from tilewright.cost.sizes import known_volume
+from tilewright.cost.work import packing_cycles, product_cycles, transform_cycles
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.algorithms.winograd.transforms import SCHEMES, TAPS, Rule, Scheme, square, transform
 from tilewright.graph.rewriting import transposed
@@ -56,7 +56,9 @@ class Convolution:
 
         def product(rows: int, taps: int) -> float:
             weights = taps * math.prod(self.channels)
-            return product_cycles(rows, weights, machine) + (0 if stores_filters else packing_cycles(weights))
+            return product_cycles(rows, weights, machine) + (
+                0 if stores_filters else packing_cycles(weights, machine)
+            )
 
         def cycles(scheme: Scheme) -> float:
             tiles = self.count * math.prod(math.ceil(side / scheme.tile) for side in self.sides)
