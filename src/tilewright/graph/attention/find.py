@@ -17,6 +17,7 @@ from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.attention.inliner import Inliner, dependents, follows_exp, is_cheap_mask
 from tilewright.graph.attention.prepare import obstacle, put_in_place, widened
 from tilewright.ir.builder import Builder
+from tilewright.ir.constants import constant_attribute
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.attention import Attention, lowest
 from tilewright.ir.linalg.formula import LARGEST, Formula
@@ -34,7 +35,9 @@ class FindAttention(GenericPattern):
     def rewrite(self, op: GenericOp) -> bool:
         """Rewrites the attention whose second product this is, if it is one."""
         is_product = sum(op.reductions) == 1 and len(op.res) == 1 and len(op.inputs) > 1
-        return is_product and follows_exp(op) and (_rewrite(op, 0) or _rewrite(op, 1))
+        if not is_product or any(map(constant_attribute, op.inputs)):  # Most are layers with weights.
+            return False
+        return follows_exp(op) and (_rewrite(op, 0) or _rewrite(op, 1))
 
 
 def _narrowest(formula: Formula) -> Formula:
