@@ -38,6 +38,8 @@ class Program:
     inputs: list[Value] = field(default_factory=list)
     twins: dict[str, str] = field(default_factory=dict)
     """The inputs that hold the same data as an earlier one."""
+    likely: dict[str, tuple] = field(default_factory=dict)
+    """For each input, the kinds of data that are hardest for what takes it."""
     sizes: dict[str, list[int]] = field(default_factory=dict)
     """Of each dynamic size, in each call."""
     constants: dict[str, np.ndarray] = field(default_factory=dict)
@@ -51,9 +53,8 @@ class Program:
             if name in self.twins:
                 found[name] = "the same", found[self.twins[name]][1].copy()
             else:
-                found[name] = data.an_input(
-                    rng, [self.sizes[n][call] if n in self.sizes else n for n in shape]
-                )
+                sizes = [self.sizes[size][call] if size in self.sizes else size for size in shape]
+                found[name] = data.an_input(rng, sizes, self.likely[name])
         return found
 
     def allowed(self, arrays):
@@ -141,9 +142,10 @@ class _Writer:
         self.program.sizes[name := self.name("n")] = sizes
         return name
 
-    def input(self, *shape):
-        self.program.inputs.append(Value(self.name("x"), shape))
-        return self.program.inputs[-1]
+    def input(self, *shape, likely=()):
+        self.program.inputs.append(x := Value(self.name("x"), shape))
+        self.program.likely[x.name] = likely
+        return x
 
     def constant(self, array):
         self.program.constants[name := self.name("c")] = np.asarray(array, np.float32)
@@ -183,7 +185,7 @@ class _Writer:
         return self.maybe_batch_norm(self.product(self.scales_and_shifts(x) if self.chance(0.2) else x))
 
     def large_product(self):
-        x = self.input(self.size([512]), 1024)
+        x = self.input(self.size([512]), 1024, likely=["timestamps"])
         return self.step(
             "matmul", x, self.constant(data.weights(self.numbers, (1024, 1024), 0, 1024)), shape=x.shape
         )
@@ -230,10 +232,10 @@ class _Writer:
         return self.step("subtract", self.step(op, first, number), self.step(op, second, number))
 
     def long_sum(self):
-        shape = [self.size([2, 3, 8], 0.3) for _ in range(self.rng.choice([1, 1, 2]))]
-        lengths = [1000, 4099, 10_000, 30_000] if len(shape) == 1 else [1000, 4099]
+        shape = [self.size([3, 8, 8], 0.3) for _ in range(self.rng.choice([1, 1, 2]))]
+        lengths = [1000, 4099, 30_000, 100_000] if len(shape) == 1 else [1000, 4099]
         shape.insert(axis := self.rng.randint(0, len(shape)), self.size(lengths, 0.9))
-        x = self.input(*shape)
+        x = self.input(*shape, likely=["level", "offset"])
         x = self.step("square", x) if self.chance(0.2) else x
         return self.reduced(
             self.rng.choice(["sum", "mean"]), x, {axis, self.axis(x) if self.chance(0.2) else axis}
@@ -244,7 +246,7 @@ class _Writer:
         query = self.input(1, heads, self.size([2, 7, 50]), depth)
         key = self.input(1, heads, self.size([5, 33, 100, 300]), depth)
         op, scale = self.rng.choice(["attention", "written_attention"]), self.rng.choice([0.125, 0.001, 0.3])
-        return self.step(op, query, key, self.input(*key.shape), scale=scale)
+        return self.step(op, query, key, self.input(*key.shape, likely=["gaps"]), scale=scale)
 
     # What it goes on with.
 

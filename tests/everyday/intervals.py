@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 ROUNDING = 2.0**-24
-MOST_ROUNDINGS = 256
-"""A sum of n terms may be off by n roundings of their total size, but never by more than this many."""
 FORMULA_ROUNDINGS = 16
 """What a math function or the formula of a norm may add."""
 TINY, LARGEST = 2.0**-126, float(np.finfo(np.float32).max)
@@ -109,6 +107,11 @@ def where(condition, a, b):
     return between(low, high, condition.low != condition.high)
 
 
+def _roundings(count):
+    """How many roundings of its terms' total size a sum may be off by. One long running total is too poor."""
+    return min(count + 2, max(count / 4, 256), 1024)
+
+
 def _middle_and_radius(x):
     low, high = (np.where(np.isfinite(x.low), end, 0).astype(float) for end in (x.low, x.high))
     return (low + high) / 2, (high - low) / 2
@@ -129,7 +132,7 @@ def products(function, a, b, count, addend=None):
     is_whole = ~(meets(~a.is_whole, y_size > 0) | meets(x_size > 0, ~b.is_whole))
     if addend is not None:
         value, terms, is_whole = value + addend.low, terms + addend.terms, is_whole & addend.is_whole
-    slack = spread + min(count + 2, MOST_ROUNDINGS) * ROUNDING * terms + np.where(terms > 0, TINY, 0)
+    slack = spread + _roundings(count) * ROUNDING * terms + np.where(terms > 0, TINY, 0)
     slack = np.where(is_whole & (terms <= 2**24), 0, slack)
     free = terms + slack > LARGEST
     if not (np.isfinite(a.low).all() and np.isfinite(b.low).all()):
@@ -195,7 +198,7 @@ def log_softmax(x, axis):
     def end(own, others, direction):
         top = others.max(axis, keepdims=True).astype(float)
         result = own - top - np.log(np.exp(others - top).sum(axis, keepdims=True))
-        roundings = min(own.shape[axis], MOST_ROUNDINGS) + FORMULA_ROUNDINGS + 4 * abs(result)
+        roundings = _roundings(own.shape[axis]) + FORMULA_ROUNDINGS + 4 * abs(result)
         return np.minimum(result + np.where(np.isfinite(result), direction * roundings * ROUNDING, 0), 0)
 
     free = (x.is_free | (x.high == np.inf)).any(axis, keepdims=True)

@@ -72,3 +72,14 @@ def test_sparse_tensors():
 
     inputs = torch.randn(3, 2), torch.eye(3).to_sparse()
     assert_close(torch.compile(function, backend="tilewright")(*inputs), function(*inputs))
+
+
+def test_arithmetic_on_a_size_wraps_in_a_tensor_and_not_in_python():
+    def hashes(x):
+        size = x.shape[0]
+        return torch.full((2,), size, dtype=torch.int32) * 1103515245 % 1000, x + size**30 % 1000
+
+    x = torch.arange(7)
+    with pytest.warns(UserWarning, match="eager mode"):
+        ours = torch.compile(hashes, backend="tilewright", dynamic=True)(x)
+    assert [each.tolist() for each in ours] == [each.tolist() for each in hashes(x)]

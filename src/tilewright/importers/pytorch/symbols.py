@@ -66,6 +66,8 @@ class Symbols:
         if name == "Piecewise":
             *cases, (result, _) = ([*map(self.evaluate, case)] for case in expression.args)
             return reduce(lambda rest, case: _where(case[1], case[0], rest), reversed(cases), result)
+        if name in ("FloorDiv", "Mod", "PythonMod") and _outgrows_a_word(expression.args[0]):
+            raise Unsupported(f"the integer {expression.args[0]} may need more than 64 bits")
         operands = [self.evaluate(part) for part in expression.args]
         if name in _ON_SIZES and not any(isinstance(part, Tensor | float) for part in operands):
             return sizes.size(reduce(_ON_SIZES[name], operands))
@@ -78,6 +80,15 @@ class Symbols:
         if name == "Where":
             return _where(*operands)
         raise Unsupported(f"the size {expression} cannot be computed from the inputs")
+
+
+def _outgrows_a_word(expression: Any) -> bool:
+    """Python's integers never wrap. This finds a hash of sizes, which passes 64 bits if one is long."""
+    symbols = expression.free_symbols
+    return expression.is_polynomial() is True and any(
+        abs(expression.subs({each: 1 << 24 if each == long else 16 for each in symbols})) >= 1 << 63
+        for long in symbols
+    )
 
 
 def as_scalar(number: Operand) -> Tensor:
