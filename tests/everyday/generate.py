@@ -64,10 +64,15 @@ class Program:
             sums = {}
             for step in self.steps:
                 result = OPS[step.op].interval(*map(known.get, step.operands), **step.attributes)
-                if step.op in ("matmul", "linear", "convolution"):
+                if step.op in ("matmul", "linear", "convolution") or (
+                    step.op == "batch_norm" and step.operands[0] in sums
+                ):
                     sums[step.result] = np.where(result.low < result.high, result.terms, 0)
                 elif (terms := self._folded_terms(step, sums)) is not None:
                     result, sums[step.result] = intervals.widened(result, 2, terms, floor=0), terms
+                    result = intervals.between(
+                        result.low, result.high, np.isfinite(result.low) & (terms > intervals.LARGEST)
+                    )
                 known[step.result] = result
         return [known[name] for name in self.results]
 
