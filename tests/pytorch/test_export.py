@@ -246,3 +246,24 @@ def test_a_flipped_bit_in_any_member_of_a_file_is_refused(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(tilewright.Error, match="not a whole file"):
             tilewright.compile(path)
+
+
+@pytest.mark.parametrize("written", ["buffer", "argument", "both"])
+def test_an_argument_with_the_name_of_a_buffer(written):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("k", torch.ones(2))
+
+        def forward(self, k):
+            if written != "argument":
+                self.k.add_(k)
+            if written != "buffer":
+                k.mul_(3)
+            return self.k * 10 + k
+
+    model, module = Model(), tilewright.compile(export(Model(), (torch.ones(2),)), target="vmvx")
+    ours, theirs = np.array([1, 2], np.float32), torch.tensor([1.0, 2.0])
+    for _ in range(2):
+        assert module.main(ours).tolist() == model(theirs).tolist()
+        assert ours.tolist() == theirs.tolist()

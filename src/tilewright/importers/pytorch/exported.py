@@ -26,6 +26,9 @@ from tilewright.importers.tensors import complex, control, sizes
 from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.program import Program
 
+_Written = tuple[bool, str]
+"""Whether a tensor is an argument, and its name. An argument may have the name of a buffer."""
+
 _RESULTS = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
 
 
@@ -38,7 +41,7 @@ def read(source: ExportedProgram | Path) -> ModuleOp:
         exported = decomposed(exported)
     importer, outputs = Importer(), exported.graph.output_node().args[0]
     updates = {
-        spec.target: result
+        (spec.kind == OutputKind.USER_INPUT_MUTATION, spec.target): result
         for spec, result in zip(exported.graph_signature.output_specs, outputs)
         if spec.kind not in _RESULTS
     }
@@ -55,7 +58,9 @@ def read(source: ExportedProgram | Path) -> ModuleOp:
                     raise refusal(node, reason) from None
         for target, old in changed.items():
             if isinstance(old, complex.Complex):
-                raise Error(f"the model writes to {target}, and a complex tensor cannot be written in place")
+                raise Error(
+                    f"the model writes to {target[1]}, and a complex tensor cannot be written in place"
+                )
             program.update(old, importer.tensor(updates[target]))
         specs = exported.graph_signature.output_specs
         results = [result for spec, result in zip(specs, outputs) if spec.kind in _RESULTS]
@@ -89,8 +94,8 @@ def _load(path: Path) -> ExportedProgram:
 
 
 def _add_inputs(
-    exported: ExportedProgram, program: Program, importer: Importer, updated: set[str]
-) -> dict[str, Tensor | complex.Complex]:
+    exported: ExportedProgram, program: Program, importer: Importer, updated: set[_Written]
+) -> dict[_Written, Tensor | complex.Complex]:
     """Returns what each state and each argument that the model writes holds at the start."""
     names, changed = iter(_input_names(exported)), {}
     weights = {**exported.state_dict, **exported.constants}
@@ -101,12 +106,12 @@ def _add_inputs(
             if isinstance(spec.arg, ConstantArgument):
                 importer.values[node] = spec.arg.value
             else:
-                importer.add_input(program, node, name, written=node.name in updated)
-            if node.name in updated:
-                changed[node.name] = importer.values[node]
-        elif spec.kind in WEIGHTS and spec.target in updated:
+                importer.add_input(program, node, name, written=(True, node.name) in updated)
+            if (True, node.name) in updated:
+                changed[True, node.name] = importer.values[node]
+        elif spec.kind in WEIGHTS and (False, spec.target) in updated:
             initial = _copy(node, weights[spec.target])
-            importer.values[node] = changed[spec.target] = program.state(spec.target, initial)
+            importer.values[node] = changed[False, spec.target] = program.state(spec.target, initial)
         elif spec.kind in WEIGHTS and node.users:
             weight = weights[spec.target]
             key = identity(weight)
