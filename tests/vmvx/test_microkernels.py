@@ -25,6 +25,19 @@ def test_generated_kernels(name):
     assert_agrees(source, *arguments_for(description[2]), target="cpu", microkernels=True)
 
 
+def test_the_ops_around_a_kernel_share_its_temporary():
+    source = """func.func @main(%a: tensor<2x6x4xf32>, %b: tensor<2x4x5xf32>) -> tensor<2x6x5xf32> {
+      %zero = arith.constant dense<0.0> : tensor<2x6x5xf32>
+      %sums = linalg.batch_matmul ins(%a, %b : tensor<2x6x4xf32>, tensor<2x4x5xf32>)
+        outs(%zero : tensor<2x6x5xf32>) -> tensor<2x6x5xf32>
+      %empty = tensor.empty() : tensor<2x6x5xf32>
+      %negated = linalg.negf ins(%sums : tensor<2x6x5xf32>) outs(%empty : tensor<2x6x5xf32>) -> tensor<2x6x5xf32>
+      return %negated : tensor<2x6x5xf32>
+    }"""
+    a, b = integers(2, 6, 4), integers(2, 4, 5)
+    assert (tilewright.compile(source, microkernels=True).main(a, b) == -(a @ b)).all()
+
+
 def test_a_kernel_gets_buffer_offset_sizes_and_strides():
     source = """func.func @main(%a: memref<8x10xf32>, %b: memref<4x5xf32>, %c: memref<3x5xf32>) {
       %tile = memref.subview %a[1, 2] [3, 4] [2, 1] : memref<8x10xf32> to memref<3x4xf32, strided<[20, 1], offset: 12>>

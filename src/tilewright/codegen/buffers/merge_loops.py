@@ -15,6 +15,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
 from tilewright.ir.builder import Builder, erase
+from tilewright.ir.effects import users
 from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.linalg.alignment import align
@@ -75,9 +76,8 @@ def _allows(op: GenericOp, axes: list[int], outer_axis: int, inner_axis: int) ->
         places = [place for place, index in enumerate(access.indices) if index.loops() & {outer, inner}]
         if not places:
             continue
-        if [access.indices[place].only_loop for place in places] != [outer, inner] or places[1] != places[
-            0
-        ] + 1:
+        loops = [access.indices[place].only_loop for place in places]
+        if loops != [outer, inner] or places[1] != places[0] + 1:
             return False
         if not _is_contiguous(op, access.value, places[0]):
             return False
@@ -118,7 +118,10 @@ def _merged_view(builder: Builder, value: SSAValue, starts: tuple[int, ...]) -> 
     descriptor = describe(builder, value)
     ranges = list(itertools.pairwise([*starts, len(descriptor.sizes)]))
     sizes = [product(descriptor.sizes[start:end]) for start, end in ranges]
-    if isinstance(value.owner, memref.AllocOp):
+    # A new buffer can shrink to a tile later, but a micro-kernel or a load would go on using the old one.
+    if isinstance(value.owner, memref.AllocOp) and all(
+        isinstance(user, GenericOp | memref.DimOp) for user in users(value)
+    ):
         return allocate(builder, sizes, element_type(value.type))
     strides = [descriptor.strides[end - 1] for _, end in ranges]
     return reinterpret(builder, descriptor.base, descriptor.offset, sizes, strides)
