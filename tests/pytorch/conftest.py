@@ -20,4 +20,4 @@ def fresh_dynamo():
 def compilations(caplog):
     """Gives the (constants, weights) of each compilation so far."""
     caplog.set_level("INFO", "tilewright")
-    return lambda: [record.args for record in caplog.records if record.name == "tilewright"]
+    return lambda: [each.args for each in caplog.records if each.name == "tilewright" and each.args]

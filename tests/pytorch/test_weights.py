@@ -157,10 +157,10 @@ def write_at(address, value):
     ctypes.c_float.from_address(address).value = value
 
 
-@pytest.fixture(params=["watched", "read"])
+@pytest.fixture(params=["watched", "passed"])
 def either_way(request, monkeypatch):
     """Also as on a system that cannot report writes."""
-    if request.param == "read":
+    if request.param == "passed":
         monkeypatch.setattr(watch, "_kernel", lambda: None)
 
 
@@ -238,6 +238,19 @@ def test_weights_that_nothing_writes_are_read_once(watches, monkeypatch):
     monkeypatch.setattr(part, "array_digests", lambda _: pytest.fail("the weights were read again"))
     torch.ones(1 << 22)  # Its page faults make the next call list the pages.
     assert_close(function(WIDE), model(WIDE))
+
+
+@pytest.mark.parametrize("broken", ["_kernel", "_mark"], ids=["no userfaultfd", "pages refused"])
+def test_weights_that_cannot_be_watched_are_arguments(broken, monkeypatch, compilations):
+    monkeypatch.setattr(watch, broken, lambda *_: None)
+    monkeypatch.setattr(watch, "_are_marked", lambda pages: not len(pages))
+    monkeypatch.setattr(part, "array_digests", lambda arrays: [pytest.fail("it was hashed") for _ in arrays])
+    model = nn.Linear(1000, 8)
+    function = compiled(model)
+    for _ in range(2):
+        assert_close(function(WIDE), model(WIDE))
+        model.weight.data.add_(1)
+    assert compilations() == [(0, 2)]
 
 
 @pytest.mark.parametrize("rows", [2, 2000], ids=["smaller", "larger"])

@@ -125,6 +125,10 @@ class CompiledPart:
             positions = [i for i, own in zip(positions, is_own) if own and not values[i].is_pinned()]
             positions = [i for i in positions if values[i].numel()]
         guard = _watch(values, positions)
+        if self.settings.watch_weights and not guard.is_marked:
+            # Passing the weights costs far less than reading them all on every call to look for a change.
+            _log.info("this system cannot report writes to memory, so the weights are passed on each call")
+            positions, guard = [], _watch(values, [])
         arrays = [_argument(values[i], self.orders[i], None) for i in positions]
         digests = dict(zip(positions, array_digests(arrays)))
         if old is None:
@@ -144,8 +148,6 @@ class CompiledPart:
         _log.info(
             "compiling a graph with %d of its %d weights as constants", len(constants), len(self.weights)
         )
-        if constants and self.settings.watch_weights and not watch.can_watch():
-            _log.info("this system cannot report writes to memory, so each call reads the weights")
 
         def is_unchanged() -> bool:
             """Another thread may have written a weight. A new context forgets the digests so far."""

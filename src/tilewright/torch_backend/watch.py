@@ -58,12 +58,12 @@ class Watch:
         self._pages = np.array([(each.start, each.stop) for each in pages if each], np.uint64).reshape(-1, 2)
         with _lock:
             self._faults = _page_faults()
-            self._is_marked = _are_marked(self._pages) or _mark(self._pages)
+            self.is_marked = _are_marked(self._pages) or _mark(self._pages)
             self._round = _round
 
     def is_untouched(self) -> bool:
         """The memory must still be allocated. False means only that it has to be read to know."""
-        if not self._is_marked or b"".join(self._edges) != self._copy:
+        if not self.is_marked or b"".join(self._edges) != self._copy:
             return False
         # Removing a mark takes a page fault, so while there are none the marks need no listing.
         if len(self._pages) and ((faults := _page_faults()) != self._faults or self._round != _round):
@@ -74,7 +74,7 @@ class Watch:
 
 
 def claim(spans: Sequence[range]) -> list[bool]:
-    """Gives whether each span is this process's alone, so that no write can come from outside."""
+    """Says of each span whether it is this process's alone, so that no write can come from outside."""
     maps = Path("/proc/self/maps")
     found = _MAPPING.findall(maps.read_text(errors="replace")) if maps.exists() else []
     kinds = [(range(int(start, 16), int(end, 16)), kind) for start, end, kind in found]
@@ -103,7 +103,10 @@ def _kernel() -> tuple[int, int] | None:
 
 
 def can_watch() -> bool:
-    return _kernel() is not None
+    """A device writes to pinned pages with no fault, and the kernel does not say which pages those are."""
+    if _kernel() is None:
+        return False
+    return not re.search(rb"VmPin:\s+[1-9]", Path("/proc/self/status").read_bytes())
 
 
 def _page_faults() -> int:
@@ -113,12 +116,9 @@ def _page_faults() -> int:
 
 def _mark(pages: np.ndarray) -> bool:
     global _round
-    if (kernel := _kernel()) is None:
+    if (kernel := _kernel()) is None or not can_watch():
         return False
     with suppress(OSError):
-        # A device writes to pinned pages with no fault, and the kernel does not say which pages those are.
-        if re.search(rb"VmPin:\s+[1-9]", Path("/proc/self/status").read_bytes()):
-            return False
         _round = next(_rounds)
         for start, stop in pages.tolist():
             fcntl.ioctl(kernel[0], _REGISTER, struct.pack("4Q", start, stop - start, _REGISTER_FOR_WRITES, 0))
