@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from xdsl.ir import Block
 
 from tilewright.errors import Error
 from tilewright.importers.onnx.nodes import Graph, Node, refuse, rule
@@ -23,7 +24,7 @@ from tilewright.importers.onnx.values import (
 )
 from tilewright.importers.tensors import control, shapes, sizes
 from tilewright.importers.tensors.core import Tensor, as_size, conform, empty, scalar
-from tilewright.importers.tensors.scope import Unsupported, builder
+from tilewright.importers.tensors.scope import Unsupported, builder, building, facts
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import DType
 from tilewright.ir.indexing.index import Index
@@ -41,19 +42,38 @@ def branch(condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[
     if (known := numbers_of(condition)) is not None:
         return (then_branch if known[0] else else_branch)()
     truth = scalar_of(condition)
-    # A side may be invalid for these shapes, and guarded by the condition for that very reason.
-    for side, other, is_avoided in ((then_branch, else_branch, ~truth), (else_branch, then_branch, truth)):
+    sides = []
+    for side, is_avoided in ((then_branch, ~truth), (else_branch, truth)):
         try:
-            with control.rehearsal():
-                side()
-        except Unsupported:
-            raise
+            sides.append(_prepared(side))
         except Error as error:
+            if isinstance(error, Unsupported) or (side is else_branch and not sides):
+                raise
+            # A side may be invalid for these shapes, and guarded by the condition for that very reason.
             control.require(is_avoided, f"the branch that was taken fails: {error}")
-            return other()
-    return control.branch(
-        truth, lambda: [*map(tensor_of, then_branch())], lambda: [*map(tensor_of, else_branch())]
-    )
+    if len(sides) == 1:
+        return sides[0]()
+    return control.branch(truth, lambda: [*map(tensor_of, sides[0]())], lambda: [*map(tensor_of, sides[1]())])
+
+
+def _prepared(side: Graph) -> Callable[[], list[Any]]:
+    """Builds a side once, apart from the program. Calling the result moves its ops to where it is called."""
+    block = Block()
+    try:
+        with building(builder().inside(block)):
+            results, learned = side(), facts().maps[0]
+    except Error:
+        block.drop_all_references()
+        raise
+
+    def place() -> list[Any]:
+        for op in list(block.ops):
+            op.detach()
+            builder().block.add_op(op)
+        facts().update(learned)
+        return results
+
+    return place
 
 
 @dataclass(frozen=True)
