@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from tilewright.driver import compile_with
+from tilewright.driver import check_options, compile_with
 from tilewright.errors import Error
 from tilewright.importers import sources
 from tilewright.options import Options
@@ -33,6 +33,7 @@ def compile(
     aie_array: tuple[int, int] = Options.aie_array,
 ) -> Module:
     """Compiles MLIR text, a file given as a `Path`, or a framework's exported model. See docs/python.md."""
+    source = bytes(source) if isinstance(source, bytearray | memoryview) else source
     if not isinstance(source, str | os.PathLike) and not sources.is_model(source):
         raise Error(f"source must be MLIR text, a Path or an exported model, not {type(source).__name__}")
     kernels = dict(microkernels) if isinstance(microkernels, Mapping) else {}
@@ -55,9 +56,12 @@ def compile(
     return compile_with(source, options, cache, kernels=kernels)
 
 
-def load(path: str | os.PathLike[str], *, mapped: bool = False) -> Module:
+def load(path: str | os.PathLike[str] | bytes, *, mapped: bool = False, threads: int | None = None) -> Module:
     """Opens an artifact that `Module.save` wrote. It holds native code: load only what you trust.
 
     With `mapped`, processes share the weights in the file, and nothing may write into it meanwhile.
     """
-    return Module(artifact.read(as_path(path), mapped))
+    check_options(Options(threads=threads))
+    if isinstance(path, bytes | bytearray | memoryview):
+        return Module(artifact.from_bytes(bytes(path), threads))
+    return Module(artifact.read(as_path(path), mapped, threads=threads))

@@ -40,6 +40,10 @@ def digest(*parts: object) -> str:
     return blake3(repr(parts).encode(errors="surrogatepass")).hexdigest()
 
 
+def bytes_digest(data: bytes) -> str:
+    return blake3(data).hexdigest()
+
+
 def file_digest(path: Path) -> str | None:
     """None if it cannot be read, or is no regular file: a pipe can be read only once."""
 

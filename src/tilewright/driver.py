@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilewright.digests import digest, file_digest, unchanging
+from tilewright.digests import bytes_digest, digest, file_digest, unchanging
 from tilewright.errors import Error
 from tilewright.importers import sources
 from tilewright.options import Options
@@ -74,6 +74,11 @@ def compile_with(
 
 def _identify(source: Any, name: str | None, cache: bool) -> Source:
     """Text and files are known by their bytes. A model in memory must be imported to be known."""
+    if isinstance(source, bytes):
+        from tilewright.cache import installed
+
+        identity = cache and (bytes_digest(source), installed(*sources.frameworks(source)))
+        return Source("the model", partial(sources.read, source), identity, is_model_file=True)
     if not isinstance(source, str | Path):
         from tilewright.ir.forms.snapshot import Snapshot
 

@@ -7,9 +7,10 @@ After:   func.func @f(%image: tensor<4xui8>) -> f32
 Later passes drop the signs of integers and turn tensors into memrefs; callers still see what was declared.
 """
 
+import json
 from collections import Counter
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -30,6 +31,7 @@ from tilewright.ir.types import element_name, shape_of
 from tilewright.runtime.signature import Signature, ValueType
 
 SIGNATURE = "tw.signature"
+_DESCRIPTION = "tw.description"
 
 
 class RecordSignatures(Pass):
@@ -46,6 +48,13 @@ def declare(function: Operation, type: FunctionType, names: Sequence[str]) -> No
     function.attributes[SIGNATURE] = DictionaryAttr(
         {"type": type, "names": ArrayAttr(map(StringAttr, names))}
     )
+
+
+def describe(module: ModuleOp, result_names: Sequence[str], model: Mapping[str, Any] = {}) -> ModuleOp:
+    """Gives an imported model's function these two fields of its `Signature`. No pass reads them."""
+    [function] = public_functions(module)
+    function.attributes[_DESCRIPTION] = StringAttr(json.dumps({"result_names": result_names, "model": model}))
+    return module
 
 
 def public_functions(module: ModuleOp) -> list[FuncOp]:
@@ -113,6 +122,9 @@ def _signature(function: FuncOp) -> Signature:
 
     name = function.sym_name.data
     type, names = declared(function)
-    return Signature(
-        name, tuple(names), tuple(map(value_type, type.inputs)), tuple(map(value_type, type.outputs))
-    )
+    arguments, results = (tuple(map(value_type, each)) for each in (type.inputs, type.outputs))
+    text = cast(StringAttr, function.attributes.get(_DESCRIPTION, StringAttr("{}"))).data
+    try:
+        return Signature(name, tuple(names), arguments, results, **json.loads(text))
+    except (TypeError, ValueError):
+        raise error_at(function, f"{_DESCRIPTION} does not describe @{name}") from None

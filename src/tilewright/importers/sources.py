@@ -39,9 +39,24 @@ _ONNX_LOCATION = re.compile(rb"\x08location(?:\x12([\x80-\xff]?[\x00-\x7f]))?")
 """The key under which a tensor names its file, and then the length of that name, as protobuf stores them."""
 
 
+_ONNX_START = b"\x08"
+"""The tag of a model's first field, its version. No text starts so."""
+
+
+def start_of(source: object) -> bytes:
+    """The first bytes of a file or of data. A pipe is left alone, since it can be read only once."""
+    with suppress(OSError, ValueError):
+        if isinstance(source, Path) and source.is_file():
+            with source.open("rb") as file:
+                return file.read(128)
+    return source[:128] if isinstance(source, bytes) else b""
+
+
 def _importer_of(source: object) -> _Importer | None:
     names = {kind.__name__ for kind in type(source).__mro__}
     suffix = source.suffix.lower() if isinstance(source, Path) else ""
+    if suffix not in (".onnx", ".pt2") and start_of(source).startswith(_ONNX_START):
+        suffix = ".onnx"
     return next((each for each in _IMPORTERS if suffix == each.suffix or names & set(each.classes)), None)
 
 
@@ -57,7 +72,7 @@ def frameworks(source: object) -> list[str]:
 
 def other_files(path: Path) -> list[Path] | None:
     """Every file in which a model may keep weights, or None if that is not certain."""
-    if path.suffix.lower() != ".onnx":
+    if frameworks(path) != ["onnx"]:
         return []
     names = set()
     with suppress(OSError, ValueError), path.open("rb") as file:
@@ -96,6 +111,6 @@ def read(source: object, name: str | None = None) -> ModuleOp:
 
         return read_text(text, strings)
     if find_spec(importer.needs) is None:
-        raise Error(f"reading {source} needs {importer.needs}: install tilewright[{importer.needs}]")
+        raise Error(f"reading the model needs {importer.needs}: install tilewright[{importer.needs}]")
     module: ModuleOp = import_module(f"tilewright.importers.{importer.package}").read(source)
     return module

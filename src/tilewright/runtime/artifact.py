@@ -73,10 +73,12 @@ def write(file: IO[bytes], contents: Contents, signatures: Mapping[str, Signatur
                 member.write(data if isinstance(data, bytes) else np.ravel(data).view(np.uint8).data)
 
 
-def read(path: Path, mapped: bool = False, complete: _Complete | None = None) -> Any:
+def read(
+    path: Path, mapped: bool = False, complete: _Complete | None = None, threads: int | None = None
+) -> Any:
     """The executable in a file. Unless the file is `mapped`, a later write to it changes nothing.
 
-    `complete` adds the members that the cache keeps elsewhere.
+    `complete` adds the members that the cache keeps elsewhere. `threads` replaces the saved count.
     """
     try:
         with path.open("rb") as file:
@@ -84,15 +86,15 @@ def read(path: Path, mapped: bool = False, complete: _Complete | None = None) ->
                 raise Error(f"{path} is not a Tilewright artifact: it is empty")
             if mapped:
                 mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                return _restore(file, np.frombuffer(mapping, np.uint8), str(path), mapping, complete)
-            return _restore(file, _copied(file, size), str(path), None, complete)
+                return _restore(file, np.frombuffer(mapping, np.uint8), str(path), mapping, complete, threads)
+            return _restore(file, _copied(file, size), str(path), None, complete, threads)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from error
 
 
-def from_bytes(data: bytes) -> Any:
+def from_bytes(data: bytes, threads: int | None = None) -> Any:
     file = io.BytesIO(data)
-    return _restore(file, _copied(file, len(data)), "the pickled module")
+    return _restore(file, _copied(file, len(data)), "the data", threads=threads)
 
 
 def _copied(file: io.BufferedIOBase, size: int) -> Array:
@@ -109,6 +111,7 @@ def _restore(
     label: str,
     mapping: mmap.mmap | None = None,
     complete: _Complete | None = None,
+    threads: int | None = None,
 ) -> Any:
     if data[:2].tobytes() != b"PK":
         raise Error(f"{label} is not a Tilewright artifact")
@@ -119,6 +122,8 @@ def _restore(
             manifest = json.loads(_member(data, archive.getinfo(MANIFEST), mapping).tobytes())
             _check_version(manifest, label)
             members = {name: _member(data, archive.getinfo(name), mapping) for name in manifest["members"]}
+        if threads is not None and "threads" in manifest["metadata"]:
+            manifest["metadata"]["threads"] = threads
         contents = Contents(manifest["target"], manifest["metadata"], members, is_loaded=complete is None)
         contents = contents if complete is None else complete(contents)
         signatures = {each["name"]: _signature(each) for each in manifest["signatures"]}
@@ -165,5 +170,10 @@ def _signature(fields: Mapping[str, Any]) -> Signature:
         return found
 
     return Signature(
-        fields["name"], tuple(fields["argument_names"]), types(fields["arguments"]), types(fields["results"])
+        fields["name"],
+        tuple(fields["argument_names"]),
+        types(fields["arguments"]),
+        types(fields["results"]),
+        fields.get("result_names", ()),
+        fields.get("model", {}),
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import getitem
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from tilewright.elements import Array
 from tilewright.errors import Error
@@ -48,8 +48,24 @@ class Module:
         """The argument and result types of each function."""
         return MappingProxyType(self._executable.signatures)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an artifact for `tilewright.load`. An existing file is replaced whole or not at all."""
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The texts that the model's maker stored in it, by their keys."""
+        models = [signature.model for signature in self.signatures.values()]
+        return {key: text for model in models for key, text in model.get("metadata", {}).items()}
+
+    def save(self, path: str | os.PathLike[str] | IO[bytes]) -> None:
+        """Writes an artifact for `tilewright.load`. A file at a path is replaced whole or not at all."""
+        if hasattr(path, "write") and not isinstance(path, os.PathLike):
+            # Through memory, since the file need not be able to seek, nor stand at its start.
+            rest = memoryview(self._bytes())
+            try:
+                while rest:  # An unbuffered file may take only a part.
+                    written = path.write(rest)
+                    rest = rest[len(rest) if written is None else written :]
+            except (OSError, TypeError, ValueError) as error:
+                raise Error(f"cannot write bytes to {path!r:.80}: {error}") from error
+            return
         contents = self._contents()
         with replacing(as_path(path)) as file:
             artifact.write(file, contents, self.signatures)
@@ -78,9 +94,19 @@ class Module:
         return f"<tilewright.Module {'; '.join(map(str, self.signatures.values()))}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self._bytes(),)
+
+    def _bytes(self) -> bytes:
         file = io.BytesIO()
         artifact.write(file, self._contents(), self.signatures)
-        return _from_bytes, (file.getvalue(),)
+        return file.getvalue()
+
+    def _call(self, arguments: Mapping[str, Any]) -> tuple[Signature, Any]:
+        """Calls `main`. The signature is that of the code which ran."""
+        signature, function = self._executable.signatures["main"], self["main"]
+        if tuple(arguments) == signature.argument_names:
+            return signature, function(*arguments.values())  # Keywords would take the slow way.
+        return signature, function(**arguments)
 
     def _contents(self) -> Contents:
         if not hasattr(self._executable, "contents"):

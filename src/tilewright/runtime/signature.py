@@ -1,7 +1,8 @@
 """The types at a function's boundary."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,24 @@ class Signature:
     argument_names: tuple[str, ...]
     arguments: tuple[ValueType, ...]
     results: tuple[ValueType, ...]
+    result_names: tuple[str, ...] = ()
+    """By default `result0`, `result1` and so on."""
+    model: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What an ONNX model says of itself, as JSON holds it. docs/artifacts.md has the keys."""
+
+    def __post_init__(self) -> None:
+        names = self.result_names or (f"result{number}" for number in range(len(self.results)))
+        object.__setattr__(self, "result_names", tuple(names))
+        if len(self.result_names) != len(self.results) or not isinstance(self.model, Mapping):
+            raise ValueError(f"the description of @{self.name} does not fit it")
+
+    @property
+    def named_shapes(self) -> dict[str, tuple[int | str | None, ...]]:
+        """The shape of each argument and result, with the names that the model gives to dynamic sizes."""
+        types = zip(self.argument_names + self.result_names, self.arguments + self.results)
+        entries = [*self.model.get("inputs", ()), *self.model.get("outputs", ())]
+        named = {each["name"]: tuple(each["shape"]) for each in entries if each["shape"]}
+        return {name: named.get(name, type.shape) for name, type in types}
 
     def __str__(self) -> str:
         arguments = ", ".join(f"%{name}: {type}" for name, type in zip(self.argument_names, self.arguments))

@@ -3,6 +3,7 @@
 | File | Holds |
 |---|---|
 | `files` | Loading a model and its weights |
+| `interface` | Its inputs, outputs and metadata, as they are stored with the code |
 | `graphs`, `nodes` | The walk over graphs and functions; how a node's operands reach its rule |
 | `values`, `folding` | What is known before the program runs, such as shapes, and the ops on it |
 | `broadcasting` | ONNX's rule that a dynamic size stretches when it turns out to be 1 |

@@ -18,21 +18,22 @@ from tilewright.importers.tensors.types import DType
 _POINTER = b"version https://git-lfs"
 
 
-def _refuse_pointer(path: Path, start: bytes) -> None:
+def _refuse_pointer(path: Path | str, start: bytes) -> None:
     if start.startswith(_POINTER):
         raise Error(f"{path} is a Git LFS pointer, not the data itself: fetch that with `git lfs pull`")
 
 
-def load(path: Path) -> ModelProto:
+def load(source: Path | bytes) -> ModelProto:
+    name = source if isinstance(source, Path) else "the model"
     try:
-        content = path.read_bytes()
+        content = source.read_bytes() if isinstance(source, Path) else source
     except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
-    _refuse_pointer(path, content)
+        raise Error(f"cannot read {name}: {error.strerror}") from None
+    _refuse_pointer(name, content)
     try:
         return onnx.load_model_from_string(content)
     except DecodeError:
-        raise Error(f"{path} is cut short, damaged or not an ONNX model") from None
+        raise Error(f"{name} is cut short, damaged or not an ONNX model") from None
 
 
 def dtype_of(code: int) -> DType:

@@ -18,9 +18,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.errors import Error, Location
-from tilewright.importers.onnx import files, folding, nodes, rules
+from tilewright.frontend.signatures import describe
+from tilewright.importers.onnx import files, folding, interface, nodes, rules
 from tilewright.importers.onnx.nodes import RULES, Node
-from tilewright.importers.onnx.values import Known, tensor_of
+from tilewright.importers.onnx.values import Known
 from tilewright.importers.tensors import sizes
 from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.program import Program
@@ -30,9 +31,9 @@ NEWEST_OPSET = 29
 """The rules are written for the ops as they are up to here. One that changed later is refused."""
 
 
-def read(source: Path | ModelProto) -> ModuleOp:
+def read(source: Path | bytes | ModelProto) -> ModuleOp:
     path = source if isinstance(source, Path) else None
-    model = files.load(source) if isinstance(source, Path) else source
+    model = files.load(source) if isinstance(source, Path | bytes) else source
     name = "the model" if path is None else str(path)
     # Protobuf accepts a file that ends between two fields, and the opsets follow the graph.
     if not model.graph.output or not model.opset_import:
@@ -44,11 +45,14 @@ def read(source: Path | ModelProto) -> ModuleOp:
         weights.update(tensor.values.name for tensor in model.graph.sparse_initializer)
         inputs = {each.name: _input(program, each) for each in model.graph.input if each.name not in weights}
         results = scope.run_graph(model.graph, inputs)
-        for output, result in zip(model.graph.output, results):
-            if not isinstance(result, Tensor | Known):
-                raise Unsupported(f"the output '{output.name}' is not a tensor")
         locate(Location(name))
-        return program.finish([*map(tensor_of, results)])
+        described = interface.description(model)
+        named = [
+            (entry["name"], x)
+            for entry, result in zip(described["outputs"], results)
+            for x in interface.results_for(entry, result)
+        ]
+        return describe(program.finish([x for _, x in named]), [name for name, _ in named], described)
 
 
 def _domain(name: str) -> str:

@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.elements import Array
 from tilewright.errors import Error
+from tilewright.frontend.signatures import describe
 from tilewright.importers.pytorch import arrays
 from tilewright.importers.pytorch.functional import WEIGHTS, decomposed, identity
 from tilewright.importers.pytorch.nodes import Importer, example_of, refusal
@@ -64,7 +65,30 @@ def read(source: ExportedProgram | Path) -> ModuleOp:
             program.update(old, importer.tensor(updates[target]))
         specs = exported.graph_signature.output_specs
         results = [result for spec, result in zip(specs, outputs) if spec.kind in _RESULTS]
-        return program.finish([importer.tensor(each) for each in results if not isinstance(each, str | None)])
+        paths = _paths(exported.call_spec.out_spec)
+        kept = [(path, each) for path, each in zip(paths, results) if not isinstance(each, str | None)]
+        names = [".".join(path) if _has_name(path) else f"result{n}" for n, (path, _) in enumerate(kept)]
+        module = program.finish([importer.tensor(each) for _, each in kept])
+        return describe(module, names if len(set(names)) == len(names) else ())
+
+
+def _paths(tree: Any) -> Iterator[tuple[str, ...]]:
+    """The keys, fields and positions that lead to each leaf of what `forward` returns."""
+    if tree.is_leaf():
+        yield ()
+        return
+    children = tree.children() if hasattr(tree, "children") else tree.children_specs
+    keys = getattr(tree.context, "_fields", tree.context)
+    if isinstance(keys, list) and keys and isinstance(keys[0], list):  # A dataclass lists its Nones second.
+        keys = keys[0]
+    if not isinstance(keys, list | tuple) or len(keys) != len(children):
+        keys = range(len(children))
+    for key, child in zip(keys, children):
+        yield from ((str(key), *path) for path in _paths(child))
+
+
+def _has_name(path: Sequence[str]) -> bool:
+    return not all(map(str.isdecimal, path))
 
 
 @contextmanager

@@ -1,0 +1,59 @@
+"""Turns feeds into arrays, and arrays into results, as the stored entry of each input and output says.
+
+`importers/onnx/interface.py` writes the entries. One without a `form` stands for a single tensor. To add a
+form, give it a function in `FEEDS` or `RESULTS`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.elements import DTYPES, Array
+from tilewright.errors import Error
+
+Entry = Mapping[str, Any]
+
+_SPELLINGS = {"float32": "float", "float64": "double"}
+
+
+def type_of(dtype: np.dtype[Any]) -> str:
+    """As ONNX spells it, such as `tensor(float)`."""
+    return f"tensor({_SPELLINGS.get(dtype.name, dtype.name.replace('_', ''))})"
+
+
+@cache
+def _dtype_in(type: str) -> np.dtype[Any]:
+    return next(dtype for dtype in DTYPES.values() if type_of(dtype) in type)
+
+
+def _tensor(entry: Entry, feed: Any) -> Any:
+    """A list or a number takes the input's element type. An array must have it already."""
+    dtype = _dtype_in(entry["type"])
+    if isinstance(feed, list | tuple) or type(feed) in (bool, int, float):
+        try:
+            return np.array(feed, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise Error(f"the input '{entry['name']}' cannot be made a {entry['type']}: {error}") from None
+    if hasattr(feed, "is_tensor"):  # It is an `OrtValue`.
+        feed = feed.numpy()
+    # The function would take an unsigned array for a signed one.
+    if isinstance(feed, np.ndarray | np.generic) and feed.dtype.kind != dtype.kind:
+        raise Error(f"the input '{entry['name']}' must be a {entry['type']}, not a {type_of(feed.dtype)}")
+    return feed
+
+
+FEEDS: dict[str, Callable[[Entry, Any], Any]] = {"tensor": _tensor}
+"""Each gives the function's argument for a feed."""
+
+RESULTS: dict[str, Callable[[Entry, Iterator[Array]], Any]] = {"tensor": lambda entry, arrays: next(arrays)}
+"""Each takes as many of the function's results as stand for its output."""
+
+
+def argument_for(entry: Entry, feed: Any) -> Any:
+    return FEEDS[entry.get("form", "tensor")](entry, feed)
+
+
+def output_from(entry: Entry, arrays: Iterator[Array]) -> Any:
+    return RESULTS[entry.get("form", "tensor")](entry, arrays)
