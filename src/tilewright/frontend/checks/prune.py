@@ -13,13 +13,13 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from tilewright.frontend.checks.facts import Facts, Values
 from tilewright.frontend.rewriting import integer_property
 from tilewright.ir.builder import INTEGER_PREDICATES, erase
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import is_pure, is_unused
 from tilewright.ir.forms.structure import attribute_key
 from tilewright.ir.indexing.index import Index
+from tilewright.ir.indexing.prover import Facts, Values
 from tilewright.ir.passes import Pass
 from tilewright.ir.types import is_float
 

@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from tilewright.importers.tensors import control, ranges, shapes, sizes
+from tilewright.importers.tensors import control, shapes, sizes
 from tilewright.importers.tensors.core import Tensor, compute, conform, scalar
-from tilewright.importers.tensors.scope import facts
+from tilewright.importers.tensors.scope import facts, prover
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.ir.indexing.index import Index, Leaf
 
@@ -24,8 +24,8 @@ def _may_stretch(own: Size, other: Size) -> bool:
     first, second = Index.of(sizes.resolved(own)), Index.of(sizes.resolved(other))
 
     def could(leaf: Leaf, low: float, high: float) -> bool:
-        least, most = ranges.bounds(first, {leaf: (low, high)})
-        if not least <= 1 <= most or ranges.bounds(second, {leaf: (low, high)}) == (1, 1):
+        least, most = prover().bounds(first, {leaf: (low, high)})
+        if not least <= 1 <= most or prover().bounds(second, {leaf: (low, high)}) == (1, 1):
             return False
         if not -math.inf < low < min(high, _LARGEST_SEARCHED):
             return True
@@ -34,7 +34,9 @@ def _may_stretch(own: Size, other: Size) -> bool:
 
     if first == second or first.static is not None:
         return first == 1 and second != 1
-    return all(could(leaf, *ranges.bounds(Index.atom(leaf))) for leaf in {*first.leaves(), *second.leaves()})
+    return all(
+        could(leaf, *prover().bounds(Index.atom(leaf))) for leaf in {*first.leaves(), *second.leaves()}
+    )
 
 
 def _joined(left: Size, right: Size) -> Size:

@@ -7,7 +7,6 @@ to equal those that they came from. A function here gives None to leave a node t
 """
 
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, reduce
 from typing import Any
@@ -20,9 +19,8 @@ from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.values import Known, sizes_of
-from tilewright.importers.tensors import sizes, wrapping
+from tilewright.importers.tensors import known, sizes, wrapping
 from tilewright.importers.tensors.core import Tensor
-from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import BOOL, INT32, INT64
 from tilewright.ir.effects import captures
 
@@ -97,52 +95,18 @@ def _arranged(function: Callable[..., Any]) -> Fold:
     return on_known
 
 
-def _each(function: Callable[..., Any], is_test: bool = False) -> Fold:
-    """For a function of sizes, which gives None where it cannot tell."""
+def _each(name: str, is_test: bool = False) -> Fold:
+    """For a function of each element, from the library's table."""
 
     def on_known(*operands: Known, fmod: int = 0, **attributes: Any) -> Known | None:
-        count = math.prod(np.broadcast_shapes(*(x.shape for x in operands)))
-        if attributes or count > _MOST_ELEMENTS or operands[-1].dtype not in (INT32, INT64):
+        count, dtype = math.prod(np.broadcast_shapes(*(x.shape for x in operands))), operands[-1].dtype
+        if attributes or count > _MOST_ELEMENTS or dtype not in (INT32, INT64):
             return None
-        arrays = [x.array.astype(object) for x in operands]
-        result = np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
-        if any(each is None for each in result.flat):
+        if (result := known.fold(name, dtype, *(x.array for x in operands))) is None:
             return None
-        return Known.of(result.astype(BOOL)) if is_test else Known.of(result, operands[-1].dtype)
+        return Known.of(result.astype(BOOL)) if is_test else Known.of(result, dtype)
 
     return on_known
-
-
-def _wrapping(function: Callable[..., Any]) -> Fold:
-    """For arithmetic whose result may not fit the operands' type."""
-
-    def on_known(*operands: Known, **attributes: Any) -> Known | None:
-        wrapped = _each(lambda *numbers: wrapping.computed(function, numbers, operands[0].dtype))
-        return wrapped(*operands, **attributes)
-
-    return on_known
-
-
-def _absolute(x: Known) -> Known | None:
-    negated = _wrapping(operator.neg)(x)
-    return negated and _each(sizes.greatest)(x, negated)
-
-
-def _is_less(left: Size, right: Size) -> bool | None:
-    return True if sizes.is_at_most(left + 1, right) else False if sizes.is_at_most(right, left) else None
-
-
-def _is_equal(left: Size, right: Size) -> bool | None:
-    if sizes.resolved(left) == sizes.resolved(right):
-        return True
-    return False if _is_less(left, right) or _is_less(right, left) else None
-
-
-def _of_naturals(function: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:
-    """Without a negative number, every way of rounding a quotient is the same."""
-    return lambda a, b: (
-        function(a, b) if b != 0 and sizes.is_at_most(0, a) and sizes.is_at_most(0, b) else None
-    )
 
 
 def _cast(x: Known, *, to: int, **_: Any) -> Known | None:
@@ -153,7 +117,7 @@ def _cast(x: Known, *, to: int, **_: Any) -> Known | None:
         return Known.of(x.array, dtype)
     if dtype in (x.dtype, INT64):
         return Known(x.array, dtype)
-    return _wrapping(lambda number: number)(Known(x.array, dtype)) if dtype == INT32 else None
+    return _each("convert")(Known(x.array, dtype)) if dtype == INT32 else None
 
 
 def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
@@ -202,21 +166,21 @@ def _variadic(binary: Fold) -> Fold:
 
 
 _FOLDS: dict[str, Fold] = {
-    "Add": _wrapping(operator.add),
-    "Sub": _wrapping(operator.sub),
-    "Mul": _wrapping(operator.mul),
-    "Neg": _wrapping(operator.neg),
-    "Div": _each(_of_naturals(sizes.quotient)),
-    "Mod": _each(_of_naturals(sizes.remainder)),
-    "Abs": _absolute,
-    "Min": _variadic(_each(sizes.least)),
-    "Max": _variadic(_each(sizes.greatest)),
-    "Equal": _each(_is_equal, is_test=True),
-    "Less": _each(_is_less, is_test=True),
-    "Greater": _each(lambda left, right: _is_less(right, left), is_test=True),
-    "LessOrEqual": _each(lambda left, right: _is_less(left, right + 1), is_test=True),
-    "GreaterOrEqual": _each(lambda left, right: _is_less(right, left + 1), is_test=True),
-    "Where": _each(lambda condition, first, second: first if condition else second),
+    "Add": _each("add"),
+    "Sub": _each("subtract"),
+    "Mul": _each("multiply"),
+    "Neg": _each("negate"),
+    "Div": _each("divide"),
+    "Mod": _each("remainder"),
+    "Abs": _each("abs"),
+    "Min": _variadic(_each("minimum")),
+    "Max": _variadic(_each("maximum")),
+    "Equal": _each("eq", is_test=True),
+    "Less": _each("lt", is_test=True),
+    "Greater": _each("gt", is_test=True),
+    "LessOrEqual": _each("le", is_test=True),
+    "GreaterOrEqual": _each("ge", is_test=True),
+    "Where": _each("select"),
     "Cast": _cast,
     "Concat": lambda *parts, axis: Known.of(np.concatenate([x.array for x in parts], axis), parts[0].dtype),
     "Gather": _arranged(lambda x, indices, axis=0: np.take(x, indices, axis)),

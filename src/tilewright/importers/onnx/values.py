@@ -10,9 +10,9 @@ import numpy as np
 
 from tilewright.elements import Array
 from tilewright.errors import Error
-from tilewright.importers.tensors import shapes, sizes
-from tilewright.importers.tensors.core import Tensor, as_size, compute, constant, scalar
-from tilewright.importers.tensors.elementwise import where
+from tilewright.importers.tensors import sizes
+from tilewright.importers.tensors.core import Tensor, as_size, constant, scalar
+from tilewright.importers.tensors.known import tabulated
 from tilewright.importers.tensors.scope import Unsupported, facts
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import INT64, DType
@@ -67,19 +67,9 @@ def tensor_of(value: Value) -> Tensor:
     if not isinstance(value, Known):
         raise Unsupported("a sequence or an empty optional is used where only a tensor is supported")
     if value not in facts():
-        facts()[value] = constant(value.array) if value.is_constant else _tabulated(value)
+        facts()[value] = constant(value.array) if value.is_constant else tabulated(value.array, value.dtype)
     tensor: Tensor = facts()[value]
     return tensor
-
-
-def _tabulated(known: Known) -> Tensor:
-    def element(position: Size) -> Tensor:
-        *earlier, result = (scalar(each, known.dtype) for each in known.array.flat)
-        for place, each in enumerate(earlier):
-            result = where(scalar(position).equals(place), each, result)
-        return result
-
-    return shapes.reshape(compute([known.array.size], element), known.shape)
 
 
 def numbers_of(value: Value | None) -> list[Any] | None:

@@ -10,7 +10,7 @@ number takes on. Axes are never negative. Where frameworks differ, the importer 
 | File | Holds |
 |---|---|
 | `scope`, `types` | Where ops go; element types |
-| `sizes`, `ranges`, `wrapping` | Sizes, static or not; what is certain of them; arithmetic that may wrap |
+| `sizes`, `wrapping`, `known` | Sizes, static or not; arithmetic that may wrap; small tensors of sizes |
 | `core` | `Tensor`, and `compute` and `fold`, which turn a formula over indices into a generic |
 | `program`, `control` | The function and its state; branches and loops |
 | `elementwise`, `special` | Arithmetic, casts and math, on tensors or inside a formula |

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 
 from tilewright.errors import Error, Location
 from tilewright.ir.builder import Builder
+from tilewright.ir.indexing.prover import Facts, Values
 
 _builder: ContextVar[Builder] = ContextVar("builder")
 _facts: ContextVar[ChainMap[Hashable, Any]] = ContextVar("facts")
@@ -28,9 +29,16 @@ def facts() -> ChainMap[Hashable, Any]:
     return _facts.get()
 
 
+def prover() -> Facts:
+    """What can be proved of sizes at this point of the program."""
+    known: Facts = facts()[Facts]
+    return known
+
+
 @contextmanager
 def building(inner: Builder) -> Iterator[Builder]:
     token, outer = _builder.set(inner), _facts.set(_facts.get(ChainMap()).new_child())
+    facts()[Facts] = prover().nested() if Facts in facts() else Facts(Values(may_wrap=True))
     try:
         yield inner
     finally:

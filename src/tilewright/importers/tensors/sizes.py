@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from xdsl.ir import SSAValue
+from xdsl.dialects import tensor
+from xdsl.ir import OpResult, SSAValue
 
 from tilewright.errors import Error
-from tilewright.importers.tensors import ranges
-from tilewright.importers.tensors.scope import builder
-from tilewright.ir.indexing.index import Index, IndexLike, exact_quotient
+from tilewright.importers.tensors.scope import builder, facts, prover
+from tilewright.ir.indexing.index import Atom, Index, IndexLike, exact_quotient
 from tilewright.ir.linalg.nest import loop_value
 
 Size: TypeAlias = int | Index
@@ -47,7 +47,16 @@ def _opaque(name: str, left: Size, right: Size) -> Size:
 
 def is_at_most(left: Size, right: Size) -> bool:
     """Whether that is certain."""
-    return ranges.is_nonnegative(Index.of(right - left))
+    low, high = (margin := Index.of(right - left)).bounds()
+    return low >= 0 or (high >= 0 and prover().proves(prover().values.read(margin)))
+
+
+def assume_at_most(left: Size, right: Size) -> None:
+    prover().assume(prover().values.read(Index.of(right - left)))
+
+
+def is_dimension(leaf: Atom) -> bool:
+    return isinstance(leaf, OpResult) and isinstance(leaf.op, tensor.DimOp)
 
 
 def least(left: Size, right: Size) -> Size:
@@ -106,19 +115,33 @@ def remainder(dividend: Size, divisor: Size) -> Size:
 
 def resolved(extent: Size) -> Size:
     """In one spelling for all the sizes that have been required to be equal."""
-    return extent if isinstance(extent, int) else size(ranges.resolved(extent))
+    index = Index.of(extent)
+    while equal := {leaf: facts()["equal", leaf] for leaf in index.leaves() if ("equal", leaf) in facts()}:
+        index = index.substitute(equal)
+    return size(index)
+
+
+def _spell_alike(left: Index, right: Index) -> None:
+    """Where one side is a single value, the other stands for it from now on, if it says more."""
+    for own, other in ((left, right), (right, left)):
+        leaves = list(other.leaves())
+        if not isinstance(value := own.only_atom, OpResult) or value in leaves:
+            continue
+        if not is_dimension(value) or all(map(is_dimension, leaves)):
+            facts()["equal", value] = other
+            return
 
 
 def require_equal(left: Size, right: Size, message: str) -> None:
     if left != right and resolved(left) != resolved(right):
         _require("eq", left, right, message)
-        ranges.learn_equal(Index.of(left), Index.of(right))
+        _spell_alike(*indices([resolved(left), resolved(right)]))
 
 
 def require_at_most(left: Size, right: Size, message: str) -> None:
     if not is_at_most(left, right):
         _require("sle", left, right, message)
-        ranges.learn_nonnegative(Index.of(right - left))
+        assume_at_most(left, right)
 
 
 def _require(predicate: str, left: Size, right: Size, message: str) -> None:

@@ -12,12 +12,20 @@ from typing import Any
 
 from xdsl.ir import OpResult
 
-from tilewright.importers.tensors import control, ranges, sizes, types
+from tilewright.importers.tensors import control, sizes, types
 from tilewright.importers.tensors.core import as_size, scalar
-from tilewright.importers.tensors.scope import facts
+from tilewright.importers.tensors.scope import facts, prover
 from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import DType
-from tilewright.ir.indexing.index import Atom, Index, Product, Quotient, is_modest_product, product
+from tilewright.ir.indexing.index import (
+    Atom,
+    Index,
+    Product,
+    Quotient,
+    alternatives,
+    is_modest_product,
+    product,
+)
 
 _MOST_ELEMENTS = {32: 1 << 28, 64: 1 << 40}
 """By the type's bits, the largest tensors that a fit is proved for. For 32 bits a check covers the rest."""
@@ -73,7 +81,7 @@ def _largest(number: Index, most_elements: int) -> float:
     for atom, factor in bound.terms.items():
         powers: dict[object, int] = {}
         for leaf, power in Counter(_factors(atom)).items():
-            owner = leaf.op.operands[0] if isinstance(leaf, OpResult) and ranges.is_dimension(leaf) else leaf
+            owner = leaf.op.operands[0] if isinstance(leaf, OpResult) and sizes.is_dimension(leaf) else leaf
             powers[owner] = max(powers.get(owner, 0), power)
         total += factor * most_elements ** sum(powers.values())
     return total
@@ -91,10 +99,10 @@ def _majorant(number: Index, depth: int) -> Index | None:
 
 
 def _atom_majorant(atom: Atom, depth: int) -> Index | None:
-    low, high = ranges.bounds(own := Index.atom(atom))
+    low, high = prover().bounds(own := Index.atom(atom))
     if max(-low, high) < 1 << 20:
         return Index(int(max(-low, high)))
-    if ranges.is_dimension(atom) or ("size", own) in facts():
+    if sizes.is_dimension(atom) or ("size", own) in facts():
         return own
     if not depth:
         return None
@@ -102,7 +110,7 @@ def _atom_majorant(atom: Atom, depth: int) -> Index | None:
         return _majorant(atom.dividend, depth)
     if isinstance(atom, OpResult) and atom.op.name == "arith.floordivsi":
         return _majorant(Index.of(atom.op.operands[0]), depth - 1)
-    if sides := [_majorant(side, depth - 1) for side in ranges.alternatives(atom)[1]]:
+    if sides := [_majorant(side, depth - 1) for side in alternatives(atom)]:
         first, second = sides
         if first is None or second is None:
             return None
@@ -112,5 +120,5 @@ def _atom_majorant(atom: Atom, depth: int) -> Index | None:
 
 def note_size(extent: Size) -> None:
     """Says that this is the size of a tensor, even if it depends on data."""
-    ranges.learn_nonnegative(Index.of(extent))
+    sizes.assume_at_most(0, extent)
     facts()["size", extent] = True

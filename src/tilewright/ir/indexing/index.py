@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from xdsl.dialects.builtin import AffineMapAttr, IndexType
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
@@ -62,6 +62,13 @@ class Product:
 
 Atom: TypeAlias = SSAValue | Variable | Quotient | Remainder | Product
 Leaf: TypeAlias = SSAValue | Variable
+
+
+Narrow: TypeAlias = Callable[[Atom, float, float], Bounds]
+"""Tightens the bounds of an atom by what the caller knows."""
+
+_CHOICE_DEPTH = 5
+"""Each level of minima, maxima and selects doubles the work of finding bounds."""
 
 
 class NotAffine(ValueError):
@@ -244,14 +251,19 @@ class Index:
         return self.substitute({Variable(position): loops[position] for position in self.loops()})
 
     def bounds(self) -> Bounds:
+        """What follows from how its values are defined. `prover.py` also knows what has been checked."""
         if self._bounds is None:
-            low: float = self.constant
-            high: float = self.constant
-            for atom, factor in self.terms.items():
-                least, most = _bounds(atom) if factor > 0 else _bounds(atom)[::-1]
-                low, high = low + least * factor, high + most * factor
-            self._bounds = low, high
+            self._bounds = self.bounds_given(None)
         return self._bounds
+
+    def bounds_given(self, narrow: Narrow | None, depth: int = _CHOICE_DEPTH) -> Bounds:
+        low: float = self.constant
+        high: float = self.constant
+        for atom, factor in self.terms.items():
+            ends = _bounds(atom, narrow, depth)
+            least, most = ends if factor > 0 else ends[::-1]
+            low, high = low + least * factor, high + most * factor
+        return low, high
 
 
 IndexLike: TypeAlias = Index | SSAValue | int
@@ -307,21 +319,37 @@ def _substitute(atom: Atom, values: Mapping[Leaf, Index]) -> Index:
     return values[atom] if atom in values else Index.atom(atom)
 
 
-def _bounds(atom: Atom) -> Bounds:
+def _bounds(atom: Atom, narrow: Narrow | None, depth: int) -> Bounds:
+    ends: Bounds
     if isinstance(atom, Variable):
-        return 0, math.inf if atom.extent is None else atom.extent - 1
-    if isinstance(atom, Remainder):
-        return 0, atom.divisor - 1
-    if isinstance(atom, Quotient):
-        low, high = (end // atom.divisor if math.isfinite(end) else end for end in atom.dividend.bounds())
-        return low, high
-    if isinstance(atom, Product):
-        ranges = [_bounds(factor) for factor in atom.factors]
-        if any(low < 0 for low, _ in ranges):
-            return -math.inf, math.inf
-        highs = [high for _, high in ranges]
-        return 0, 0 if 0 in highs else math.prod(highs)
-    return _value_bounds(atom)
+        ends = 0, math.inf if atom.extent is None else atom.extent - 1
+    elif isinstance(atom, Remainder):
+        ends = 0, atom.divisor - 1
+    elif isinstance(atom, Quotient):
+        inner = atom.dividend.bounds() if narrow is None else atom.dividend.bounds_given(narrow, depth)
+        low, high = (end // atom.divisor if math.isfinite(end) else end for end in inner)
+        ends = low, high
+    elif isinstance(atom, Product):
+        lows, highs = zip(*(_bounds(factor, narrow, depth) for factor in atom.factors))
+        ends = (
+            (-math.inf, math.inf)
+            if min(lows) < 0
+            else (math.prod(lows), 0 if 0 in highs else math.prod(highs))
+        )
+    elif narrow is not None and depth and (sides := alternatives(atom)):
+        # Only on request, since these ops also choose among data, whose arithmetic may have wrapped.
+        lows, highs = zip(*(side.bounds_given(narrow, depth - 1) for side in sides))
+        name = cast(OpResult, atom).op.name
+        ends = (max if name == "arith.maxsi" else min)(lows), (min if name == "arith.minsi" else max)(highs)
+    else:
+        ends = _value_bounds(atom)
+    return ends if narrow is None else narrow(atom, *ends)
+
+
+def alternatives(atom: Atom) -> list[Index]:
+    """The two values that a minimum, a maximum or a select chooses from."""
+    is_choice = isinstance(atom, OpResult) and atom.op.name in ("arith.minsi", "arith.maxsi", "arith.select")
+    return [Index.of(operand) for operand in cast(OpResult, atom).op.operands[-2:]] if is_choice else []
 
 
 def _value_bounds(value: SSAValue) -> Bounds:

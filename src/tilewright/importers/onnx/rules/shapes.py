@@ -25,7 +25,7 @@ from tilewright.importers.onnx.values import (
     sizes_of,
     tensor_of,
 )
-from tilewright.importers.tensors import control, ranges, shapes, sizes, types, wrapping
+from tilewright.importers.tensors import control, shapes, sizes, types, wrapping
 from tilewright.importers.tensors.core import Tensor, as_size, cast, compute, full, scalar
 from tilewright.importers.tensors.elementwise import absolute, ceil, where
 from tilewright.importers.tensors.scope import Unsupported
@@ -261,7 +261,7 @@ def slice_(
     steps = per_axis(axes, steps, [1] * x.rank) if steps else [1] * x.rank
     shape = []
     for axis, (extent, step) in enumerate(zip(x.shape, steps)):
-        ranges.learn_nonnegative(Index.of(extent))
+        sizes.assume_at_most(0, extent)
         if not sizes.is_at_most(1, step):
             control.require(scalar(step).differs(0), "the step of a slice is 0")
         back = sizes.if_less(step, 0, 1, 0)

@@ -1,24 +1,25 @@
-"""Proves inequalities between integers, from how they are computed and from conditions known to hold.
+"""Answers every question about the range or equality of sizes that `Index.bounds` alone cannot.
 
-Every claim has the form `index >= 0`. To prove one, the value in it that was defined last is replaced by one
-of its bounds, and so on until a constant is left: Fourier-Motzkin elimination, with a limit on the effort.
+It uses how the integers are computed, and the conditions that are known to hold at a place. Every claim has
+the form `index >= 0`. To prove one, the value in it that was defined last is replaced by one of its bounds,
+and so on until a constant is left: Fourier-Motzkin elimination, with a limit on the effort.
 """
 
 from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from xdsl.dialects import scf
-from xdsl.dialects.builtin import AffineMapAttr
+from xdsl.dialects import memref, scf, tensor
+from xdsl.dialects.builtin import AffineMapAttr, IndexType
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tilewright.dialects.linalg import GenericOp, IndexOp
-from tilewright.frontend.checks.require import DIM_OPS
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.indexing.index import (
     Atom,
+    Bounds,
     Index,
     Leaf,
     NotAffine,
@@ -44,7 +45,9 @@ _TERMS = 64
 class Values:
     """What holds of values wherever they are used."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_wrap: bool = False) -> None:
+        self.may_wrap = may_wrap
+        """Whether arithmetic on i64 may wrap around. On `index` it never does."""
         self.forms: dict[SSAValue, Index] = {}
         self.ages: dict[Leaf, int] = {}
         """A value's facts mention only older ones."""
@@ -63,6 +66,15 @@ class Values:
                 self.forms[value] = self._leaf(value, [] if isinstance(found, Index) else found)
         return self.forms[value]
 
+    def read(self, index: Index) -> Index:
+        """An expression of values and loops, in the same terms."""
+        for leaf in index.leaves():
+            if isinstance(leaf, Variable) and leaf not in self.ages:
+                self._leaf(leaf, [[Index.atom(leaf)]])
+        return index.substitute(
+            {leaf: self.form(leaf) for leaf in index.leaves() if isinstance(leaf, SSAValue)}
+        )
+
     def _leaf(self, leaf: Leaf, facts: list[Fact]) -> Index:
         self.ages[leaf], self.facts[leaf] = len(self.ages), facts
         return Index.atom(leaf)
@@ -70,9 +82,7 @@ class Values:
     def size(self, shaped: SSAValue, dimension: int) -> Index:
         size = _size_through_loops(shaped, dimension)
         if isinstance(size, Index):
-            return size.substitute(
-                {leaf: self.form(leaf) for leaf in size.leaves() if isinstance(leaf, SSAValue)}
-            )
+            return self.read(size)
         leaf = Variable(f"{id(size)}.{dimension}")
         return Index.atom(leaf) if leaf in self.ages else self._leaf(leaf, [[Index.atom(leaf)]])
 
@@ -86,7 +96,10 @@ class Values:
             return self._loop_facts(own, loop) if isinstance(loop, scf.ForOp) and value.index == 0 else []
         assert isinstance(value, OpResult)
         op = value.op
-        if op.name in DIM_OPS and (dimension := constant_integer(op.operands[1])) is not None:
+        if (
+            isinstance(op, tensor.DimOp | memref.DimOp)
+            and (dimension := constant_integer(op.operands[1])) is not None
+        ):
             return self.size(op.operands[0], dimension)
         if isinstance(op, IndexOp):
             return [[own], *([extent - 1 - own] for extent in self._extents(op))]
@@ -101,9 +114,10 @@ class Values:
 
     def _extents(self, op: IndexOp) -> list[Index]:
         generic = op.parent_op()
-        while not isinstance(generic, GenericOp):
-            assert generic is not None
+        while generic is not None and not isinstance(generic, GenericOp):
             generic = generic.parent_op()
+        if generic is None:  # An importer is still writing the body.
+            return []
         return [
             self.size(access.value, dimension)
             for access in Nest.of(generic).accesses
@@ -136,9 +150,10 @@ class Values:
         if name in ("addi", "subi", "muli"):
             if len(left.terms) * len(right.terms) > _TERMS:
                 return []
-            return self._fitted(
-                left + right if name == "addi" else left - right if name == "subi" else left * right, bits
-            )
+            if self.may_wrap and not isinstance(op.results[0].type, IndexType):
+                return []
+            result = left + right if name == "addi" else left - right if name == "subi" else left * right
+            return self._fitted(result, bits)
         if name in ("minsi", "maxsi"):
             return _extreme(own, [left, right], name == "maxsi")
         proves = Facts(self).proves
@@ -156,20 +171,7 @@ class Values:
         return index if bits == 64 or (proves(index + half) and proves(half - 1 - index)) else []
 
 
-_BINARY = (
-    "addi",
-    "subi",
-    "muli",
-    "minsi",
-    "maxsi",
-    "minui",
-    "andi",
-    "remui",
-    "remsi",
-    "divui",
-    "divsi",
-    "floordivsi",
-)
+_BINARY = "addi subi muli minsi maxsi minui andi remui remsi divui divsi floordivsi".split()  # noqa: SIM905
 
 
 def _size_through_loops(value: SSAValue, dimension: int) -> Index | SSAValue:
@@ -236,12 +238,27 @@ class Facts:
     def proves(self, index: Index) -> bool:
         """Whether `index >= 0` for certain."""
         self.effort = _EFFORT
-        return self._proves(index)
+        return self._proves(index, _DEPTH)
 
-    def _proves(self, index: Index) -> bool:
+    def bounds(self, index: Index, assumed: Mapping[Leaf, Bounds] = {}) -> Bounds:
+        """As `Index.bounds`, but also by what has been assumed of single values. `index` is as written."""
+
+        def known(atom: Atom, low: float, high: float) -> Bounds:
+            if isinstance(atom, Leaf) and atom in assumed:
+                return assumed[atom]
+            own = self.values.read(Index.atom(atom)).only_atom
+            for [fact] in self.known.get(own, []) if own is not None else ():
+                if fact.terms.keys() == {own} and (factor := fact.terms[own]):
+                    limit = -(fact.constant // factor) if factor > 0 else fact.constant // -factor
+                    low, high = (max(low, limit), high) if factor > 0 else (low, min(high, limit))
+            return low, high
+
+        return index.bounds_given(known)
+
+    def _proves(self, index: Index, depth: int) -> bool:
         index = self._resolved(index)
         self.effort -= 1
-        if not index.terms or self.effort < 0:
+        if not index.terms or self.effort < 0 or not depth:
             return not index.terms and index.constant >= 0
         index //= math.gcd(*index.terms.values())
         newest = self._newest(index)
@@ -250,11 +267,13 @@ class Facts:
         def follows_from(bound: Index) -> bool:
             scale = bound.terms.get(newest, 0)
             # Everything is an integer, so it is enough to be above -1.
-            return scale * factor > 0 and self._proves((index + 1) * abs(scale) - 1 - bound * abs(factor))
+            return scale * factor > 0 and self._proves(
+                (index + 1) * abs(scale) - 1 - bound * abs(factor), depth - 1
+            )
 
-        return any(all(map(follows_from, fact)) for fact in self._facts(newest))
+        return any(all(map(follows_from, fact)) for fact in self._facts(newest, depth))
 
-    def _facts(self, atom: Atom) -> Iterator[Fact]:
+    def _facts(self, atom: Atom, depth: int = _DEPTH) -> Iterator[Fact]:
         yield from self.known.get(atom, [])
         own = Index.atom(atom)
         if isinstance(atom, Quotient):
@@ -265,8 +284,8 @@ class Facts:
         elif isinstance(atom, Product):
             *others, newest = sorted(atom.factors, key=self._age)
             scale = product(map(Index.atom, others))
-            if self._proves(scale):
-                yield from ([bound * scale for bound in fact] for fact in self._facts(newest))
+            if self._proves(scale, max(depth - 1, 0)):
+                yield from ([bound * scale for bound in fact] for fact in self._facts(newest, depth))
         else:
             yield from self.values.facts[atom]
 
