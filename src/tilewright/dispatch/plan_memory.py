@@ -7,15 +7,16 @@ Before:  %p = memref.alloc() : memref<64xf32>     After:  %w = tw.workspace %c51
 
 A buffer is planned when the block that allocates it also frees it, and its size is known on
 entry. Static sizes take the lowest gap that fits, which keeps reusing memory that is still in
-cache. Dynamic sizes come after them, in slots that buffers of the same size share.
+cache. Dynamic sizes come after them, in slots, each as large as the largest buffer that it holds.
 """
 
-import itertools
+from functools import partial, reduce
 
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp, NoneAttr, i8
 from xdsl.ir import Operation, SSAValue
 
+from tilewright.cost.sizes import assumed
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import users
 from tilewright.ir.indexing.index import Index, product
@@ -39,17 +40,18 @@ class _Arena:
     def __init__(self) -> None:
         self.live: dict[SSAValue, tuple[int, int]] = {}
         self.static_bytes = 0
-        self.slots: list[Index] = []
+        self.slots: list[dict[Index, None]] = []
+        """The sizes that each has held."""
         self.busy: dict[SSAValue, int] = {}
 
     def reserve(self, buffer: SSAValue, size: Index) -> int:
         """A byte offset for a static size, a slot's number for a dynamic one."""
         if size.static is None:
-            taken = set(self.busy.values())
-            slot = next(
-                (n for n, own in enumerate(self.slots) if own == size and n not in taken), len(self.slots)
-            )
-            self.slots[slot : slot + 1] = [size]
+            free = sorted(set(range(len(self.slots))) - set(self.busy.values()))
+            slot = min(free, key=lambda number: self._misfit(number, size), default=len(self.slots))
+            if not free:
+                self.slots.append({})
+            self.slots[slot][size] = None
             self.busy[buffer] = slot
             return slot
         offset = 0
@@ -60,6 +62,12 @@ class _Arena:
         self.live[buffer] = offset, offset + size.static
         self.static_bytes = max(self.static_bytes, offset + size.static)
         return offset
+
+    def _misfit(self, slot: int, size: Index) -> float:
+        """Sizes cannot be compared yet, so this goes by a guess at them."""
+        if size in self.slots[slot]:
+            return -1
+        return abs(_guess(size) - _guess(next(reversed(self.slots[slot]))))
 
     def release(self, buffer: SSAValue) -> None:
         (self.live if buffer in self.live else self.busy).pop(buffer)
@@ -90,13 +98,21 @@ def _plan(function: func.FuncOp) -> None:
     if not places:
         return
     builder = Builder.before(start)
-    offsets = list(itertools.accumulate(arena.slots, initial=Index(arena.static_bytes)))
+    offsets = [Index(arena.static_bytes)]
+    for sizes in arena.slots:
+        largest = reduce(partial(builder.pure, "arith.maxsi"), map(builder.index, sizes))
+        # Each offset is one value, or the last would be an expression with a term for every slot.
+        offsets.append(Index.atom(builder.index(offsets[-1] + Index.atom(largest))))
     type = memref_type([offsets[-1].static], i8)
     workspace = builder.op("tw.workspace", [builder.index(offsets[-1])], [type]).results[0]
     for op, (size, place) in places.items():
         here = Builder.before(op)
         offset = here.index(offsets[place] if size.static is None else place)
         replace(op, here.op("memref.view", [workspace, offset, *op.dynamic_sizes], op.result_types).results)
+
+
+def _guess(size: Index) -> int:
+    return size.substitute(dict.fromkeys(size.leaves(), Index(assumed(None)))).constant
 
 
 def _bytes(op: memref.AllocOp) -> Index:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from xdsl.dialects import tensor
+from xdsl.dialects import arith, tensor
 from xdsl.ir import OpResult, SSAValue
 
 from tilewright.errors import Error
 from tilewright.importers.tensors.scope import builder, facts, prover
-from tilewright.ir.indexing.index import Atom, Index, IndexLike, exact_quotient
+from tilewright.ir.indexing.index import Atom, Index, IndexLike, alternatives, exact_quotient
 from tilewright.ir.linalg.nest import loop_value
 
 Size: TypeAlias = int | Index
@@ -68,6 +68,14 @@ def least(left: Size, right: Size) -> Size:
 def greatest(left: Size, right: Size) -> Size:
     if is_at_most(left, right) or is_at_most(right, left):
         return size(right if is_at_most(left, right) else left)
+    # `max(max(n - 1, 0) - 1, 0)` is `max(n - 2, 0)`, which keeps the sizes of a chain of slices simple.
+    offset = Index.of(left).constant
+    if isinstance(inner := Index.of(left - offset).only_atom, OpResult) and isinstance(
+        inner.op, arith.MaxSIOp
+    ):
+        first, second = (side + offset for side in alternatives(inner))
+        if is_at_most(second, right):
+            return greatest(first, right)
     return _opaque("arith.maxsi", left, right)
 
 

@@ -246,7 +246,7 @@ class Facts:
         def known(atom: Atom, low: float, high: float) -> Bounds:
             if isinstance(atom, Leaf) and atom in assumed:
                 return assumed[atom]
-            own = self.values.read(Index.atom(atom)).only_atom
+            own = self.values.form(atom).only_atom if isinstance(atom, SSAValue) else None
             for [fact] in self.known.get(own, []) if own is not None else ():
                 if fact.terms.keys() == {own} and (factor := fact.terms[own]):
                     limit = -(fact.constant // factor) if factor > 0 else fact.constant // -factor

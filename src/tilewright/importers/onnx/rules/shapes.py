@@ -31,7 +31,7 @@ from tilewright.importers.tensors.elementwise import absolute, ceil, where
 from tilewright.importers.tensors.scope import Unsupported
 from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import FLOAT32, FLOAT64, INT64
-from tilewright.ir.indexing.index import Index, exact_quotient
+from tilewright.ir.indexing.index import Index, alternatives, exact_quotient
 
 _TO_THE_END = 10**9
 """Exporters write this or any larger number for the end of an axis."""
@@ -265,13 +265,16 @@ def slice_(
         if not sizes.is_at_most(1, step):
             control.require(scalar(step).differs(0), "the step of a slice is 0")
         back = sizes.if_less(step, 0, 1, 0)
-        starts[axis] = _place(starts[axis], extent, 0, extent - back)
+        wanted, starts[axis] = starts[axis], _place(starts[axis], extent, 0, extent - back)
         end = _place(ends[axis], extent, -back, extent - back)
         for limit in NO_END if back != 0 else ():
             end = sizes.if_equal(ends[axis], limit, sizes.if_equal(back, 1, -1, end), end)
         if isinstance(step, int) and abs(step) >= _LONGEST_AXIS:  # Arithmetic with it could overflow.
             steps[axis] = 1 if step > 0 else -1
             shape.append(sizes.clamp((end - starts[axis]) * steps[axis], 0, 1))
+        elif back == 0 and sizes.is_at_most(0, wanted) and any(map(alternatives, Index.of(extent).terms)):
+            # In a slice of a slice, the start as it was clamped would add one more term to every later size.
+            shape.append(_count(wanted, end, step))
         else:
             shape.append(_count(starts[axis], end, step))
     if all(isinstance(step, int) and step > 0 for step in steps):
