@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tilewright.dialects import RENAMED, new_context
+from tilewright.dialects import DIALECTS, RENAMED, ops_in
 from tilewright.dialects.syntax.affine import MAX_TERMS
 from tilewright.elements import FLOATS, INTEGERS
 from tilewright.frontend import core, limits, ranks
@@ -118,10 +118,9 @@ def _code(names) -> str:
 
 
 def render() -> str:
-    context, rows, refused = new_context(), [], []
-    for name in sorted(set(context.registered_dialect_names).difference(INTERNAL_DIALECTS)):
-        context.load_registered_dialect(name)
-        ops = sorted(op.name for op in context.get_dialect(name).operations)
+    rows, refused = [], []
+    for name in sorted(set(DIALECTS).difference(INTERNAL_DIALECTS)):
+        ops = sorted(ops_in(name))
         kept = [op for op in ops if name in WHOLE_DIALECTS or op in LOWERED or core.is_core(op)]
         refused += [op for op in ops if op not in kept]
         rows.append(f"| `{name}` | {_code(op.removeprefix(name + '.') for op in kept)} |")

@@ -2,37 +2,18 @@
 
 from functools import cache, partial
 from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.ir import Dialect, Operation
 
-_DIALECTS = {
-    "builtin": ("xdsl.dialects.builtin", "Builtin"),
-    "func": ("tilewright.dialects.func", "Func"),
-    "arith": ("tilewright.dialects.arith", "Arith"),
-    "index": ("tilewright.dialects.index", "IndexDialect"),
-    "math": ("tilewright.dialects.math", "Math"),
-    "tensor": ("tilewright.dialects.tensor", "Tensor"),
-    "memref": ("tilewright.dialects.memref", "MemRef"),
-    "scf": ("tilewright.dialects.scf", "Scf"),
-    "cf": ("tilewright.dialects.cf", "Cf"),
-    "affine": ("tilewright.dialects.affine", "Affine"),
-    "vector": ("tilewright.dialects.vector", "Vector"),
-    "bufferization": ("tilewright.dialects.bufferization", "Bufferization"),
-    "ml_program": ("tilewright.dialects.ml_program", "MlProgram"),
-    "ub": ("tilewright.dialects.ub", "Ub"),
-    "linalg": ("tilewright.dialects.linalg", "Linalg"),
-    "tm_tensor": ("tilewright.dialects.tm_tensor", "TmTensor"),
-    "iree_linalg_ext": ("tilewright.dialects.linalg_ext", "LinalgExt"),
-    "complex": ("tilewright.dialects.complex", "Complex"),
-    "util": ("tilewright.dialects.util", "Util"),
-    "check": ("tilewright.dialects.check", "Check"),
-    "flow": ("tilewright.dialects.flow", "Flow"),
-    "hal": ("tilewright.dialects.hal", "Hal"),
-    "tw": ("tilewright.dialects.tw", "Tw"),
-    "vmvx": ("tilewright.dialects.vmvx", "Vmvx"),
-    "aie": ("tilewright.dialects.aie", "Aie"),
-}
+DIALECTS = (
+    *("builtin", "func", "arith", "index", "math", "complex", "tensor", "memref", "bufferization", "vector"),
+    *("scf", "cf", "affine", "linalg", "ml_program", "ub", "tm_tensor", "iree_linalg_ext", "util", "check"),
+    *("flow", "hal", "tw", "vmvx", "aie"),
+)
+"""Each is a module here that lists its `OPS`, and its `ATTRIBUTES` if it has any."""
 
 RENAMED = {
     "arith.maximumnumf": "arith.maxnumf",
@@ -51,21 +32,36 @@ RENAMED = {
 """Ops and types that are read under another name: that of another release, or of an equal op."""
 
 
-def new_context(allow_unregistered: bool = False) -> Context:
-    """A context that imports each dialect when a program first uses it."""
-    context = Context(allow_unregistered=allow_unregistered)
-    for name, (module, attribute) in _DIALECTS.items():
-        context.register_dialect(name, partial(_load, module, attribute))
-    return context
+def _module(dialect: str) -> ModuleType:
+    return import_module(f"{__name__}.{dialect.removeprefix('iree_')}")
 
 
-def _load(module: str, attribute: str) -> Dialect:
-    dialect: Dialect = getattr(import_module(module), attribute)
-    return dialect
+@cache
+def ops_in(dialect: str) -> dict[str, Any]:
+    """Each op's class, or else the `Deferred` that makes it."""
+    return {op.name: op for op in _module(dialect).OPS} if dialect in DIALECTS else {}
 
 
 @cache
 def op_class(name: str) -> type[Operation]:
-    # A context loads dialects without a lock, so threads cannot share one.
-    dialect = _load(*_DIALECTS[name.partition(".")[0]])
-    return {op.name: op for op in dialect.operations}[name]
+    op = ops_in(name.partition(".")[0])[name]
+    return op if isinstance(op, type) else op.make()
+
+
+class LazyContext(Context):
+    """Imports a dialect, and makes the class of an op, only when a program uses it."""
+
+    def __init__(self) -> None:
+        def attributes(name: str) -> Dialect:
+            return Dialect(name, [], getattr(_module(name), "ATTRIBUTES", []))
+
+        # Attributes of unknown dialects are only metadata, so anything goes here. The reader refuses
+        # unknown ops and types.
+        super().__init__(allow_unregistered=True)
+        for name in DIALECTS:
+            self.register_dialect(name, partial(attributes, name))
+
+    def get_optional_op(self, name: str, **options: Any) -> type[Operation] | None:
+        if name not in self._loaded_ops and name in ops_in(name.partition(".")[0]):
+            return op_class(name)
+        return super().get_optional_op(name, **options)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from xdsl.dialects import affine
@@ -11,28 +11,23 @@ from xdsl.dialects.builtin import (
     AffineMapAttr,
     AffineSetAttr,
     ArrayAttr,
-    DenseArrayBase,
     IndexType,
     IntegerAttr,
     MemRefType,
     TensorType,
-    UnitAttr,
     i32,
     i64,
 )
-from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineExpr, AffineMap, AffineSymExpr
 from xdsl.irdl import (
-    AttrSizedOperandSegments,
     IRDLOperation,
     irdl_op_definition,
     operand_def,
-    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
     var_operand_def,
-    var_result_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -44,11 +39,9 @@ from tilewright.dialects.memref import PREFETCH_HINTS
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.affine import InlineMap, expression_text
 from tilewright.dialects.syntax.codecs import Flag, Keyword
-from tilewright.dialects.syntax.define import Templated, amend, amended, yield_syntax
+from tilewright.dialects.syntax.define import PURE, YIELD, amend, amended, define
 from tilewright.dialects.syntax.pieces import INDEX
-from tilewright.dialects.syntax.template import Template
 
-YieldOp = amend(affine.YieldOp, yield_syntax("arguments"))
 _ONE_SYMBOL = AffineMapAttr(AffineMap(0, 1, (AffineSymExpr(0),)))
 
 
@@ -251,7 +244,7 @@ class ForOp(affine.ForOp):
         upper, upper_values = _parse_bound(parser, "min")
         step = IntegerAttr(parser.parse_integer() if parser.parse_optional_keyword("step") else 1, INDEX)
         arguments, initial, types = pieces.parse_carried(parser, "iter_args")
-        body = pieces.parse_body(parser, YieldOp, [variable, *arguments])
+        body = pieces.parse_body(parser, "affine.yield", [variable, *arguments])
         named = parser.parse_optional_attr_dict() | {
             "lowerBoundMap": lower,
             "upperBoundMap": upper,
@@ -277,7 +270,7 @@ class IfOp(affine.IfOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         condition, values = _parse_application(parser)
-        types, regions = pieces.parse_branches(parser, YieldOp)
+        types, regions = pieces.parse_branches(parser, "affine.yield")
         return pieces.assemble(
             cls, [values], types, parser.parse_optional_attr_dict() | {"condition": condition}, regions
         )
@@ -313,7 +306,7 @@ class ParallelOp(affine.ParallelOp):
             "reductions": ArrayAttr(kinds),
         }
         types = pieces.parse_arrow_types(parser)
-        body = pieces.parse_body(parser, YieldOp, variables)
+        body = pieces.parse_body(parser, "affine.yield", variables)
         return pieces.assemble(
             cls, [lower, upper], types, parser.parse_optional_attr_dict() | named | upper_named, [body]
         )
@@ -363,45 +356,22 @@ def _print_groups(
     printer.print_list(groups.elements.data.array.tolist(), group)
 
 
-@irdl_op_definition
-class DelinearizeIndexOp(Templated):
-    name = "affine.delinearize_index"
-
-    linear_index = operand_def(IndexType)
-    dynamic_basis = var_operand_def(IndexType)
-    static_basis = prop_def(DenseArrayBase)
-    multi_index = var_result_def(IndexType)
-
-    traits = traits_def(Pure())
-    SYNTAX: ClassVar = Template(
-        "%linear_index into (#dynamic_basis) attributes : type(multi_index)", dynamic_basis="static_basis"
-    )
-
-
-@irdl_op_definition
-class LinearizeIndexOp(Templated):
-    name = "affine.linearize_index"
-
-    multi_index = var_operand_def(IndexType)
-    dynamic_basis = var_operand_def(IndexType)
-    static_basis = prop_def(DenseArrayBase)
-    disjoint = opt_prop_def(UnitAttr)
-    linear_index = result_def(IndexType)
-
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
-    traits = traits_def(Pure())
-    SYNTAX: ClassVar = Template(
+OPS = [
+    *(ApplyOp, MinOp, MaxOp, LoadOp, StoreOp, VectorLoadOp, VectorStoreOp, PrefetchOp),
+    *(ForOp, IfOp, ParallelOp, amend(affine.YieldOp, YIELD)),
+    define(
+        "affine.delinearize_index",
+        "linear_index:index dynamic_basis:index* $static_basis:array -> multi_index:index*",
+        "%linear_index into (#dynamic_basis) attributes : type(multi_index)",
+        PURE,
+        dynamic_basis="static_basis",
+    ),
+    define(
+        "affine.linearize_index",
+        "multi_index:index* dynamic_basis:index* $static_basis:array $disjoint:unit? -> linear_index:index",
         "| $disjoint| [%multi_index] by (#dynamic_basis) attributes : type(linear_index)",
+        PURE,
         disjoint=Flag("disjoint"),
         dynamic_basis="static_basis",
-    )
-
-
-Affine = Dialect(
-    "affine",
-    [
-        *(ApplyOp, MinOp, MaxOp, DelinearizeIndexOp, LinearizeIndexOp),
-        *(LoadOp, StoreOp, VectorLoadOp, VectorStoreOp, PrefetchOp),
-        *(ForOp, IfOp, ParallelOp, YieldOp),
-    ],
-)
+    ),
+]

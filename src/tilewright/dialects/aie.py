@@ -29,7 +29,7 @@ from xdsl.dialects.builtin import (
     SymbolNameConstraint,
     i64,
 )
-from xdsl.ir import Attribute, BlockArgument, Dialect, Operation
+from xdsl.ir import Attribute, BlockArgument, Operation
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -326,11 +326,7 @@ class IntrinsicOp(IRDLOperation):
             )
 
 
-Aie = Dialect(
-    "aie",
-    [
-        *(ArrayOp, TileOp, BufferOp, LockOp, DescriptorOp, ChannelOp, FlowOp),
-        *(SequenceOp, TransferOp, WaitOp, IntrinsicOp),
-    ],
-    [],
-)
+OPS = [
+    *(ArrayOp, TileOp, BufferOp, LockOp, DescriptorOp, ChannelOp, FlowOp),
+    *(SequenceOp, TransferOp, WaitOp, IntrinsicOp),
+]

@@ -6,12 +6,11 @@ from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import TensorType, UnrankedTensorType, VectorType, i1, i32
-from xdsl.ir import Attribute, Dialect
-from xdsl.irdl import IRDLOperation, operand_def, opt_prop_def, result_def, traits_def
-from xdsl.traits import Commutative, Pure
+from xdsl.ir import Attribute
+from xdsl.irdl import IRDLOperation
 
 from tilewright.dialects.syntax.codecs import Body, Flag, Keyword
-from tilewright.dialects.syntax.define import amend, define
+from tilewright.dialects.syntax.define import PURE, Deferred, amend, define
 from tilewright.dialects.syntax.template import Implied, Parsed, Template, same_as, type_of_property
 from tilewright.scalar_ops import SCALAR_OPS
 
@@ -49,118 +48,105 @@ def booleans_like(name: str) -> Implied:
     return booleans
 
 
+_NO_FAST_MATH = {"fastmath": arith.FastMathFlagsAttr("none")}
+_KNOWN = {op.name: op for op in arith.Arith.operations if issubclass(op, IRDLOperation)}
+
+
 def elementwise(
-    known: Dialect,
+    dialect: str,
     names: str,
     operands: str,
     types: str,
     modifiers: str = "",
     results: str = "result",
     **fields: Any,
-) -> list[type[IRDLOperation]]:
+) -> list[Deferred]:
     """Ops written `operands modifiers : types`. What `types` leaves out has the first type that it states."""
-    groups = re.findall(r"%(\w+)", operands)
-    first = types.removeprefix("type(").partition(")")[0]
-    options = modifiers.split()
-    syntax = Template(
-        f"{operands}{''.join(_MODIFIERS[option][0] for option in options)} attributes : {types}",
-        **{name: same_as(first) for name in (*groups, *results.split())}
-        | {option: _MODIFIERS[option][1] for option in options}
-        | fields,
-    )
-    bases = {op.name: op for op in known.operations if issubclass(op, IRDLOperation)}
+    groups, options = re.findall(r"%(\w+)", operands), modifiers.split()
+    values, first = [*groups, *results.split()], types.removeprefix("type(").partition(")")[0]
+    text = f"{operands}{''.join(_MODIFIERS[option][0] for option in options)} attributes : {types}"
+    fields = dict.fromkeys(values, same_as(first)) | {each: _MODIFIERS[each][1] for each in options} | fields
 
-    def make(name: str) -> type[IRDLOperation]:
-        if (base := bases.get(name)) is None:
-            body: dict[str, Any] = {group: operand_def() for group in groups}
-            body |= {result: result_def() for result in results.split()}
-            body |= {option: opt_prop_def() for option in options}
-            return define(name, syntax, **body, traits=traits_def(Pure()))
+    def make(name: str) -> Deferred:
         # Every op is pure here, since even a division by zero has a defined result.
-        return amend(
-            base,
-            syntax,
-            any_type=[*groups, *results.split()],
-            optional=[option for option in options if option not in base.get_irdl_definition().properties],
-            traits=[Pure(), *([Commutative()] if base.has_trait(Commutative) else [])],
-        )
+        if (base := _KNOWN.get(name)) is None:
+            stated = [f"${each}" if each in _NO_FAST_MATH else f"${each}?" for each in options]
+            layout = " ".join([*groups, *stated, "->", results])
+            return define(name, layout, text, PURE, defaults=_NO_FAST_MATH, **fields)
+        optional = [option for option in options if option not in base.get_irdl_definition().properties]
+        return amend(base, text, values, optional=optional, traits=PURE, **fields)
 
-    return [make(f"{known.name}.{name}") for name in names.split()]
+    return [make(f"{dialect}.{name}") for name in names.split()]
 
 
-def uniform_ops(known: Dialect) -> list[type[IRDLOperation]]:
+def uniform_ops(dialect: str) -> list[Deferred]:
     """A dialect's rows of `SCALAR_OPS`."""
-    groups: dict[tuple[int, str], list[str]] = {}
-    for name, op in SCALAR_OPS.items():
-        if name.startswith(f"{known.name}."):
-            groups.setdefault((op.operands, op.flags), []).append(name.partition(".")[2])
     return [
-        made
-        for (count, flags), names in groups.items()
-        for made in elementwise(known, " ".join(names), *_UNIFORM_SYNTAX[count], flags)
+        elementwise(dialect, name.partition(".")[2], *_UNIFORM_SYNTAX[op.operands], op.flags)[0]
+        for name, op in SCALAR_OPS.items()
+        if name.startswith(f"{dialect}.")
     ]
 
 
-def _cast(names: str, modifiers: str = "") -> list[type[IRDLOperation]]:
-    return elementwise(arith.Arith, names, "%input", "type(input) to type(result)", modifiers)
+def _cast(names: str, modifiers: str = "") -> list[Deferred]:
+    return elementwise("arith", names, "%input", "type(input) to type(result)", modifiers)
 
 
-def _comparison(name: str, predicates: Sequence[str], modifiers: str = "") -> list[type[IRDLOperation]]:
+def _comparison(name: str, predicates: Sequence[str], modifiers: str = "") -> list[Deferred]:
     fields: dict[str, Any] = {"predicate": Keyword(predicates), "result": booleans_like("lhs")}
-    return elementwise(arith.Arith, name, "$predicate, %lhs, %rhs", "type(lhs)", modifiers, **fields)
+    return elementwise("arith", name, "$predicate, %lhs, %rhs", "type(lhs)", modifiers, **fields)
+
+
+def _select_types(parsed: Parsed) -> None:
+    if "result" not in parsed.types:
+        parsed.types |= {"result": parsed.types["cond"], "cond": [i1]}
+    parsed.types |= dict.fromkeys(("lhs", "rhs"), parsed.types["result"])
 
 
 class _SelectSyntax(Template):
-    """`: type` or, when the condition is no `i1`, `: condition type, type`."""
-
-    def __init__(self) -> None:
-        super().__init__("%cond, %lhs, %rhs attributes : type(cond)|, type(result)|")
-        self.plain = Template("%cond, %lhs, %rhs attributes : type(result)")
-
-    def complete(self, parsed: Parsed) -> None:
-        if "result" not in parsed.types:
-            parsed.types |= {"result": parsed.types["cond"], "cond": [i1]}
-        parsed.types |= dict.fromkeys(("lhs", "rhs"), parsed.types["result"])
+    """The type of the condition is stated only if it is not `i1`."""
 
     def for_op(self, op: IRDLOperation) -> Template:
-        return self.plain if op.operands[0].type == i1 else self
+        return self.printed if op.operands[0].type == i1 else self
 
 
-ConstantOp = amend(
-    arith.ConstantOp,
-    Template(" attributes $value", result=type_of_property("value")),
-    any_type=["result"],
-    required={"value": None},
+_SELECT = _SelectSyntax(
+    "%cond, %lhs, %rhs attributes : type(cond)|, type(result)|",
+    _select_types,
+    "%cond, %lhs, %rhs attributes : type(result)",
 )
 
-Arith = Dialect(
-    "arith",
-    [
-        ConstantOp,
-        amend(arith.SelectOp, _SelectSyntax(), any_type=["cond", "lhs", "rhs", "result"]),
-        *uniform_ops(arith.Arith),
-        *elementwise(arith.Arith, "mulsi_extended mului_extended", *_UNIFORM_SYNTAX[2], results="low high"),
-        *elementwise(
-            arith.Arith,
-            "addui_extended subui_extended",
-            "%lhs, %rhs",
-            "type(sum), type(overflow)",
-            results="sum overflow",
-        ),
-        *_comparison("cmpi", INTEGER_PREDICATES),
-        *_comparison("cmpf", FLOAT_PREDICATES, "fastmath"),
-        *_cast("bitcast index_cast extsi sitofp fptosi fptoui"),
-        *_cast("extui uitofp index_castui", "nonNeg"),
-        *_cast("trunci", "overflowFlags"),
-        *_cast("extf", "fastmath"),
-        *_cast("truncf convertf", "roundingmode fastmath"),
-        *elementwise(
-            arith.Arith,
-            "scaling_extf scaling_truncf",
-            "%input, %scale",
-            "type(input), type(scale) to type(result)",
-            "roundingmode fastmath",
-        ),
-    ],
-    list(arith.Arith.attributes),
-)
+OPS = [
+    amend(
+        arith.ConstantOp,
+        " attributes $value",
+        ["result"],
+        required={"value": None},
+        result=type_of_property("value"),
+    ),
+    amend(arith.SelectOp, _SELECT, any_type=["cond", "lhs", "rhs", "result"]),
+    *uniform_ops("arith"),
+    *elementwise("arith", "mulsi_extended mului_extended", *_UNIFORM_SYNTAX[2], results="low high"),
+    *elementwise(
+        "arith",
+        "addui_extended subui_extended",
+        "%lhs, %rhs",
+        "type(sum), type(overflow)",
+        results="sum overflow",
+    ),
+    *_comparison("cmpi", INTEGER_PREDICATES),
+    *_comparison("cmpf", FLOAT_PREDICATES, "fastmath"),
+    *_cast("bitcast index_cast extsi sitofp fptosi fptoui"),
+    *_cast("extui uitofp index_castui", "nonNeg"),
+    *_cast("trunci", "overflowFlags"),
+    *_cast("extf", "fastmath"),
+    *_cast("truncf convertf", "roundingmode fastmath"),
+    *elementwise(
+        "arith",
+        "scaling_extf scaling_truncf",
+        "%input, %scale",
+        "type(input), type(scale) to type(result)",
+        "roundingmode fastmath",
+    ),
+]
+ATTRIBUTES = list(arith.Arith.attributes)

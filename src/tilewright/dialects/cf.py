@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from xdsl.dialects import cf
 from xdsl.dialects.builtin import VectorType, i1
-from xdsl.ir import Block, Dialect, SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator
@@ -16,37 +16,13 @@ from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.define import amend, amended
 from tilewright.dialects.syntax.numbers import values_of
-from tilewright.dialects.syntax.template import Template, always
+from tilewright.dialects.syntax.template import always
 from tilewright.elements import INTEGERS
 
 
 def _parse_target(parser: Parser) -> tuple[Block, Sequence[SSAValue]]:
     parser.parse_punctuation(":")
     return parser.parse_successor(), pieces.parse_typed_values(parser)
-
-
-@amended(optional=["branch_weights"])
-class ConditionalBranchOp(cf.ConditionalBranchOp):
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        groups: list[Sequence[SSAValue]] = [[parser.parse_operand(i1)]]
-        if parser.parse_optional_keyword("weights"):
-            with parser.in_parens():
-                parser.parse_attribute()
-        blocks = []
-        for _ in range(2):
-            parser.parse_punctuation(",")
-            blocks.append(parser.parse_successor())
-            groups.append(pieces.parse_typed_values(parser))
-        return pieces.assemble(cls, groups, [], parser.parse_optional_attr_dict(), successors=blocks)
-
-    def print(self, printer: Printer) -> None:
-        pieces.print_values(printer, [self.cond], (" ", ""))
-        for block, values in zip(self.successors, (self.then_arguments, self.else_arguments)):
-            printer.print_string(", ")
-            printer.print_block_name(block)
-            pieces.print_typed_values(printer, values)
-        pieces.print_attributes(printer, self, ["branch_weights"])
 
 
 @amended(optional=["case_values"], traits=[IsTerminator()])
@@ -103,12 +79,16 @@ class SwitchOp(cf.SwitchOp):
         pieces.print_attributes(printer, self, ["case_values", "case_operand_segments"])
 
 
-Cf = Dialect(
-    "cf",
-    [
-        cf.BranchOp,
-        ConditionalBranchOp,
-        SwitchOp,
-        amend(cf.AssertOp, Template("%arg, $msg attributes", arg=always(i1))),
-    ],
-)
+OPS = [
+    cf.BranchOp,
+    amend(
+        cf.ConditionalBranchOp,
+        "%cond| weights($weights)|, ^then_block|(%then_arguments : type(then_arguments))|, "
+        "^else_block|(%else_arguments : type(else_arguments))| attributes",
+        optional=["branch_weights"],
+        cond=always(i1),
+        complete=lambda parsed: parsed.named.pop("weights", None),
+    ),
+    SwitchOp,
+    amend(cf.AssertOp, "%arg, $msg attributes", arg=always(i1)),
+]

@@ -4,13 +4,11 @@ from typing import Any
 
 from xdsl.dialects.arith import FastMathFlagsAttr
 from xdsl.dialects.builtin import ComplexType, i1
-from xdsl.ir import Attribute, Dialect
-from xdsl.irdl import IRDLOperation, operand_def, opt_prop_def, prop_def, result_def, traits_def
-from xdsl.traits import Pure
+from xdsl.ir import Attribute
 
 from tilewright.dialects.syntax.codecs import Body
-from tilewright.dialects.syntax.define import define
-from tilewright.dialects.syntax.template import Implied, Parsed, Template, always, same_as
+from tilewright.dialects.syntax.define import PURE, Deferred, define
+from tilewright.dialects.syntax.template import Implied, Parsed, always, same_as
 
 UNARY = "neg conj exp expm1 log log1p sqrt rsqrt sign sin cos tan tanh"
 BINARY = "add sub mul div pow"
@@ -26,42 +24,23 @@ def _part_of(name: str) -> Implied:
     return part
 
 
-def _ops(names: str, operands: str, stated: str, **implied: Implied) -> list[type[IRDLOperation]]:
+def _ops(names: str, operands: str, stated: str, **implied: Implied) -> list[Deferred]:
     """The text has the type of the value called `stated`. Those not `implied` by it have the same."""
     fields: dict[str, Any] = dict.fromkeys([*operands.split(), "result"], same_as(stated)) | implied
     values = ", ".join(f"%{name}" for name in operands.split())
-    syntax = Template(
+    layout, text = (
+        f"{operands} $fastmath? -> result",
         f"{values}| fastmath$fastmath| attributes : type({stated})",
-        fastmath=Body(FastMathFlagsAttr),
-        **fields,
     )
-    return [
-        define(
-            f"complex.{name}",
-            syntax,
-            **{operand: operand_def() for operand in operands.split()},
-            result=result_def(),
-            fastmath=opt_prop_def(),
-            traits=traits_def(Pure()),
-        )
-        for name in names.split()
-    ]
+    fields["fastmath"] = Body(FastMathFlagsAttr)
+    return [define(f"complex.{name}", layout, text, PURE, **fields) for name in names.split()]
 
 
-Complex = Dialect(
-    "complex",
-    [
-        *_ops(UNARY, "operand", "operand"),
-        *_ops(BINARY, "lhs rhs", "lhs"),
-        *_ops(TO_FLOAT, "operand", "operand", result=_part_of("operand")),
-        *_ops("eq neq", "lhs rhs", "lhs", result=always(i1)),
-        *_ops("create", "real imaginary", "result", real=_part_of("result"), imaginary=_part_of("result")),
-        define(
-            "complex.constant",
-            Template("$value attributes : type(result)"),
-            value=prop_def(),
-            result=result_def(ComplexType),
-            traits=traits_def(Pure()),
-        ),
-    ],
-)
+OPS = [
+    *_ops(UNARY, "operand", "operand"),
+    *_ops(BINARY, "lhs rhs", "lhs"),
+    *_ops(TO_FLOAT, "operand", "operand", result=_part_of("operand")),
+    *_ops("eq neq", "lhs rhs", "lhs", result=always(i1)),
+    *_ops("create", "real imaginary", "result", real=_part_of("result"), imaginary=_part_of("result")),
+    define("complex.constant", "$value -> result:complex", "$value attributes : type(result)", PURE),
+]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, StringAttr, TensorType
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, Region, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -20,14 +20,14 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, Pure
+from xdsl.traits import Pure
 
 from tilewright.dialects.syntax import pieces
-from tilewright.dialects.syntax.define import Templated, define, yield_syntax
+from tilewright.dialects.syntax.define import PURE, TERMINATOR, YIELD, Deferred, Templated, define
 from tilewright.dialects.syntax.template import Template, element_of, same_as, type_of_property
 
 _SLICE = "offsets = [#offsets], sizes = [#sizes], strides = [#strides]"
-_RECAST = Template("%source : type(source)|{%source_dims}| -> type(result)|{%result_dims}| attributes")
+_RECAST = "%source : type(source)|{%source_dims}| -> type(result)|{%result_dims}| attributes"
 
 
 @irdl_attr_definition
@@ -103,7 +103,7 @@ class ReshapeOp(Templated):
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     traits = traits_def(Pure())
-    SYNTAX: ClassVar = _RECAST
+    SYNTAX: ClassVar = Template(_RECAST)
 
 
 @irdl_op_definition
@@ -119,7 +119,7 @@ class BitcastOp(Templated):
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     traits = traits_def(Pure())
-    SYNTAX: ClassVar = _RECAST
+    SYNTAX: ClassVar = Template(_RECAST)
 
 
 @irdl_op_definition
@@ -158,77 +158,47 @@ class RegionOp(IRDLOperation):
         return pieces.assemble(cls, [sizes, workload], types, named, regions)
 
 
-def _tensor_op(name: str, operands: str, syntax: Template, **fields: Any) -> type[IRDLOperation]:
-    """A pure op with one result. Of its `operands`, those with a plural name are lists of indices."""
-    lists = [group for group in operands.split() if group.endswith("s")]
-    for group in operands.split():
-        fields[group] = var_operand_def(IndexType) if group in lists else operand_def()
-    if len(lists) > 1:
-        fields["irdl_options"] = (AttrSizedOperandSegments(as_property=True),)
-    return define(f"flow.tensor.{name}", syntax, **fields, result=result_def(), traits=traits_def(Pure()))
+def _pure(name: str, layout: str, text: str, **fields: Any) -> Deferred:
+    return define(f"flow.tensor.{name}", f"{layout} -> result", text, PURE, **fields)
 
 
-_SAME = Template("%source : type(result)|{%result_dims}| attributes", source=same_as("result"))
-_CONSTANT = Template(" attributes $value", result=type_of_property("value"))
-_DYNAMIC_CONSTANT = Template(" attributes $value| -> type(result)|", result=type_of_property("value"))
+_DIMS = "type(result)|{%result_dims}| attributes"
 
-Flow = Dialect(
-    "flow",
-    [
-        BitcastOp,
-        LoadOp,
-        RegionOp,
-        ReshapeOp,
-        StoreOp,
-        define(
-            "flow.return",
-            yield_syntax("arguments"),
-            arguments=var_operand_def(),
-            traits=traits_def(IsTerminator()),
-        ),
-        _tensor_op("clone", "source result_dims", _SAME),
-        _tensor_op("tie_shape", "source result_dims", _SAME),
-        _tensor_op("constant", "", _CONSTANT, value=prop_def()),
-        _tensor_op("dynamic_constant", "", _DYNAMIC_CONSTANT, value=prop_def()),
-        _tensor_op("empty", "result_dims", Template(": type(result)|{%result_dims}| attributes")),
-        _tensor_op(
-            "splat",
-            "value result_dims",
-            Template("%value : type(result)|{%result_dims}| attributes", value=element_of("result")),
-        ),
-        _tensor_op(
-            "slice",
-            "source source_dims start_indices lengths result_dims",
-            Template(
-                "%source[%start_indices for %lengths] "
-                ": type(source)|{%source_dims}| -> type(result)|{%result_dims}| attributes"
-            ),
-        ),
-        _tensor_op(
-            "update",
-            "target target_dims start_indices update update_dims",
-            Template(
-                "%update, %target[%start_indices] "
-                ": type(update)|{%update_dims}| -> %target as type(target)|{%target_dims}| attributes",
-                result=same_as("target"),
-            ),
-        ),
-        _tensor_op(
-            "load",
-            "source source_dims indices",
-            Template(
-                "%source|[%indices]| : type(source)|{%source_dims}| attributes", result=element_of("source")
-            ),
-        ),
-        _tensor_op(
-            "store",
-            "value target target_dims indices",
-            Template(
-                "%value, %target|[%indices]| : type(target)|{%target_dims}| attributes",
-                value=element_of("target"),
-                result=same_as("target"),
-            ),
-        ),
-    ],
-    [DispatchTensorType],
-)
+OPS = [
+    *(LoadOp, StoreOp, ReshapeOp, BitcastOp, RegionOp),
+    define("flow.return", "arguments*", YIELD, TERMINATOR),
+    _pure("clone", "source result_dims:index*", f"%source : {_DIMS}", source=same_as("result")),
+    _pure("tie_shape", "source result_dims:index*", f"%source : {_DIMS}", source=same_as("result")),
+    _pure("constant", "$value", " attributes $value", result=type_of_property("value")),
+    _pure(
+        "dynamic_constant", "$value", " attributes $value| -> type(result)|", result=type_of_property("value")
+    ),
+    _pure("empty", "result_dims:index*", f": {_DIMS}"),
+    _pure("splat", "value result_dims:index*", f"%value : {_DIMS}", value=element_of("result")),
+    _pure(
+        "slice",
+        "source source_dims:index* start_indices:index* lengths:index* result_dims:index*",
+        "%source[%start_indices for %lengths] : type(source)|{%source_dims}| -> " + _DIMS,
+    ),
+    _pure(
+        "update",
+        "target target_dims:index* start_indices:index* update update_dims:index*",
+        "%update, %target[%start_indices] "
+        ": type(update)|{%update_dims}| -> %target as type(target)|{%target_dims}| attributes",
+        result=same_as("target"),
+    ),
+    _pure(
+        "load",
+        "source source_dims:index* indices:index*",
+        "%source|[%indices]| : type(source)|{%source_dims}| attributes",
+        result=element_of("source"),
+    ),
+    _pure(
+        "store",
+        "value target target_dims:index* indices:index*",
+        "%value, %target|[%indices]| : type(target)|{%target_dims}| attributes",
+        value=element_of("target"),
+        result=same_as("target"),
+    ),
+]
+ATTRIBUTES = [DispatchTensorType]

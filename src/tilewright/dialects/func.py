@@ -5,24 +5,15 @@ from functools import partial
 from typing import Self
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, SymbolRefAttr
-from xdsl.ir import Attribute, Dialect, Region, SSAValue
-from xdsl.irdl import (
-    operand_def,
-    opt_prop_def,
-    prop_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-    var_result_def,
-)
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType
+from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, Pure, ReturnLike
+from xdsl.traits import IsTerminator, ReturnLike
 
 from tilewright.dialects.syntax import pieces
-from tilewright.dialects.syntax.define import amend, amended, define, yield_syntax
-from tilewright.dialects.syntax.template import Parsed, Template
+from tilewright.dialects.syntax.define import PURE, YIELD, amend, amended, define
+from tilewright.dialects.syntax.template import Parsed
 
 _Entry = tuple[Attribute, dict[str, Attribute]]
 
@@ -114,55 +105,36 @@ def _print_entries(
         printer.print_list(range(len(types)), entry)
 
 
-class _CallSyntax(Template):
-    def __init__(self) -> None:
-        super().__init__("$callee(%arguments) attributes : (type(arguments)) ->")
-        self.printed = Template("$callee(%arguments) attributes : signature")
-
-    def complete(self, parsed: Parsed) -> None:
-        names = [operand.span.text for operand in parsed.operands["arguments"]]
-        result = partial(_parse_result, parsed.parser, dict(zip(names, parsed.types["arguments"])))
-        types = parsed.parser.parse_optional_comma_separated_list(Parser.Delimiter.PAREN, result)
-        parsed.outputs = [result()] if types is None else types
-
-    def for_op(self, op: object) -> Template:
-        return self.printed
+def _call_results(parsed: Parsed) -> None:
+    names = [operand.span.text for operand in parsed.operands["arguments"]]
+    result = partial(_parse_result, parsed.parser, dict(zip(names, parsed.types["arguments"])))
+    types = parsed.parser.parse_optional_comma_separated_list(Parser.Delimiter.PAREN, result)
+    parsed.outputs = [result()] if types is None else types
 
 
-class _IndirectCallSyntax(Template):
-    def complete(self, parsed: Parsed) -> None:
-        (type,) = parsed.types["callee"]
-        if not isinstance(type, FunctionType):
-            parsed.parser.raise_error("expected a function type")
-        parsed.types |= {"arguments": type.inputs.data, "res": type.outputs.data}
+def _callee_types(parsed: Parsed) -> None:
+    (type,) = parsed.types["callee"]
+    if not isinstance(type, FunctionType):
+        parsed.parser.raise_error("expected a function type")
+    parsed.types |= {"arguments": type.inputs.data, "res": type.outputs.data}
 
 
-Func = Dialect(
-    "func",
-    [
-        FuncOp,
-        amend(
-            func.CallOp,
-            _CallSyntax(),
-            optional=["no_inline", "arg_attrs", "res_attrs", "tied_operands"],
-            traits=[],  # xDSL's searches the whole module at each call
-        ),
-        amend(func.ReturnOp, yield_syntax("arguments"), traits=[IsTerminator(), ReturnLike()]),
-        define(
-            "func.constant",
-            Template(" attributes $value : type(result)"),
-            value=prop_def(SymbolRefAttr),
-            result=result_def(FunctionType),
-            traits=traits_def(Pure()),
-        ),
-        define(
-            "func.call_indirect",
-            _IndirectCallSyntax("%callee(%arguments) attributes : type(callee)"),
-            callee=operand_def(FunctionType),
-            arguments=var_operand_def(),
-            res=var_result_def(),
-            arg_attrs=opt_prop_def(),
-            res_attrs=opt_prop_def(),
-        ),
-    ],
-)
+OPS = [
+    FuncOp,
+    amend(
+        func.CallOp,
+        "$callee(%arguments) attributes : (type(arguments)) ->",
+        complete=_call_results,
+        printed="$callee(%arguments) attributes : signature",
+        optional=["no_inline", "arg_attrs", "res_attrs", "tied_operands"],
+        traits=[],  # xDSL's trait searches the whole module at each call.
+    ),
+    amend(func.ReturnOp, YIELD, traits=[IsTerminator(), ReturnLike()]),
+    define("func.constant", "$value:symbol -> result:function", " attributes $value : type(result)", PURE),
+    define(
+        "func.call_indirect",
+        "callee:function arguments* $arg_attrs? $res_attrs? -> res*",
+        "%callee(%arguments) attributes : type(callee)",
+        complete=_callee_types,
+    ),
+]

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, StringAttr, SymbolRefAttr, UnitAttr
-from xdsl.ir import Attribute, Dialect
+from xdsl.ir import Attribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     irdl_op_definition,
@@ -19,7 +19,7 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from tilewright.dialects.syntax.codecs import Codec, Integer, Word
-from tilewright.dialects.syntax.define import Templated, define
+from tilewright.dialects.syntax.define import PURE, Templated, define
 from tilewright.dialects.syntax.pieces import INDEX
 from tilewright.dialects.syntax.template import Parsed, Template
 
@@ -44,31 +44,22 @@ class _Flags(Codec):
         printer.print_string("ReadOnly")
 
 
-class _InterfaceSyntax(Template):
+def _drop_redundant(parsed: Parsed) -> None:
+    named = parsed.named
+    named.pop("layout", None)
+    if isinstance(named.get("read_only"), StringAttr):
+        del named["read_only"]
+    if isinstance(number := named.pop("set", None), IntegerAttr) and number.value.data != 0:
+        parsed.parser.raise_error("all bindings must be in set(0)")
+
+
+def _interface_syntax(read: str, printed: str) -> Template:
     """Reads the spellings of every IREE release, and prints the one in `printed`."""
-
-    def __init__(self, read: str, printed: str):
-        numbers = dict.fromkeys(("set", "binding", "ordinal", "alignment"), Integer(INDEX))
-        kinds = Word(("storage_buffer", "uniform_buffer"))
-        fields: dict[str, Any] = {
-            **numbers,
-            "layout": _Layout(),
-            "read_only": _Flags(),
-            "descriptor_type": kinds,
-        }
-        super().__init__(f"| layout($layout)|{read}", **fields)
-        self.printed = Template(printed, **fields)
-
-    def complete(self, parsed: Parsed) -> None:
-        named = parsed.named
-        named.pop("layout", None)
-        if isinstance(named.get("read_only"), StringAttr):
-            del named["read_only"]
-        if isinstance(number := named.pop("set", None), IntegerAttr) and number.value.data != 0:
-            parsed.parser.raise_error("all bindings must be in set(0)")
-
-    def for_op(self, op: object) -> Template:
-        return self.printed
+    fields: dict[str, Any] = dict.fromkeys(("set", "binding", "ordinal", "alignment"), Integer(INDEX))
+    fields["descriptor_type"] = Word(("storage_buffer", "uniform_buffer"))
+    return Template(
+        f"| layout($layout)|{read}", _drop_redundant, printed, layout=_Layout(), read_only=_Flags(), **fields
+    )
 
 
 @irdl_op_definition
@@ -113,7 +104,7 @@ class ConstantLoadOp(Templated):
     result = result_def()
 
     traits = traits_def(Pure())
-    SYNTAX: ClassVar = _InterfaceSyntax(
+    SYNTAX: ClassVar = _interface_syntax(
         "|[$ordinal]|| ordinal($ordinal)|| alignment($alignment)|| values($values)| "
         "attributes : type(result)",
         "[$ordinal] attributes : type(result)",
@@ -142,23 +133,19 @@ class SubspanOp(Templated):
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     traits = traits_def(Pure())
-    SYNTAX: ClassVar = _InterfaceSyntax(f"| set($set)| {_SUBSPAN}", f"set(0) {_SUBSPAN}")
+    SYNTAX: ClassVar = _interface_syntax(f"| set($set)| {_SUBSPAN}", f"set(0) {_SUBSPAN}")
 
 
 _WORKGROUP_OPS = [
     define(
         f"hal.interface.workgroup.{name}",
-        Template(
-            "[$dimension]| upper_bound $upper_bound| attributes : type(result)",
-            dimension=Integer(INDEX),
-            upper_bound=Integer(INDEX),
-        ),
-        dimension=prop_def(IntegerAttr),
-        upper_bound=opt_prop_def(IntegerAttr),
-        result=result_def(IndexType),
-        traits=traits_def(Pure()),
+        "$dimension:number $upper_bound:number? -> result:index",
+        "[$dimension]| upper_bound $upper_bound| attributes : type(result)",
+        PURE,
+        dimension=Integer(INDEX),
+        upper_bound=Integer(INDEX),
     )
     for name in ("id", "count", "size")
 ]
 
-Hal = Dialect("hal", [ExportOp, DispatchOp, ConstantLoadOp, SubspanOp, *_WORKGROUP_OPS], [])
+OPS = [ExportOp, DispatchOp, ConstantLoadOp, SubspanOp, *_WORKGROUP_OPS]

@@ -1,10 +1,8 @@
 """The `index` dialect. An index has 64 bits here, so each op is one of `arith`, and is read as that."""
 
-from typing import Any
-
-from xdsl.dialects.builtin import IndexType, IntegerAttr, i1, i64
-from xdsl.ir import Attribute, Data, Dialect, Operation, SpacedOpaqueSyntaxAttribute
-from xdsl.irdl import irdl_attr_definition, operand_def, prop_def, result_def
+from xdsl.dialects.builtin import IntegerAttr, i1, i64
+from xdsl.ir import Attribute, Data, Operation, SpacedOpaqueSyntaxAttribute
+from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -14,7 +12,7 @@ from tilewright.dialects.arith import INTEGER_PREDICATES
 from tilewright.dialects.syntax.codecs import Body, Codec, Integer
 from tilewright.dialects.syntax.define import define
 from tilewright.dialects.syntax.pieces import INDEX
-from tilewright.dialects.syntax.template import Template, always
+from tilewright.dialects.syntax.template import always
 
 _BINARY = (
     "add sub mul divs divu ceildivs ceildivu floordivs rems remu maxs maxu mins minu shl shrs shru and or xor"
@@ -44,10 +42,6 @@ class _Boolean(Codec):
         return IntegerAttr(parser.parse_boolean(), i1)
 
 
-def _pair() -> dict[str, Any]:
-    return {"lhs": operand_def(IndexType), "rhs": operand_def(IndexType)}
-
-
 def as_arith(op: Operation) -> Operation:
     """Uses up an op of this dialect, whose results have no uses yet."""
     if (name := _ARITH_NAMES.get(op.name.removeprefix("index."))) is None:
@@ -68,44 +62,29 @@ def as_arith(op: Operation) -> Operation:
     return new
 
 
-IndexDialect = Dialect(
-    "index",
-    [
-        *(
-            define(
-                f"index.{name}", Template("%lhs, %rhs attributes"), **_pair(), result=result_def(IndexType)
-            )
-            for name in _BINARY.split()
-        ),
-        *(
-            define(
-                f"index.{name}",
-                Template("%input attributes : type(input) to type(result)"),
-                input=operand_def(),
-                result=result_def(),
-            )
-            for name in ("casts", "castu")
-        ),
-        define(
-            "index.cmp",
-            Template("$pred(%lhs, %rhs) attributes", pred=Body(PredicateAttr), result=always(i1)),
-            **_pair(),
-            pred=prop_def(PredicateAttr),
-            result=result_def(i1),
-        ),
-        define(
-            "index.constant",
-            Template(" attributes $value", value=Integer(INDEX)),
-            value=prop_def(IntegerAttr),
-            result=result_def(IndexType),
-        ),
-        define(
-            "index.bool.constant",
-            Template(" attributes $value", value=_Boolean(), result=always(i1)),
-            value=prop_def(IntegerAttr),
-            result=result_def(i1),
-        ),
-        define("index.sizeof", Template(" attributes"), result=result_def(IndexType)),
-    ],
-    [PredicateAttr],
-)
+_PAIR, _CAST = "lhs:index rhs:index", "%input attributes : type(input) to type(result)"
+
+OPS = [
+    *(
+        define(f"index.{name}", f"{_PAIR} -> result:index", "%lhs, %rhs attributes")
+        for name in _BINARY.split()
+    ),
+    *(define(f"index.{name}", "input -> result", _CAST) for name in ("casts", "castu")),
+    define(
+        "index.cmp",
+        f"{_PAIR} $pred -> result:i1",
+        "$pred(%lhs, %rhs) attributes",
+        pred=Body(PredicateAttr),
+        result=always(i1),
+    ),
+    define("index.constant", "$value:number -> result:index", " attributes $value", value=Integer(INDEX)),
+    define(
+        "index.bool.constant",
+        "$value:number -> result:i1",
+        " attributes $value",
+        value=_Boolean(),
+        result=always(i1),
+    ),
+    define("index.sizeof", "-> result:index", " attributes"),
+]
+ATTRIBUTES = [PredicateAttr]

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import (
     i1,
     i8,
 )
-from xdsl.ir import Dialect, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.ir.affine import AffineDimExpr
 from xdsl.irdl import irdl_op_definition, opt_operand_def, opt_prop_def, prop_def, region_def, var_operand_def
 
@@ -230,10 +230,7 @@ class OnlineAttentionOp(AttentionOp):
         return math.e if isinstance(stated, IntegerAttr) and not stated.value.data else 2.0
 
 
-LinalgExt = Dialect(
-    "iree_linalg_ext",
-    [
-        *(ArgCompareOp, AttentionOp, FftOp, GatherOp, OnlineAttentionOp, ScanOp),
-        *(ScatterOp, SortOp, TopkOp, TopkV2Op, YieldOp),
-    ],
-)
+OPS = [
+    *(ArgCompareOp, AttentionOp, FftOp, GatherOp, OnlineAttentionOp, ScanOp),
+    *(ScatterOp, SortOp, TopkOp, TopkV2Op, YieldOp),
+]

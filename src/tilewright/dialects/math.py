@@ -1,27 +1,21 @@
-"""The `math` dialect."""
+"""The `math` dialect. It does without xDSL's classes, which take a fiftieth of a start to import."""
 
 from functools import partial
 
-from xdsl.dialects import math
-from xdsl.ir import Dialect
-
 from tilewright.dialects.arith import booleans_like, elementwise, uniform_ops
 
-_ops = partial(elementwise, math.Math)
+_ops = partial(elementwise, "math")
 
-Math = Dialect(
-    "math",
-    [
-        *uniform_ops(math.Math),
-        *_ops("sincos", "%operand", "type(operand)", "fastmath", results="sin cos"),
-        *_ops(
-            "isfinite isinf isnan isnormal",
-            "%operand",
-            "type(operand)",
-            "fastmath",
-            result=booleans_like("operand"),
-        ),
-        *_ops("fpowi", "%lhs, %rhs", "type(lhs), type(rhs)", "fastmath"),
-        *_ops("clampf", "%value to [%min, %max]", "type(value)", "fastmath"),
-    ],
-)
+OPS = [
+    *uniform_ops("math"),
+    *_ops("sincos", "%operand", "type(operand)", "fastmath", results="sin cos"),
+    *_ops(
+        "isfinite isinf isnan isnormal",
+        "%operand",
+        "type(operand)",
+        "fastmath",
+        result=booleans_like("operand"),
+    ),
+    *_ops("fpowi", "%lhs, %rhs", "type(lhs), type(rhs)", "fastmath"),
+    *_ops("clampf", "%value to [%min, %max]", "type(value)", "fastmath"),
+]

@@ -1,40 +1,20 @@
 """The `memref` dialect."""
 
-from typing import Self
+from typing import Any, Self
 
 from xdsl.dialects import memref
-from xdsl.dialects.builtin import (
-    AffineMapAttr,
-    IndexType,
-    MemRefType,
-    StringAttr,
-    TensorType,
-    UnitAttr,
-    i1,
-    i32,
-)
-from xdsl.ir import Attribute, Dialect
-from xdsl.irdl import (
-    operand_def,
-    opt_operand_def,
-    opt_prop_def,
-    prop_def,
-    region_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-    var_result_def,
-)
+from xdsl.dialects.builtin import AffineMapAttr, MemRefType, StringAttr, TensorType, UnitAttr, i1, i32
+from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, NoMemoryEffect
+from xdsl.traits import NoMemoryEffect
 
 from tilewright.dialects.arith import ATOMIC_KINDS
 from tilewright.dialects.array import ArrayElementsAttr, parse_elements
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.affine import map_text
 from tilewright.dialects.syntax.codecs import Codec, Integer, Keyword
-from tilewright.dialects.syntax.define import amend, amended, define, yield_syntax
+from tilewright.dialects.syntax.define import TERMINATOR, amend, amended, define
 from tilewright.dialects.syntax.template import Template, element_of, same_as
 from tilewright.dialects.tensor import SLICE
 
@@ -86,26 +66,13 @@ class AllocaScopeOp(memref.AllocaScopeOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         types = pieces.parse_arrow_types(parser)
-        body = pieces.parse_body(parser, AllocaScopeReturnOp)
+        body = pieces.parse_body(parser, "memref.alloca_scope.return")
         return pieces.assemble(cls, [], types, parser.parse_optional_attr_dict(), [body])
 
     def print(self, printer: Printer) -> None:
         pieces.print_arrow_types(printer, self.result_types)
         pieces.print_body(printer, self.scope)
         pieces.print_attributes(printer, self)
-
-
-class _MetadataSyntax(Template):
-    """All the result types are one list, however the op groups them."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "%source : type(source) -> type(base_buffer), type(offset)|, type(sizes)| attributes"
-        )
-        self.printed = Template("%source : type(source) -> type(results) attributes")
-
-    def for_op(self, op: object) -> Template:
-        return self.printed
 
 
 class _BareMap(Codec):
@@ -116,143 +83,106 @@ class _BareMap(Codec):
         printer.print_string(map_text(attribute.data))
 
 
-PREFETCH_HINTS = {
+PREFETCH_HINTS: dict[str, Any] = {
     "isWrite": Keyword(("read", "write"), i1),
     "localityHint": Integer(i32),
     "isDataCache": Keyword(("instr", "data"), i1),
 }
 
-AllocaScopeReturnOp = amend(memref.AllocaScopeReturnOp, yield_syntax("ops"))
 _ALLOCATION = Template("(%dynamic_sizes)|[%symbol_operands]| attributes : type(memref)")
 _CAST = Template("%source attributes : type(source) to type(dest)")
 
-MemRef = Dialect(
-    "memref",
-    [
-        AllocaScopeOp,
-        AllocaScopeReturnOp,
-        GlobalOp,
-        amend(memref.AllocOp, _ALLOCATION),
-        amend(memref.AllocaOp, _ALLOCATION),
-        amend(
-            memref.AssumeAlignmentOp,
-            Template(
-                "%memref, $alignment attributes : type(memref)",
-                alignment=Integer(i32),
-                result=same_as("memref"),
-            ),
-        ),
-        amend(
-            memref.AtomicRMWOp,
-            Template(
-                "$kind %value, %memref[%indices] attributes : (type(value), type(memref)) -> type(result)",
-                kind=Keyword(ATOMIC_KINDS),
-            ),
-        ),
-        amend(memref.CastOp, _CAST),
-        amend(
-            memref.CollapseShapeOp, Template("%src $reassociation attributes : type(src) into type(result)")
-        ),
-        amend(
-            memref.CopyOp,
-            Template("%source, %destination attributes : type(source) to type(destination)"),
-            any_type=["source", "destination"],
-        ),
-        amend(memref.DeallocOp, Template("%memref attributes : type(memref)")),
-        amend(memref.DimOp, Template(" attributes %source, %index : type(source)")),
-        amend(
-            memref.ExpandShapeOp,
-            Template(
-                "%src $reassociation output_shape [#output_shape] attributes : type(src) into type(result)"
-            ),
-        ),
-        amend(
-            memref.ExtractAlignedPointerAsIndexOp,
-            Template("%source : type(source) -> type(aligned_pointer) attributes"),
-        ),
-        amend(memref.ExtractStridedMetaDataOp, _MetadataSyntax()),
-        amend(memref.GetGlobalOp, Template("$name : type(memref) attributes")),
-        amend(
-            memref.LoadOp,
-            Template("%memref[%indices] attributes : type(memref)", res=element_of("memref")),
-            optional=["alignment", "invariant"],
-        ),
-        amend(memref.MemorySpaceCastOp, _CAST),
-        amend(memref.RankOp, Template("%source attributes : type(source)"), any_type=["source"]),
-        amend(
-            memref.ReinterpretCastOp,
-            Template(
-                "%source to offset: [#offsets], sizes: [#sizes], strides: [#strides] attributes "
-                ": type(source) to type(result)"
-            ),
-            any_type=["source"],
-        ),
-        amend(
-            memref.StoreOp,
-            Template("%value, %memref[%indices] attributes : type(memref)", value=element_of("memref")),
-            optional=["alignment"],
-        ),
-        amend(memref.SubviewOp, Template(f"%source{SLICE} attributes : type(source) to type(result)")),
-        amend(
-            memref.ViewOp, Template("%source[%byte_shift][%sizes] attributes : type(source) to type(result)")
-        ),
-        define(
-            "memref.distinct_objects",
-            Template("%memrefs attributes : type(memrefs)", res=same_as("memrefs")),
-            memrefs=var_operand_def(MemRefType),
-            res=var_result_def(MemRefType),
-        ),
-        define(
-            "memref.generic_atomic_rmw",
-            Template("%memref[%indices] : type(memref) region(body) attributes", result=element_of("memref")),
-            memref=operand_def(MemRefType),
-            indices=var_operand_def(IndexType),
-            result=result_def(),
-            body=region_def("single_block"),
-        ),
-        define(
-            "memref.atomic_yield",
-            Template("%value attributes : type(value)"),
-            value=operand_def(),
-            traits=traits_def(IsTerminator()),
-        ),
-        define(
-            "memref.prefetch",
-            Template(
-                "%memref[%indices], $isWrite, locality<$localityHint>, $isDataCache "
-                "attributes : type(memref)",
-                **PREFETCH_HINTS,
-            ),
-            memref=operand_def(MemRefType),
-            indices=var_operand_def(IndexType),
-            isWrite=prop_def(),
-            localityHint=prop_def(),
-            isDataCache=prop_def(),
-        ),
-        define(
-            "memref.realloc",
-            Template("%source|(%size)| attributes : type(source) to type(result)"),
-            source=operand_def(MemRefType),
-            size=opt_operand_def(IndexType),
-            alignment=opt_prop_def(),
-            result=result_def(MemRefType),
-        ),
-        define(
-            "memref.reshape",
-            Template("%source(%shape) attributes : signature"),
-            source=operand_def(),
-            shape=operand_def(MemRefType),
-            result=result_def(),
-        ),
-        define(
-            "memref.transpose",
-            Template(
-                "%source $permutation attributes : type(source) to type(result)", permutation=_BareMap()
-            ),
-            source=operand_def(MemRefType),
-            permutation=prop_def(AffineMapAttr),
-            result=result_def(MemRefType),
-            traits=traits_def(NoMemoryEffect()),
-        ),
-    ],
-)
+OPS = [
+    AllocaScopeOp,
+    amend(memref.AllocaScopeReturnOp, " attributes| %ops : type(ops)|"),
+    GlobalOp,
+    amend(memref.AllocOp, _ALLOCATION),
+    amend(memref.AllocaOp, _ALLOCATION),
+    amend(
+        memref.AssumeAlignmentOp,
+        "%memref, $alignment attributes : type(memref)",
+        alignment=Integer(i32),
+        result=same_as("memref"),
+    ),
+    amend(
+        memref.AtomicRMWOp,
+        "$kind %value, %memref[%indices] attributes : (type(value), type(memref)) -> type(result)",
+        kind=Keyword(ATOMIC_KINDS),
+    ),
+    amend(memref.CastOp, _CAST),
+    amend(memref.CollapseShapeOp, "%src $reassociation attributes : type(src) into type(result)"),
+    amend(
+        memref.CopyOp,
+        "%source, %destination attributes : type(source) to type(destination)",
+        any_type=["source", "destination"],
+    ),
+    amend(memref.DeallocOp, "%memref attributes : type(memref)"),
+    amend(memref.DimOp, " attributes %source, %index : type(source)"),
+    amend(
+        memref.ExpandShapeOp,
+        "%src $reassociation output_shape [#output_shape] attributes : type(src) into type(result)",
+    ),
+    amend(
+        memref.ExtractAlignedPointerAsIndexOp, "%source : type(source) -> type(aligned_pointer) attributes"
+    ),
+    amend(
+        memref.ExtractStridedMetaDataOp,
+        "%source : type(source) -> type(base_buffer), type(offset)|, type(sizes)| attributes",
+        printed="%source : type(source) -> type(results) attributes",
+    ),
+    amend(memref.GetGlobalOp, "$name : type(memref) attributes"),
+    amend(
+        memref.LoadOp,
+        "%memref[%indices] attributes : type(memref)",
+        res=element_of("memref"),
+        optional=["alignment", "invariant"],
+    ),
+    amend(memref.MemorySpaceCastOp, _CAST),
+    amend(memref.RankOp, "%source attributes : type(source)", any_type=["source"]),
+    amend(
+        memref.ReinterpretCastOp,
+        "%source to offset: [#offsets], sizes: [#sizes], strides: [#strides] attributes "
+        ": type(source) to type(result)",
+        any_type=["source"],
+    ),
+    amend(
+        memref.StoreOp,
+        "%value, %memref[%indices] attributes : type(memref)",
+        value=element_of("memref"),
+        optional=["alignment"],
+    ),
+    amend(memref.SubviewOp, f"%source{SLICE} attributes : type(source) to type(result)"),
+    amend(memref.ViewOp, "%source[%byte_shift][%sizes] attributes : type(source) to type(result)"),
+    define(
+        "memref.distinct_objects",
+        "memrefs:memref* -> res:memref*",
+        "%memrefs attributes : type(memrefs)",
+        res=same_as("memrefs"),
+    ),
+    define(
+        "memref.generic_atomic_rmw",
+        "memref:memref indices:index* {body} -> result",
+        "%memref[%indices] : type(memref) region(body) attributes",
+        result=element_of("memref"),
+    ),
+    define("memref.atomic_yield", "value", "%value attributes : type(value)", TERMINATOR),
+    define(
+        "memref.prefetch",
+        "memref:memref indices:index* $isWrite $localityHint $isDataCache",
+        "%memref[%indices], $isWrite, locality<$localityHint>, $isDataCache attributes : type(memref)",
+        **PREFETCH_HINTS,
+    ),
+    define(
+        "memref.realloc",
+        "source:memref size:index? $alignment? -> result:memref",
+        "%source|(%size)| attributes : type(source) to type(result)",
+    ),
+    define("memref.reshape", "source shape:memref -> result", "%source(%shape) attributes : signature"),
+    define(
+        "memref.transpose",
+        "source:memref $permutation:map -> result:memref",
+        "%source $permutation attributes : type(source) to type(result)",
+        [NoMemoryEffect()],
+        permutation=_BareMap(),
+    ),
+]

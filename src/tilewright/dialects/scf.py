@@ -4,7 +4,7 @@ from typing import ClassVar, Self
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, TensorType, UnitAttr, i1
-from xdsl.ir import Attribute, Block, Dialect, Region, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -21,11 +21,9 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, NoTerminator, RecursiveMemoryEffect
 
 from tilewright.dialects.syntax import pieces
-from tilewright.dialects.syntax.define import amend, amended, yield_syntax
+from tilewright.dialects.syntax.define import YIELD, amend, amended, define
 from tilewright.dialects.syntax.pieces import INDEX
-from tilewright.dialects.syntax.template import Template, always
-
-YieldOp = amend(scf.YieldOp, yield_syntax("arguments"))
+from tilewright.dialects.syntax.template import Parsed, always
 
 
 @amended(optional=["unsignedCmp"])
@@ -43,7 +41,7 @@ class ForOp(scf.ForOp):
         arguments, initial, types = pieces.parse_carried(parser, "iter_args")
         type = parser.parse_type() if parser.parse_optional_punctuation(":") else INDEX
         values = [parser.resolve_operand(bound, type) for bound in bounds]
-        body = pieces.parse_body(parser, YieldOp, [variable.resolve(type), *arguments])
+        body = pieces.parse_body(parser, "scf.yield", [variable.resolve(type), *arguments])
         return pieces.assemble(
             cls, [values, initial], types, parser.parse_optional_attr_dict() | named, [body]
         )
@@ -66,7 +64,7 @@ class IfOp(scf.IfOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         condition = parser.parse_operand(i1)
-        types, regions = pieces.parse_branches(parser, YieldOp)
+        types, regions = pieces.parse_branches(parser, "scf.yield")
         return pieces.assemble(cls, [[condition]], types, parser.parse_optional_attr_dict(), regions)
 
     def print(self, printer: Printer) -> None:
@@ -129,11 +127,11 @@ class IndexSwitchOp(scf.IndexSwitchOp):
         cases, regions = [], []
         while parser.parse_optional_keyword("case"):
             cases.append(parser.parse_integer())
-            regions.append(pieces.parse_body(parser, YieldOp))
+            regions.append(pieces.parse_body(parser, "scf.yield"))
         parser.parse_keyword("default")
         named["cases"] = pieces.integers(tuple(cases))
         return pieces.assemble(
-            cls, [[selector]], types, named, [pieces.parse_body(parser, YieldOp), *regions]
+            cls, [[selector]], types, named, [pieces.parse_body(parser, "scf.yield"), *regions]
         )
 
     def print(self, printer: Printer) -> None:
@@ -184,7 +182,7 @@ class ParallelOp(scf.ParallelOp):
             initial = parser.parse_op_args_list()
         types = pieces.parse_arrow_types(parser)
         values = parser.resolve_operands(initial, types, parser.pos)
-        body = pieces.parse_body(parser, ReduceOp, variables)
+        body = pieces.parse_body(parser, "scf.reduce", variables)
         return pieces.assemble(
             cls, [*bounds, values], types, named | parser.parse_optional_attr_dict(), [body]
         )
@@ -201,27 +199,9 @@ class ParallelOp(scf.ParallelOp):
         pieces.print_attributes(printer, self, ["unsignedCmp"])
 
 
-@irdl_op_definition
-class InParallelOp(IRDLOperation):
-    """Ends an `scf.forall`, and holds its `tensor.parallel_insert_slice`s."""
-
-    name = "scf.forall.in_parallel"
-
-    body = region_def("single_block")
-
-    traits = traits_def(IsTerminator(), NoTerminator(), RecursiveMemoryEffect())
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        body = parser.parse_region()
-        return pieces.assemble(
-            cls, [], [], parser.parse_optional_attr_dict(), [body if body.blocks else Region(Block())]
-        )
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_region(self.body, print_empty_block=False)
-        pieces.print_attributes(printer, self)
+def _give_a_block(parsed: Parsed) -> None:
+    if not parsed.regions[0].blocks:
+        parsed.regions[0].add_block(Block())
 
 
 @irdl_op_definition
@@ -260,7 +240,7 @@ class ForallOp(IRDLOperation):
         groups: list[list[SSAValue]] = [
             [parser.resolve_operand(value, INDEX) for value in values] for values, _ in bounds
         ]
-        body = pieces.parse_body(parser, InParallelOp, [*variables, *arguments])
+        body = pieces.parse_body(parser, "scf.forall.in_parallel", [*variables, *arguments])
         named = parser.parse_optional_attr_dict() | {
             name: static for name, (_, static) in zip(cls.STATIC, bounds)
         }
@@ -284,22 +264,24 @@ class ForallOp(IRDLOperation):
         pieces.print_attributes(printer, self, self.STATIC)
 
 
-Scf = Dialect(
-    "scf",
-    [
-        ExecuteRegionOp,
-        ForallOp,
-        ForOp,
-        IfOp,
-        IndexSwitchOp,
-        InParallelOp,
-        ParallelOp,
-        ReduceOp,
-        WhileOp,
-        YieldOp,
-        amend(
-            scf.ConditionOp, Template("(%condition) attributes| %args : type(args)|", condition=always(i1))
-        ),
-        amend(scf.ReduceReturnOp, Template("%result attributes : type(result)")),
-    ],
-)
+OPS = [
+    ExecuteRegionOp,
+    ForallOp,
+    ForOp,
+    IfOp,
+    IndexSwitchOp,
+    ParallelOp,
+    ReduceOp,
+    WhileOp,
+    amend(scf.YieldOp, YIELD),
+    # It ends an `scf.forall`, and holds its `tensor.parallel_insert_slice`s.
+    define(
+        "scf.forall.in_parallel",
+        "{body}",
+        "region(body) attributes",
+        [IsTerminator(), NoTerminator(), RecursiveMemoryEffect()],
+        complete=_give_a_block,
+    ),
+    amend(scf.ConditionOp, "(%condition) attributes| %args : type(args)|", condition=always(i1)),
+    amend(scf.ReduceReturnOp, "%result attributes : type(result)"),
+]

@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import (
     i1,
     i64,
 )
-from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -38,6 +38,7 @@ from tilewright.dialects.linalg import syntax
 from tilewright.dialects.linalg.scalars import is_float
 from tilewright.dialects.linalg.structured import compatible, element_of, shape_of
 from tilewright.dialects.syntax import pieces
+from tilewright.dialects.syntax.codecs import Integers
 
 
 class DestinationOp(IRDLOperation):
@@ -62,7 +63,7 @@ class DestinationOp(IRDLOperation):
         named |= parser.parse_optional_attr_dict()
         while (clause := parser.parse_optional_keyword_in(cls.CLAUSES)) is not None:
             if parser.parse_optional_punctuation("="):
-                named[clause] = syntax.parse_integer_list(parser)
+                named[clause] = Integers().parse(parser)
             elif pieces.next_is(parser, "("):
                 with parser.in_parens():
                     named[clause] = IntegerAttr(parser.parse_integer(), i64 if clause == "dimension" else i1)
@@ -82,16 +83,16 @@ class DestinationOp(IRDLOperation):
         for clause in self.CLAUSES:
             match self.properties.get(clause):
                 case DenseArrayBase() as numbers:
-                    syntax.print_integers(printer, clause, numbers)
+                    printer.print_string(f" {clause} = {syntax.integers(numbers)}")
                 case IntegerAttr() as number:
                     printer.print_string(f" {clause}({str(number).partition(' :')[0]})")
                 case UnitAttr():
                     printer.print_string(f" {clause}")
-        syntax.print_group(printer, "ins", self.inputs)
-        syntax.print_group(printer, "outs", self.outputs)
+        pieces.print_typed_values(printer, self.inputs, "ins")
+        pieces.print_typed_values(printer, self.outputs, "outs")
         if self.LAST_GROUP:
-            syntax.print_group(
-                printer, self.LAST_GROUP, self.operands[len(self.inputs) + len(self.outputs) :]
+            pieces.print_typed_values(
+                printer, self.operands[len(self.inputs) + len(self.outputs) :], self.LAST_GROUP
             )
         for region in self.regions:
             printer.print_string(" ")
@@ -269,4 +270,4 @@ class YieldOp(IRDLOperation):
     assembly_format = "attr-dict ($arguments^ `:` type($arguments))?"
 
 
-TmTensor = Dialect("tm_tensor", [ScanOp, ScatterOp, SortOp, TopkOp, AttentionOp, YieldOp], [])
+OPS = [ScanOp, ScatterOp, SortOp, TopkOp, AttentionOp, YieldOp]

@@ -1,7 +1,6 @@
 """The few ops that are Tilewright's own."""
 
 from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, i64
-from xdsl.ir import Dialect
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -63,4 +62,4 @@ class EntropyOp(IRDLOperation):
     assembly_format = "attr-dict"
 
 
-Tw = Dialect("tw", [WorkspaceOp, DotOp, EntropyOp, AttentionOp], [])
+OPS = [WorkspaceOp, DotOp, EntropyOp, AttentionOp]

@@ -1,19 +1,16 @@
 """IREE's `util` dialect: globals, and ops that hide a value from the optimiser."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Self
 
-from xdsl.dialects.builtin import FunctionType, IndexType, StringAttr, SymbolRefAttr, UnitAttr
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute, TypedAttribute
+from xdsl.dialects.builtin import FunctionType
+from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute, TypedAttribute
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
-    operand_def,
     opt_prop_def,
-    prop_def,
     region_def,
-    result_def,
     traits_def,
     var_operand_def,
     var_result_def,
@@ -24,8 +21,8 @@ from xdsl.traits import IsolatedFromAbove, Pure, SymbolOpInterface
 
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.codecs import VISIBILITY, Flag, Name
-from tilewright.dialects.syntax.define import Templated
-from tilewright.dialects.syntax.template import Parsed, Template, same_as, type_of_property
+from tilewright.dialects.syntax.define import PURE, define
+from tilewright.dialects.syntax.template import Parsed, same_as, type_of_property
 
 
 @irdl_attr_definition
@@ -51,56 +48,12 @@ class UninitializedAttr(ParametrizedAttribute):
         printer.print_attribute(self.type)
 
 
-class _GlobalSyntax(Template):
-    def complete(self, parsed: Parsed) -> None:
-        value = parsed.named.get("initial_value")
-        if isinstance(value, UninitializedAttr):
-            parsed.named.setdefault("type", value.type)
-        if "type" not in parsed.named and isinstance(value, TypedAttribute):
-            parsed.named["type"] = value.get_type()
-
-
-@irdl_op_definition
-class GlobalOp(Templated):
-    name = "util.global"
-
-    sym_name = prop_def(StringAttr)
-    sym_visibility = opt_prop_def(StringAttr)
-    type = prop_def(TypeAttribute)
-    is_mutable = opt_prop_def(UnitAttr)
-    initial_value = opt_prop_def()
-    inlining_policy = opt_prop_def()
-
-    traits = traits_def(SymbolOpInterface())
-    SYNTAX: ClassVar = _GlobalSyntax(
-        "| $sym_visibility|| $is_mutable| $sym_name attributes| : $type|| = $initial_value|",
-        sym_visibility=VISIBILITY,
-        is_mutable=Flag("mutable"),
-        sym_name=Name(),
-    )
-
-
-@irdl_op_definition
-class GlobalLoadOp(Templated):
-    name = "util.global.load"
-
-    symbol = prop_def(SymbolRefAttr, prop_name="global")
-    is_immutable = opt_prop_def(UnitAttr)
-    result = result_def()
-
-    SYNTAX: ClassVar = Template(
-        "| $is_immutable| $global attributes : type(result)", is_immutable=Flag("immutable")
-    )
-
-
-@irdl_op_definition
-class GlobalStoreOp(Templated):
-    name = "util.global.store"
-
-    value = operand_def()
-    symbol = prop_def(SymbolRefAttr, prop_name="global")
-
-    SYNTAX: ClassVar = Template("%value, $global attributes : type(value)")
+def _global_type(parsed: Parsed) -> None:
+    value = parsed.named.get("initial_value")
+    if isinstance(value, UninitializedAttr):
+        parsed.named.setdefault("type", value.type)
+    if "type" not in parsed.named and isinstance(value, TypedAttribute):
+        parsed.named["type"] = value.get_type()
 
 
 @irdl_op_definition
@@ -123,43 +76,6 @@ class InitializerOp(IRDLOperation):
         pieces.print_attributes(printer, self, ["function_type"], keyword=True)
         printer.print_string(" ")
         printer.print_region(self.body)
-
-
-@irdl_op_definition
-class OptimizationBarrierOp(Templated):
-    """Returns its operands. No pass may look through it."""
-
-    name = "util.optimization_barrier"
-
-    inputs = var_operand_def()
-    outputs = var_result_def()
-
-    SYNTAX: ClassVar = Template(" attributes| %inputs : type(inputs)|", outputs=same_as("inputs"))
-
-
-@irdl_op_definition
-class UnfoldableConstantOp(Templated):
-    """A constant behind a barrier."""
-
-    name = "util.unfoldable_constant"
-
-    value = prop_def()
-    result = result_def()
-
-    SYNTAX: ClassVar = Template(" attributes $value", result=type_of_property("value"))
-
-
-@irdl_op_definition
-class SizeOfOp(Templated):
-    """The bytes that one element of a type takes."""
-
-    name = "util.sizeof"
-
-    sizedType = prop_def(TypeAttribute)
-    result = result_def(IndexType)
-
-    traits = traits_def(Pure())
-    SYNTAX: ClassVar = Template("$sizedType attributes")
 
 
 @irdl_op_definition
@@ -203,17 +119,37 @@ class AssumeIntOp(IRDLOperation):
         pieces.print_attributes(printer, self, ["assumptions"])
 
 
-Util = Dialect(
-    "util",
-    [
-        AssumeIntOp,
-        GlobalLoadOp,
-        GlobalOp,
-        GlobalStoreOp,
-        InitializerOp,
-        OptimizationBarrierOp,
-        SizeOfOp,
-        UnfoldableConstantOp,
-    ],
-    [BufferType, UninitializedAttr],
-)
+OPS = [
+    AssumeIntOp,
+    InitializerOp,
+    define(
+        "util.global",
+        "$sym_name:string $sym_visibility:string? $type:type $is_mutable:unit? $initial_value? "
+        "$inlining_policy?",
+        "| $sym_visibility|| $is_mutable| $sym_name attributes| : $type|| = $initial_value|",
+        [SymbolOpInterface()],
+        complete=_global_type,
+        sym_visibility=VISIBILITY,
+        is_mutable=Flag("mutable"),
+        sym_name=Name(),
+    ),
+    define(
+        "util.global.load",
+        "$global:symbol $is_immutable:unit? -> result",
+        "| $is_immutable| $global attributes : type(result)",
+        is_immutable=Flag("immutable"),
+    ),
+    define("util.global.store", "value $global:symbol", "%value, $global attributes : type(value)"),
+    # No pass may look through a barrier, or at the value of an unfoldable constant.
+    define(
+        "util.optimization_barrier",
+        "inputs* -> outputs*",
+        " attributes| %inputs : type(inputs)|",
+        outputs=same_as("inputs"),
+    ),
+    define(
+        "util.unfoldable_constant", "$value -> result", " attributes $value", result=type_of_property("value")
+    ),
+    define("util.sizeof", "$sizedType:type -> result:index", "$sizedType attributes", PURE),
+]
+ATTRIBUTES = [BufferType, UninitializedAttr]

@@ -1,9 +1,9 @@
 """A memref as micro-kernels take it: an untyped buffer, with an offset, sizes and strides in elements."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IndexType, IntegerAttr, MemRefType, StringAttr
-from xdsl.ir import Attribute, Dialect
+from xdsl.ir import Attribute
 from xdsl.irdl import (
     IRDLOperation,
     ParsePropInAttrDict,
@@ -23,11 +23,13 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects.syntax.define import Templated
+from tilewright.dialects.syntax.template import Template
 from tilewright.dialects.util import BufferType
 
 
 @irdl_op_definition
-class GetBufferDescriptorOp(IRDLOperation):
+class GetBufferDescriptorOp(Templated):
     name = "vmvx.get_buffer_descriptor"
 
     source = operand_def(MemRefType)
@@ -38,29 +40,10 @@ class GetBufferDescriptorOp(IRDLOperation):
 
     irdl_options = (SameVariadicResultSize(),)
     traits = traits_def(Pure())
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        source = parser.parse_unresolved_operand()
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        operand = parser.resolve_operand(source, parser.parse_type())
-        parser.parse_punctuation("->")
-        types = parser.parse_comma_separated_list(Parser.Delimiter.NONE, parser.parse_type)
-        return cls.create(
-            operands=[operand],
-            result_types=types,
-            attributes=attributes | parser.parse_optional_attr_dict(),
-        )
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_ssa_value(self.source)
-        printer.print_string(" : ")
-        printer.print_attribute(self.source.type)
-        printer.print_string(" -> ")
-        printer.print_list(self.result_types, printer.print_attribute)
-        printer.print_op_attributes(self.attributes)
+    SYNTAX: ClassVar = Template(
+        "%source attributes : type(source) -> type(base_buffer), type(offset)|, type(sizes)| attributes",
+        printed="%source : type(source) -> type(results) attributes",
+    )
 
     def verify_(self) -> None:
         assert isinstance(self.source.type, MemRefType)
@@ -138,4 +121,4 @@ class YieldOp(IRDLOperation):
     assembly_format = "attr-dict ($arguments^ `:` type($arguments))?"
 
 
-Vmvx = Dialect("vmvx", [GetBufferDescriptorOp, GetRawInterfaceBindingBufferOp, MicrokernelOp, YieldOp], [])
+OPS = [GetBufferDescriptorOp, GetRawInterfaceBindingBufferOp, MicrokernelOp, YieldOp]

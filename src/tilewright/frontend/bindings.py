@@ -50,14 +50,7 @@ from tilewright.ir.shaped import (
     row_major_strides,
     subview,
 )
-from tilewright.ir.types import (
-    element_bytes,
-    element_type,
-    memref_type,
-    shape_of,
-    static_layout,
-    tensor_type,
-)
+from tilewright.ir.types import element_bytes, element_type, memref_type, shape_of, static_layout, tensor_type
 
 
 class BindingsToArguments(Pass):

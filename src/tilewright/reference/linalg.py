@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Operation
 
-from tilewright.dialects.linalg import Linalg, StructuredOp
+from tilewright.dialects.linalg import STRUCTURED_OPS, StructuredOp
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.reference import structured
@@ -15,7 +15,7 @@ from tilewright.reference.numbers import round_to
 from tilewright.reference.tensors import spelled
 
 
-@implements(*(kind.name for kind in Linalg.operations if issubclass(kind, StructuredOp)))
+@implements(*(kind.name for kind in STRUCTURED_OPS))
 def _structured(frame: Frame, op: StructuredOp, *operands: Value) -> list[Value]:
     count = op.input_count
     return structured.run(frame, op.body, op.maps, op.reductions, operands[:count], operands[count:])

@@ -19,12 +19,7 @@ from xdsl.ir.affine import AffineMap
 
 from tilewright.codegen.buffers.promote import promote_operand
 from tilewright.cost.estimates import panel_width
-from tilewright.cost.register_tile import (
-    REGISTER_TILE,
-    RegisterTile,
-    oriented,
-    register_tile,
-)
+from tilewright.cost.register_tile import REGISTER_TILE, RegisterTile, oriented, register_tile
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.linalg.contraction import Factor

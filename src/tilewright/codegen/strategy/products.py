@@ -3,12 +3,7 @@
 import math
 
 from tilewright.codegen.schedule import Level, Schedule
-from tilewright.codegen.strategy.blocking import (
-    Blocks,
-    choose_blocks,
-    depth_cuts,
-    has_dynamic_rows,
-)
+from tilewright.codegen.strategy.blocking import Blocks, choose_blocks, depth_cuts, has_dynamic_rows
 from tilewright.codegen.strategy.plan import Plan
 from tilewright.codegen.strategy.unrolling import stated_extents
 from tilewright.cost.estimates import footprint, panel_width

@@ -1,6 +1,6 @@
 """The linalg dialect. `table.py` defines most of its ops."""
 
-from xdsl.ir import Dialect
+from typing import Any
 
 from tilewright.dialects.linalg import attributes
 from tilewright.dialects.linalg.attributes import IteratorTypeAttr
@@ -15,7 +15,6 @@ __all__ = [
     "GenericOp",
     "IndexOp",
     "IteratorTypeAttr",
-    "Linalg",
     "PackOp",
     "SoftmaxOp",
     "StructuredOp",
@@ -23,26 +22,12 @@ __all__ = [
     "YieldOp",
 ]
 
-Linalg = Dialect(
-    "linalg",
-    [
-        GenericOp,
-        IndexOp,
-        YieldOp,
-        MapOp,
-        ReduceOp,
-        BroadcastOp,
-        TransposeOp,
-        SoftmaxOp,
-        PackOp,
-        UnpackOp,
-        *NAMED_OPS,
-    ],
-    [
-        IteratorTypeAttr,
-        attributes.CastAttr,
-        attributes.UnaryFunctionAttr,
-        attributes.BinaryFunctionAttr,
-        attributes.KindAttr,
-    ],
-)
+STRUCTURED_OPS: list[Any] = [GenericOp, MapOp, ReduceOp, BroadcastOp, TransposeOp, *NAMED_OPS]
+OPS = [*STRUCTURED_OPS, IndexOp, YieldOp, SoftmaxOp, PackOp, UnpackOp]
+ATTRIBUTES = [
+    IteratorTypeAttr,
+    attributes.CastAttr,
+    attributes.UnaryFunctionAttr,
+    attributes.BinaryFunctionAttr,
+    attributes.KindAttr,
+]

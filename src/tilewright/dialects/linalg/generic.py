@@ -2,17 +2,9 @@
 
 from collections.abc import Sequence, Sized
 from functools import lru_cache
-from typing import Self
+from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import (
-    AffineMapAttr,
-    ArrayAttr,
-    DictionaryAttr,
-    IndexType,
-    IntegerAttr,
-    StringAttr,
-    i64,
-)
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DictionaryAttr, IndexType, IntegerAttr, StringAttr
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineMap
 from xdsl.irdl import (
@@ -33,6 +25,10 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects.linalg import syntax
 from tilewright.dialects.linalg.attributes import IteratorTypeAttr
 from tilewright.dialects.linalg.structured import OpWithLoops, StructuredOp
+from tilewright.dialects.syntax import pieces
+from tilewright.dialects.syntax.codecs import Integer
+from tilewright.dialects.syntax.define import Templated
+from tilewright.dialects.syntax.template import Template
 
 _ITERATORS = (IteratorTypeAttr("parallel"), IteratorTypeAttr("reduction"))
 
@@ -140,10 +136,10 @@ class GenericOp(StructuredOp):
         kinds: Attribute = ArrayAttr(StringAttr(kind.data) for kind in self.iterator_types)
         printer.print_op_attributes(
             dict(sorted((self.properties | {"iterator_types": kinds}).items())),
-            reserved_attr_names=[syntax.SEGMENTS],
+            reserved_attr_names=[pieces.SEGMENTS],
         )
-        syntax.print_group(printer, "ins", self.inputs)
-        syntax.print_group(printer, "outs", self.outputs)
+        pieces.print_typed_values(printer, self.inputs, "ins")
+        pieces.print_typed_values(printer, self.outputs, "outs")
         if self.attributes:
             printer.print_string(" attrs =")
             printer.print_op_attributes(self.attributes)
@@ -173,25 +169,14 @@ class YieldOp(IRDLOperation):
 
 
 @irdl_op_definition
-class IndexOp(IRDLOperation):
+class IndexOp(Templated):
     name = "linalg.index"
 
     dim = prop_def(IntegerAttr)
     result = result_def(IndexType)
 
     traits = traits_def(Pure())
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        loop = IntegerAttr(parser.parse_integer(), i64)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        return cls.create(result_types=[parser.parse_type()], properties={"dim": loop}, attributes=attributes)
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.dim.value.data}")
-        printer.print_op_attributes(self.attributes)
-        printer.print_string(" : index")
+    SYNTAX: ClassVar = Template("$dim attributes : type(result)", dim=Integer())
 
     def verify_(self) -> None:
         owner = self.parent_op()

@@ -21,6 +21,8 @@ from tilewright.dialects.linalg.attributes import BinaryFunctionAttr, CastAttr, 
 from tilewright.dialects.linalg.scalars import Body
 from tilewright.dialects.linalg.structured import StructuredOp, element_of, loop_map, shape_of
 from tilewright.dialects.linalg.table import TABLE, Named, elementwise
+from tilewright.dialects.syntax import pieces
+from tilewright.dialects.syntax.define import Deferred
 
 MEMOIZED_MAPS = "linalg.memoized_indexing_maps"
 """A cache that MLIR prints in the generic form."""
@@ -92,7 +94,7 @@ class NamedOp(StructuredOp):
         _check_counts(row, len(self.inputs), len(self.outputs))
         if self.indexing_maps is None and self.name.endswith("contract"):
             raise VerifyException("indexing_maps is missing")
-        allowed = {syntax.SEGMENTS, *row.options}
+        allowed = {pieces.SEGMENTS, *row.options}
         allowed |= {"strides", "dilations"} if "W" in row.indices else set()
         allowed |= {"kind", "indexing_maps"} if self.name == "linalg.elementwise" else set()
         allowed |= {"fun", "cast"} if self.name in _DEFAULT_FUNCTIONS else set()
@@ -140,10 +142,10 @@ class NamedOp(StructuredOp):
                 printer.print_string(f" {name} = ")
                 printer.print_attribute(self.properties[name])
         printer.print_op_attributes(
-            self.properties | self.attributes, reserved_attr_names=(*assigned, syntax.SEGMENTS, MEMOIZED_MAPS)
+            self.properties | self.attributes, reserved_attr_names=(*assigned, pieces.SEGMENTS, MEMOIZED_MAPS)
         )
-        syntax.print_group(printer, "ins", self.inputs)
-        syntax.print_group(printer, "outs", self.outputs)
+        pieces.print_typed_values(printer, self.inputs, "ins")
+        pieces.print_typed_values(printer, self.outputs, "outs")
         syntax.print_results(printer, self)
 
 
@@ -184,7 +186,8 @@ def _maps(indices: str, strides: tuple[int, ...], dilations: tuple[int, ...]) ->
     )
 
 
-NAMED_OPS: list[type[NamedOp]] = [
-    type("NamedOp", (NamedOp,), {"name": name})
-    for name in (*(f"linalg.{name}" for name in TABLE), *_FUNCTION_OPS)
-]
+def _subclass(name: str) -> Deferred:
+    return Deferred(name, lambda: type("NamedOp", (NamedOp,), {"name": name}))
+
+
+NAMED_OPS = [_subclass(name) for name in (*(f"linalg.{name}" for name in TABLE), *_FUNCTION_OPS)]

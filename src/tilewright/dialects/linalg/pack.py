@@ -1,12 +1,11 @@
 """`pack` and `unpack`, which move between a plain layout and one of tiles."""
 
-from typing import Self
+from typing import ClassVar
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, MemRefType, TensorType, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, MemRefType, TensorType
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
-    IRDLOperation,
     irdl_op_definition,
     operand_def,
     opt_operand_def,
@@ -15,15 +14,26 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import Parser
-from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects.linalg import syntax
 from tilewright.dialects.linalg.structured import element_of, shape_of
+from tilewright.dialects.syntax.codecs import Integers
+from tilewright.dialects.syntax.define import Templated
+from tilewright.dialects.syntax.template import Template
 
 
-class TilingOp(IRDLOperation):
+def _syntax(padding: str) -> Template:
+    return Template(
+        f"%source{padding}| outer_dims_perm = $outer_dims_perm| inner_dims_pos = $inner_dims_pos "
+        "inner_tiles = [#inner_tiles] into %dest attributes : type(source) -> type(dest)",
+        outer_dims_perm=Integers(),
+        inner_dims_pos=Integers(),
+        res=lambda parsed: [type for type in parsed.types["dest"] if isinstance(type, TensorType)],
+    )
+
+
+class TilingOp(Templated):
     """The operands are the source, the destination, perhaps a padding value, and the dynamic tile sizes."""
 
     outer_dims_perm = opt_prop_def(DenseArrayBase)
@@ -53,60 +63,6 @@ class TilingOp(IRDLOperation):
             dimension: next(dynamic) if size == DYNAMIC_INDEX else size
             for dimension, size in zip(syntax.integers(self.inner_dims_pos), sizes)
         }
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        source = parser.parse_unresolved_operand()
-        padding = syntax.parse_group(parser, "padding_value") if issubclass(cls, PackOp) else []
-        properties: dict[str, Attribute] = {}
-        if parser.parse_optional_keyword("outer_dims_perm"):
-            parser.parse_punctuation("=")
-            properties["outer_dims_perm"] = syntax.parse_integer_list(parser)
-        properties["inner_dims_pos"] = syntax.parse_integers(parser, "inner_dims_pos")
-        parser.parse_keyword("inner_tiles")
-        parser.parse_punctuation("=")
-        tiles = parser.parse_comma_separated_list(
-            parser.Delimiter.SQUARE,
-            lambda: parser.parse_optional_operand(IndexType()) or parser.parse_integer(),
-        )
-        dynamic = [tile for tile in tiles if isinstance(tile, SSAValue)]
-        sizes = [tile if isinstance(tile, int) else DYNAMIC_INDEX for tile in tiles]
-        properties["static_inner_tiles"] = DenseArrayBase.from_list(i64, sizes)
-        parser.parse_keyword("into")
-        destination = parser.parse_unresolved_operand()
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        operands = [parser.resolve_operand(source, parser.parse_type())]
-        parser.parse_punctuation("->")
-        operands.append(parser.resolve_operand(destination, parser.parse_type()))
-        if issubclass(cls, PackOp):
-            properties |= syntax.segments(operands[:1], operands[1:], padding, dynamic)
-        return cls.create(
-            operands=[*operands, *padding, *dynamic],
-            result_types=syntax.tensor_types(operands[1:]),
-            properties=properties,
-            attributes=attributes,
-        )
-
-    def print(self, printer: Printer) -> None:
-        source, destination = self.operands[:2]
-        printer.print_string(" ")
-        printer.print_ssa_value(source)
-        if isinstance(self, PackOp) and self.padding_value is not None:
-            syntax.print_group(printer, "padding_value", [self.padding_value])
-        if self.outer_dims_perm is not None:
-            syntax.print_integers(printer, "outer_dims_perm", self.outer_dims_perm)
-        syntax.print_integers(printer, "inner_dims_pos", self.inner_dims_pos)
-        printer.print_string(" inner_tiles = [")
-        printer.print_list(
-            self.tiles.values(),
-            lambda tile: printer.print_int(tile) if isinstance(tile, int) else printer.print_ssa_value(tile),
-        )
-        printer.print_string("] into ")
-        printer.print_ssa_value(destination)
-        printer.print_op_attributes(self.attributes)
-        printer.print_string(" : ")
-        printer.print_list([source.type, destination.type], printer.print_attribute, " -> ")
 
     def verify_(self) -> None:
         plain, packed = shape_of(self.plain), shape_of(self.packed)
@@ -152,6 +108,7 @@ class PackOp(TilingOp):
     inner_tiles = var_operand_def(IndexType)
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    SYNTAX: ClassVar = _syntax("| padding_value(%padding_value : type(padding_value))|")
 
 
 @irdl_op_definition
@@ -161,3 +118,4 @@ class UnpackOp(TilingOp):
     source = operand_def(TensorType | MemRefType)
     dest = operand_def(TensorType | MemRefType)
     inner_tiles = var_operand_def(IndexType)
+    SYNTAX: ClassVar = _syntax("")

@@ -14,6 +14,8 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects.linalg import syntax
 from tilewright.dialects.linalg.scalars import Body
 from tilewright.dialects.linalg.structured import StructuredOp, element_of, loop_map, shape_of
+from tilewright.dialects.syntax import pieces
+from tilewright.dialects.syntax.codecs import Integers
 
 
 class _Shorthand(StructuredOp):
@@ -30,7 +32,11 @@ class _Shorthand(StructuredOp):
         inputs, outputs = syntax.parse_group(parser, "ins"), syntax.parse_group(parser, "outs")
         if not outputs:
             parser.raise_error("expected outs(...)")
-        properties = {} if cls.KEYWORD is None else {cls.KEYWORD: syntax.parse_integers(parser, cls.KEYWORD)}
+        properties = {}
+        if cls.KEYWORD is not None:
+            parser.parse_keyword(cls.KEYWORD)
+            parser.parse_punctuation("=")
+            properties[cls.KEYWORD] = Integers().parse(parser)
         attributes |= parser.parse_optional_attr_dict()
         if cls.HAS_FORMULA and payload is None:
             region = _parse_body(parser)
@@ -62,8 +68,8 @@ class _Shorthand(StructuredOp):
         return body.finish(*op.results)
 
     def print(self, printer: Printer) -> None:
-        syntax.print_group(printer, "ins", self.operands[: self.input_count])
-        syntax.print_group(printer, "outs", self.operands[self.input_count :])
+        pieces.print_typed_values(printer, self.operands[: self.input_count], "ins")
+        pieces.print_typed_values(printer, self.operands[self.input_count :], "outs")
         if self.KEYWORD is not None:
             printer.print_string(f" {self.KEYWORD} = {self._listed()}")
         printer.print_op_attributes(self.attributes)

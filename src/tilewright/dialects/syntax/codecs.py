@@ -30,7 +30,7 @@ class Codec:
         printer.print_attribute(attribute)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Integer(Codec):
     type: Attribute = i64
 
@@ -60,7 +60,7 @@ class Integers(Codec):
         printer.print_string(str(list(attribute.get_values())))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Keyword(Codec):
     """One of some words, kept as its position. Older releases put the word in quotes."""
 
@@ -77,7 +77,7 @@ class Keyword(Codec):
         printer.print_string(self.words[attribute.value.data])
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Flag(Codec):
     """A word that stands for a unit attribute."""
 
@@ -90,7 +90,7 @@ class Flag(Codec):
         printer.print_string(self.word)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Body(Codec):
     """`<add>` for `#vector.kind<add>`."""
 
@@ -113,7 +113,7 @@ class Name(Codec):
         printer.print_symbol_name(attribute)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Word(Codec):
     """One of some words, kept as a string."""
 

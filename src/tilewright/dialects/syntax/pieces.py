@@ -13,6 +13,8 @@ from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, NoTerminator
 
+from tilewright.dialects import op_class
+
 OpT = TypeVar("OpT", bound=IRDLOperation)
 
 INDEX = IndexType()
@@ -123,16 +125,17 @@ def parse_typed_values(parser: Parser) -> Sequence[SSAValue]:
     """`(%a, %b : f32, i1)` or nothing."""
     if parser.parse_optional_punctuation("(") is None:
         return []
-    operands = parse_operands(parser)
-    parser.parse_punctuation(":")
-    values = parser.resolve_operands(operands, parse_types(parser), parser.pos)
+    start, operands = parser.pos, parse_operands(parser)
+    if operands:
+        parser.parse_punctuation(":")
+    values = parser.resolve_operands(operands, parse_types(parser), start)
     parser.parse_punctuation(")")
     return values
 
 
-def print_typed_values(printer: Printer, values: Sequence[SSAValue]) -> None:
+def print_typed_values(printer: Printer, values: Sequence[SSAValue], keyword: str = "") -> None:
     if values:
-        print_values(printer, values, ("(", " : "))
+        print_values(printer, values, (f" {keyword}(" if keyword else "(", " : "))
         printer.print_list([value.type for value in values], printer.print_attribute)
         printer.print_string(")")
 
@@ -231,17 +234,15 @@ def parse_induction_variables(parser: Parser) -> list[Parser.Argument]:
     )
 
 
-def parse_body(
-    parser: Parser, terminator: type[Operation], arguments: Sequence[Parser.Argument] | None = None
-) -> Region:
+def parse_body(parser: Parser, terminator: str, arguments: Sequence[Parser.Argument] | None = None) -> Region:
     """A region whose terminator may be left out when it has no operands."""
     region = parser.parse_region(arguments)
     if region.last_block is None:
         region.add_block(Block())
     block = region.blocks[-1]
     if block.last_op is None or not block.last_op.has_trait(IsTerminator, value_if_unregistered=False):
-        regions = [Region(Block())] if terminator.has_trait(NoTerminator) else []
-        block.add_op(terminator.create(regions=regions))
+        end = op_class(terminator)
+        block.add_op(end.create(regions=[Region(Block())] if end.has_trait(NoTerminator) else []))
     return region
 
 
@@ -257,7 +258,7 @@ def print_body(printer: Printer, region: Region) -> None:
     )
 
 
-def parse_branches(parser: Parser, terminator: type[Operation]) -> tuple[list[Attribute], list[Region]]:
+def parse_branches(parser: Parser, terminator: str) -> tuple[list[Attribute], list[Region]]:
     """`-> (types) {...} else {...}`."""
     types = parse_arrow_types(parser)
     then = parse_body(parser, terminator)

@@ -6,6 +6,7 @@
     type(name)       a group's types           signature    `(operand types) -> result types`
     [#name]          values and numbers mixed  attributes   the attribute dictionary
     region(name)     a region                  |...|        optional, and printed if its fields are there
+    ^name            a successor
 
 Keywords give a property's codec, or the type of a group that the text leaves out: else it is `index`.
 xDSL's `assembly_format` cannot be set on a class that already has one, and checks every constraint
@@ -16,10 +17,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ContainerType
-from xdsl.ir import Attribute, Region, SSAValue, TypedAttribute
+from xdsl.ir import Attribute, Block, Region, SSAValue, TypedAttribute
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
@@ -39,6 +40,7 @@ class Parsed:
     types: dict[str, Sequence[Attribute]] = field(default_factory=dict)
     named: dict[str, Attribute] = field(default_factory=dict)
     regions: list[Region] = field(default_factory=list)
+    successors: list[Block] = field(default_factory=list)
     inputs: Sequence[Attribute] | None = None
     outputs: Sequence[Attribute] | None = None
 
@@ -74,8 +76,7 @@ def type_of_property(name: str) -> Implied:
     return stated
 
 
-@dataclass(frozen=True)
-class _Piece:
+class _Piece(NamedTuple):
     kind: str
     text: str
     name: str = ""
@@ -85,7 +86,7 @@ class _Piece:
 _PIECE = re.compile(
     r"\|(?P<optional>[^|]*)\| | %(?P<operands>\w+) | \$(?P<property>\w+) | type\((?P<types>\w+)\)"
     r"| [(\[]\#(?P<mixed>\w+)[)\]] | region\((?P<region>\w+)\) | \ ?(?P<attributes>attributes)"
-    r"| (?P<signature>signature) | (?P<space>\ ) | (?P<literal>\w+|->|.)",
+    r"| (?P<signature>signature) | \^(?P<successor>\w+) | (?P<space>\ ) | (?P<literal>\w+|->|.)",
     re.VERBOSE,
 )
 
@@ -104,10 +105,21 @@ def _group(op: IRDLOperation, name: str) -> Sequence[SSAValue]:
 
 
 class Template:
-    def __init__(self, text: str, **fields: Codec | Implied | str):
-        """A string among `fields` names the static property of a mixed list, if not `static_<name>`."""
+    def __init__(
+        self,
+        text: str,
+        /,
+        complete: Callable[[Parsed], object] = lambda parsed: None,
+        printed: str | None = None,
+        **fields: Codec | Implied | str,
+    ):
+        """`complete` works out what the text left unsaid. Where `text` reads several spellings, `printed` is
+        the one to write. A string among `fields` names a mixed list's property, if not `static_<name>`.
+        """
         self.text = text if text.startswith(("(", "[", "|", " ")) else f" {text}"
         self.fields: dict[str, Any] = fields
+        self.complete = complete
+        self.printed = self if printed is None else Template(printed, complete, None, **fields)
 
     @cached_property
     def _pieces(self) -> tuple[_Piece, ...]:
@@ -144,14 +156,11 @@ class Template:
             results = [
                 type for name, group in definition.results for type in self._results(parsed, name, group)
             ]
-        return pieces.assemble(cls, groups, results, parsed.named, parsed.regions)
-
-    def complete(self, parsed: Parsed) -> None:
-        """Lets a subclass work out what the text left unsaid."""
+        return pieces.assemble(cls, groups, results, parsed.named, parsed.regions, parsed.successors)
 
     def for_op(self, op: IRDLOperation) -> "Template":
         """Lets a subclass choose between spellings."""
-        return self
+        return self.printed
 
     def shown(self, op: IRDLOperation) -> frozenset[str]:
         """The properties that the attribute dictionary leaves out."""
@@ -201,6 +210,8 @@ class Template:
                 parsed.operands[name], parsed.named[self._property(piece)] = values, static
             case "region":
                 parsed.regions.append(parser.parse_region())
+            case "successor":
+                parsed.successors.append(parser.parse_successor())
             case "signature":
                 signature = parser.parse_function_type()
                 parsed.inputs, parsed.outputs = signature.inputs.data, signature.outputs.data
@@ -254,7 +265,9 @@ class Template:
                 static = op.properties[self._property(piece)]
                 pieces.print_mixed(printer, _group(op, name), static, piece.text[0] + piece.text[-1])
             case "region":
-                printer.print_region(getattr(op, name))
+                printer.print_region(getattr(op, name), print_empty_block=False)
+            case "successor":
+                printer.print_block_name(getattr(op, name))
             case "signature":
                 printer.print_function_type(op.operand_types, op.result_types)
 

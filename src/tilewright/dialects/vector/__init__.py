@@ -5,37 +5,27 @@ from typing import Any, ClassVar, Self
 
 from xdsl.dialects import vector
 from xdsl.dialects.arith import FastMathFlagsAttr
-from xdsl.dialects.builtin import (
-    AffineMapAttr,
-    ArrayAttr,
-    DenseArrayBase,
-    IntegerAttr,
-    StringAttr,
-    VectorType,
-)
-from xdsl.ir import Attribute, Block, Dialect
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseArrayBase, StringAttr, VectorType
+from xdsl.ir import Attribute, Block
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
-    opt_operand_def,
     opt_prop_def,
     prop_def,
-    region_def,
     result_def,
     traits_def,
-    var_operand_def,
-    var_result_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
+from xdsl.traits import Pure, RecursiveMemoryEffect
 
+from tilewright.dialects import op_class
 from tilewright.dialects.linalg.attributes import Keyword
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.codecs import Body, Integers
-from tilewright.dialects.syntax.define import Templated, amend, define, yield_syntax
+from tilewright.dialects.syntax.define import PURE, TERMINATOR, YIELD, Deferred, Templated, amend, define
 from tilewright.dialects.syntax.template import Parsed, Template, element_of, same_as
 from tilewright.dialects.vector.memory import MEMORY_OPS, stated_vector
 
@@ -49,25 +39,20 @@ class IteratorTypeAttr(Keyword):
     choices = ("parallel", "reduction")
 
 
-def _pure(name: str, operands: str, syntax: Template, **fields: Any) -> type[IRDLOperation]:
-    """An op on values alone. It has one result unless `fields` has others."""
-    leading = {operand: operand_def() for operand in operands.split()}
-    fields = {"result": result_def(), **fields}
-    return define(f"vector.{name}", syntax, **leading, **fields, traits=traits_def(Pure()))
+def _pure(name: str, layout: str, text: str, **fields: Any) -> Deferred:
+    return define(f"vector.{name}", layout, text, PURE, **fields)
 
 
-class _ShuffleSyntax(Template):
-    def complete(self, parsed: Parsed) -> None:
-        source, mask = stated_vector(parsed, "v1"), parsed.named["mask"]
-        assert isinstance(mask, DenseArrayBase)
-        parsed.types["result"] = [VectorType(source.element_type, [len(mask), *source.get_shape()[1:]])]
+def _shuffled_type(parsed: Parsed) -> None:
+    source, mask = stated_vector(parsed, "v1"), parsed.named["mask"]
+    assert isinstance(mask, DenseArrayBase)
+    parsed.types["result"] = [VectorType(source.element_type, [len(mask), *source.get_shape()[1:]])]
 
 
-class _OuterProductSyntax(Template):
-    def complete(self, parsed: Parsed) -> None:
-        lhs, (rhs,) = stated_vector(parsed, "lhs"), parsed.types["rhs"]
-        shape = [*lhs.get_shape(), *(rhs.get_shape() if isinstance(rhs, VectorType) else ())]
-        parsed.types["result"] = [VectorType(lhs.element_type, shape)]
+def _outer_product_type(parsed: Parsed) -> None:
+    lhs, (rhs,) = stated_vector(parsed, "lhs"), parsed.types["rhs"]
+    shape = [*lhs.get_shape(), *(rhs.get_shape() if isinstance(rhs, VectorType) else ())]
+    parsed.types["result"] = [VectorType(lhs.element_type, shape)]
 
 
 def _each_element(parsed: Parsed) -> Sequence[Attribute]:
@@ -117,27 +102,19 @@ class ContractOp(IRDLOperation):
         printer.print_attribute(self.acc.type)
 
 
-YieldOp = define(
-    "vector.yield",
-    yield_syntax("arguments"),
-    arguments=var_operand_def(),
-    traits=traits_def(IsTerminator(), Pure()),
-)
+def _end_mask(parsed: Parsed) -> None:
+    """The region may leave out its terminator, which yields the results of the masked op."""
+    (region,) = parsed.regions
+    if not region.blocks:
+        region.add_block(Block())
+    last = region.blocks[-1].last_op
+    if last is None or last.name != "vector.yield":
+        region.blocks[-1].add_op(op_class("vector.yield").create(operands=last.results if last else ()))
 
 
-class _MaskSyntax(Template):
-    def complete(self, parsed: Parsed) -> None:
-        """The region may leave out its terminator, which yields the results of the masked op."""
-        (region,) = parsed.regions
-        if not region.blocks:
-            region.add_block(Block())
-        last = region.blocks[-1].last_op
-        if last is None or not isinstance(last, YieldOp):
-            region.blocks[-1].add_op(YieldOp.create(operands=last.results if last else ()))
-
-
+@irdl_op_definition
 class _SplatOp(Templated):
-    """Of MLIR up to 21. It is read as a `vector.broadcast`."""
+    """MLIR had this op up to release 21. It is read as a `vector.broadcast`."""
 
     name = "vector.splat"
 
@@ -148,181 +125,147 @@ class _SplatOp(Templated):
 
     @classmethod
     def create(cls, **parts: Any) -> Any:
-        return BroadcastOp.create(**parts)
+        return op_class("vector.broadcast").create(**parts)
 
 
-BroadcastOp = amend(vector.BroadcastOp, Template("%source attributes : type(source) to type(vector)"))
-_TO = Template("%source attributes : type(source) to type(result)")
+_TO = "%source attributes : type(source) to type(result)"
+_FAST_MATH = Body(FastMathFlagsAttr)
+
 _MASK_OPS = [
-    YieldOp,
-    amend(vector.CreateMaskOp, Template("%mask_dim_sizes attributes : type(mask_vector)"), traits=[Pure()]),
+    define("vector.yield", "arguments*", YIELD, TERMINATOR + PURE),
+    amend(vector.CreateMaskOp, "%mask_dim_sizes attributes : type(mask_vector)", traits=PURE),
     _pure(
         "constant_mask",
-        "",
-        Template("$mask_dim_sizes attributes : type(result)", mask_dim_sizes=Integers()),
-        mask_dim_sizes=prop_def(DenseArrayBase),
+        "$mask_dim_sizes:array -> result",
+        "$mask_dim_sizes attributes : type(result)",
+        mask_dim_sizes=Integers(),
     ),
     define(
         "vector.mask",
-        _MaskSyntax(
-            "%mask|, %passthru| region(body) attributes : type(mask)| -> type(res)|", passthru=same_as("res")
-        ),
-        mask=operand_def(VectorType),
-        passthru=opt_operand_def(),
-        res=var_result_def(),
-        body=region_def("single_block"),
-        traits=traits_def(RecursiveMemoryEffect()),
+        "mask:vector passthru? {body} -> res*",
+        "%mask|, %passthru| region(body) attributes : type(mask)| -> type(res)|",
+        [RecursiveMemoryEffect()],
+        complete=_end_mask,
+        passthru=same_as("res"),
     ),
 ]
 
-_SHAPE_OPS: list[type[IRDLOperation]] = [
-    BroadcastOp,
-    irdl_op_definition(_SplatOp),
-    amend(vector.BitcastOp, _TO, traits=[Pure()]),
+_SHAPE_OPS = [
+    amend(vector.BroadcastOp, "%source attributes : type(source) to type(vector)"),
+    amend(vector.BitcastOp, _TO, traits=PURE),
     amend(
         vector.ExtractOp,
-        Template(
-            "%vector[#dynamic_position] attributes : type(result) from type(vector)",
-            dynamic_position="static_position",
-        ),
+        "%vector[#dynamic_position] attributes : type(result) from type(vector)",
         any_type=["result"],
+        dynamic_position="static_position",
     ),
     amend(
         vector.InsertOp,
-        Template(
-            "%source, %dest [#dynamic_position] attributes : type(source) into type(dest)",
-            dynamic_position="static_position",
-            result=same_as("dest"),
-        ),
+        "%source, %dest [#dynamic_position] attributes : type(source) into type(dest)",
         any_type=["source"],
+        dynamic_position="static_position",
+        result=same_as("dest"),
     ),
     amend(
         vector.ShuffleOp,
-        _ShuffleSyntax("%v1, %v2 $mask attributes : type(v1), type(v2)", mask=Integers()),
+        "%v1, %v2 $mask attributes : type(v1), type(v2)",
         any_type=["v1", "v2", "result"],
         required={"mask": None},
+        complete=_shuffled_type,
+        mask=Integers(),
     ),
     _pure(
         "extractelement",
-        "vector",
-        Template(
-            "%vector[|%position : type(position)|] attributes : type(vector)", result=element_of("vector")
-        ),
-        position=opt_operand_def(),
+        "vector position? -> result",
+        "%vector[|%position : type(position)|] attributes : type(vector)",
+        result=element_of("vector"),
     ),
     _pure(
         "insertelement",
-        "source dest",
-        Template(
-            "%source, %dest[|%position : type(position)|] attributes : type(dest)",
-            source=element_of("dest"),
-            result=same_as("dest"),
-        ),
-        position=opt_operand_def(),
+        "source dest position? -> result",
+        "%source, %dest[|%position : type(position)|] attributes : type(dest)",
+        source=element_of("dest"),
+        result=same_as("dest"),
     ),
-    _pure(
-        "extract_strided_slice",
-        "source",
-        _TO,
-        **{name: prop_def(ArrayAttr[IntegerAttr]) for name in ("offsets", "sizes", "strides")},
-    ),
+    _pure("extract_strided_slice", "source $offsets:list $sizes:list $strides:list -> result", _TO),
     _pure(
         "insert_strided_slice",
-        "source dest",
-        Template("%source, %dest attributes : type(source) into type(dest)", result=same_as("dest")),
-        **{name: prop_def(ArrayAttr[IntegerAttr]) for name in ("offsets", "strides")},
+        "source dest $offsets:list $strides:list -> result",
+        "%source, %dest attributes : type(source) into type(dest)",
+        result=same_as("dest"),
     ),
-    _pure("shape_cast", "source", _TO),
+    _pure("shape_cast", "source -> result", _TO),
     _pure(
         "transpose",
-        "vector",
-        Template("%vector, $permutation attributes : type(vector) to type(result)", permutation=Integers()),
-        permutation=prop_def(DenseArrayBase),
+        "vector $permutation:array -> result",
+        "%vector, $permutation attributes : type(vector) to type(result)",
+        permutation=Integers(),
     ),
-    _pure("step", "", Template(" attributes : type(result)")),
+    _pure("step", "-> result", " attributes : type(result)"),
     _pure(
         "from_elements",
-        "",
-        Template("%elements attributes : type(result)", elements=element_of("result")),
-        elements=var_operand_def(),
+        "elements* -> result",
+        "%elements attributes : type(result)",
+        elements=element_of("result"),
     ),
-    _pure(
-        "to_elements",
-        "source",
-        Template("%source attributes : type(source)", result=_each_element),
-        result=var_result_def(),
-    ),
+    _pure("to_elements", "source -> result*", "%source attributes : type(source)", result=_each_element),
     _pure(
         "interleave",
-        "lhs rhs",
-        Template("%lhs, %rhs attributes : type(lhs) -> type(result)", rhs=same_as("lhs")),
+        "lhs rhs -> result",
+        "%lhs, %rhs attributes : type(lhs) -> type(result)",
+        rhs=same_as("lhs"),
     ),
     _pure(
         "deinterleave",
-        "source",
-        Template("%source attributes : type(source) -> type(result)", odd=same_as("result")),
-        odd=result_def(),
+        "source -> result odd",
+        "%source attributes : type(source) -> type(result)",
+        odd=same_as("result"),
     ),
 ]
 
-_ARITHMETIC_OPS: list[type[IRDLOperation]] = [
-    ContractOp,
+_ARITHMETIC_OPS = [
     amend(
         vector.FMAOp,
-        Template(
-            "%lhs, %rhs, %acc attributes : type(lhs)", **dict.fromkeys(("rhs", "acc", "res"), same_as("lhs"))
-        ),
+        "%lhs, %rhs, %acc attributes : type(lhs)",
+        rhs=same_as("lhs"),
+        acc=same_as("lhs"),
+        res=same_as("lhs"),
     ),
     amend(
         vector.ReductionOp,
-        Template(
-            "$kind, %vector|, %acc|| fastmath$fastmath| attributes : type(vector) into type(dest)",
-            kind=_KIND,
-            acc=same_as("dest"),
-            fastmath=Body(FastMathFlagsAttr),
-        ),
-        traits=[Pure()],
+        "$kind, %vector|, %acc|| fastmath$fastmath| attributes : type(vector) into type(dest)",
+        traits=PURE,
+        kind=_KIND,
+        acc=same_as("dest"),
+        fastmath=_FAST_MATH,
     ),
     _pure(
         "multi_reduction",
-        "source acc",
-        Template(
-            "$kind, %source, %acc| fastmath$fastmath| attributes $reduction_dims "
-            ": type(source) to type(result)",
-            kind=_KIND,
-            fastmath=Body(FastMathFlagsAttr),
-            reduction_dims=Integers(),
-            acc=same_as("result"),
-        ),
-        kind=prop_def(vector.CombiningKindAttr),
-        reduction_dims=prop_def(DenseArrayBase),
-        fastmath=opt_prop_def(FastMathFlagsAttr),
+        "source acc $kind $reduction_dims:array $fastmath? -> result",
+        "$kind, %source, %acc| fastmath$fastmath| attributes $reduction_dims : type(source) to type(result)",
+        kind=_KIND,
+        fastmath=_FAST_MATH,
+        reduction_dims=Integers(),
+        acc=same_as("result"),
     ),
     _pure(
         "outerproduct",
-        "lhs rhs",
-        _OuterProductSyntax("%lhs, %rhs|, %acc| attributes : type(lhs), type(rhs)", acc=same_as("result")),
-        acc=opt_operand_def(),
-        kind=prop_def(vector.CombiningKindAttr, default_value=_ADD),
+        "lhs rhs acc? $kind -> result",
+        "%lhs, %rhs|, %acc| attributes : type(lhs), type(rhs)",
+        defaults={"kind": _ADD},
+        complete=_outer_product_type,
+        kind=_KIND,
+        acc=same_as("result"),
     ),
     _pure(
         "scan",
-        "source initial_value",
-        Template(
-            "$kind, %source, %initial_value attributes : type(source), type(initial_value)",
-            kind=_KIND,
-            result=same_as("source"),
-            accumulated_value=same_as("initial_value"),
-        ),
-        accumulated_value=result_def(),
-        kind=prop_def(vector.CombiningKindAttr),
-        reduction_dim=prop_def(IntegerAttr),
-        inclusive=prop_def(IntegerAttr),
+        "source initial_value $kind $reduction_dim:number $inclusive:number -> result accumulated_value",
+        "$kind, %source, %initial_value attributes : type(source), type(initial_value)",
+        kind=_KIND,
+        result=same_as("source"),
+        accumulated_value=same_as("initial_value"),
     ),
 ]
 
-Vector = Dialect(
-    "vector",
-    [*MEMORY_OPS, *_MASK_OPS, *_SHAPE_OPS, *_ARITHMETIC_OPS],
-    [vector.CombiningKindAttr, IteratorTypeAttr],
-)
+OPS = [ContractOp, _SplatOp, *MEMORY_OPS, *_MASK_OPS, *_SHAPE_OPS, *_ARITHMETIC_OPS]
+ATTRIBUTES = [vector.CombiningKindAttr, IteratorTypeAttr]

@@ -3,31 +3,13 @@
 from typing import Any
 
 from xdsl.dialects import vector
-from xdsl.dialects.builtin import (
-    AffineMapAttr,
-    ArrayAttr,
-    BoolAttr,
-    IndexType,
-    IntegerAttr,
-    MemRefType,
-    TensorType,
-    VectorType,
-    i1,
-)
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, BoolAttr, MemRefType, TensorType, VectorType, i1
 from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineDimExpr, AffineMap
-from xdsl.irdl import (
-    IRDLOperation,
-    operand_def,
-    opt_prop_def,
-    opt_result_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import IRDLOperation
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
-from tilewright.dialects.syntax.define import amend, define
+from tilewright.dialects.syntax.define import Deferred, amend, define
 from tilewright.dialects.syntax.template import Parsed, Template, element_of
 
 
@@ -38,19 +20,11 @@ def stated_vector(parsed: Parsed, name: str) -> VectorType[Attribute]:
     return type
 
 
-def _access(name: str, operands: str, syntax: str, **fields: Any) -> type[IRDLOperation]:
+def _access(name: str, layout: str, text: str) -> Deferred:
     """A masked access at `%base[%indices]`."""
     effect = MemoryReadEffect() if name in ("gather", "expandload") else MemoryWriteEffect()
-    return define(
-        f"vector.{name}",
-        Template(f"%base[%indices]{syntax}"),
-        base=operand_def(MemRefType | TensorType),
-        indices=var_operand_def(IndexType),
-        **{operand: operand_def(VectorType) for operand in operands.split()},
-        **fields,
-        alignment=opt_prop_def(IntegerAttr),
-        traits=traits_def(effect),
-    )
+    layout = f"base:shaped indices:index* $alignment:number? {layout}"
+    return define(f"vector.{name}", layout, f"%base[%indices]{text}", [effect])
 
 
 def minor_identity(source_rank: int, vector_rank: int) -> AffineMap:
@@ -71,10 +45,10 @@ def transfer_mask(type: VectorType[Attribute], map: AffineMap) -> VectorType[Att
 
 class _TransferSyntax(Template):
     def __init__(self, text: str, moved: str, **fields: Any):
-        super().__init__(text, **fields)
+        super().__init__(text, self._fill_in, **fields)
         self.moved = moved
 
-    def complete(self, parsed: Parsed) -> None:
+    def _fill_in(self, parsed: Parsed) -> None:
         type, (source,) = stated_vector(parsed, self.moved), parsed.types["source"]
         if not isinstance(source, MemRefType | TensorType):
             parsed.parser.raise_error(f"expected a memref or tensor type, but got {source}")
@@ -104,34 +78,28 @@ _MASKED_LOAD = ", %mask, %pass_thru attributes : type(base), type(mask), type(pa
 _MASKED_STORE = ", %mask, %value_to_store attributes : type(base), type(mask), type(value_to_store)"
 
 MEMORY_OPS = [
-    amend(vector.LoadOp, Template("%base[%indices] attributes : type(base), type(result)"), **_READS),
-    amend(
-        vector.StoreOp, Template("%vector, %base[%indices] attributes : type(base), type(vector)"), **_WRITES
-    ),
-    amend(
-        vector.MaskedLoadOp, Template(f"%base[%indices]{_MASKED_LOAD}"), any_type=["mask", "result"], **_READS
-    ),
+    amend(vector.LoadOp, "%base[%indices] attributes : type(base), type(result)", **_READS),
+    amend(vector.StoreOp, "%vector, %base[%indices] attributes : type(base), type(vector)", **_WRITES),
+    amend(vector.MaskedLoadOp, f"%base[%indices]{_MASKED_LOAD}", any_type=["mask", "result"], **_READS),
     amend(
         vector.MaskedStoreOp,
-        Template(f"%base[%indices]{_MASKED_STORE}"),
+        f"%base[%indices]{_MASKED_STORE}",
         any_type=["mask", "value_to_store"],
         **_WRITES,
     ),
-    _access("expandload", "mask pass_thru", _MASKED_LOAD, result=result_def(VectorType)),
-    _access("compressstore", "mask value_to_store", _MASKED_STORE),
+    _access("expandload", "mask:vector pass_thru:vector -> result:vector", _MASKED_LOAD),
+    _access("compressstore", "mask:vector value_to_store:vector", _MASKED_STORE),
     _access(
         "gather",
-        "index_vec mask pass_thru",
+        "index_vec:vector mask:vector pass_thru:vector -> result:vector",
         " [%index_vec], %mask, %pass_thru attributes "
         ": type(base), type(index_vec), type(mask), type(pass_thru) into type(result)",
-        result=result_def(VectorType),
     ),
     _access(
         "scatter",
-        "index_vec mask value_to_store",
+        "index_vec:vector mask:vector value_to_store:vector -> result:tensor?",
         " [%index_vec], %mask, %value_to_store attributes "
         ": type(base), type(index_vec), type(mask), type(value_to_store)| -> type(result)|",
-        result=opt_result_def(TensorType),
     ),
     amend(
         vector.TransferReadOp,

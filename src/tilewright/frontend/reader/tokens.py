@@ -5,7 +5,7 @@ from typing import Any, cast
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind, PunctuationSpelling
 
-from tilewright.dialects import new_context
+from tilewright.dialects import LazyContext
 from tilewright.dialects.array import ElementsParser
 from tilewright.frontend.reader.lexer import Lexer, Token
 from tilewright.frontend.reader.source import Source
@@ -13,9 +13,7 @@ from tilewright.frontend.reader.source import Source
 
 class TokenParser(ElementsParser):
     def __init__(self, source: Source):
-        # Attributes of unknown dialects are only metadata, so the context takes anything. Subclasses
-        # refuse unknown ops and types.
-        super().__init__(new_context(allow_unregistered=True), "")
+        super().__init__(LazyContext(), "")
         self._parser_state.lexer = Lexer(Input(source.text, source.name))
         self.source = source
 

@@ -2,12 +2,7 @@
 
 from typing import Any
 
-from xdsl.dialects.builtin import (
-    IndexType,
-    IntegerType,
-    TensorType,
-    UnrankedTensorType,
-)
+from xdsl.dialects.builtin import IndexType, IntegerType, TensorType, UnrankedTensorType
 from xdsl.ir import Operation
 
 from tilewright.frontend.verifier.common import (

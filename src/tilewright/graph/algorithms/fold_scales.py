@@ -23,13 +23,7 @@ from tilewright.graph.rewriting import constant_like
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_array, constant_attribute, constant_number
 from tilewright.ir.linalg.contraction import Contraction, Factor
-from tilewright.ir.linalg.generics import (
-    GenericPattern,
-    covers,
-    is_elementwise,
-    producer,
-    starts_at_zero,
-)
+from tilewright.ir.linalg.generics import GenericPattern, covers, is_elementwise, producer, starts_at_zero
 from tilewright.ir.linalg.nest import Access, Nest, generic, loop_indices
 from tilewright.ir.passes import decline
 from tilewright.ir.surgery import replace_operand

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from xdsl.dialects import math, tensor
+from xdsl.dialects import tensor
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import flow
@@ -177,7 +177,7 @@ def follows_exp(user: GenericOp) -> bool:
     """Whether inlining an op's inputs could turn up an `exp` close by. It is far quicker than doing so."""
     level = {user}
     for _ in range(_FARTHEST_EXP):
-        if any(isinstance(inner, math.ExpOp) for op in level for inner in op.body.ops):
+        if any(inner.name == "math.exp" for op in level for inner in op.body.ops):
             return True
         sources = (unviewed(value).owner for op in level for value in op.inputs)
         level = {op for op in sources if isinstance(op, GenericOp) and not any(op.reductions)}

@@ -20,13 +20,7 @@ from xdsl.ir import SSAValue
 from tilewright.dialects.linalg import GenericOp
 from tilewright.graph.quantization.activations import Activations, quantize
 from tilewright.graph.quantization.codes import Codes
-from tilewright.graph.quantization.storage import (
-    Place,
-    Store,
-    Weights,
-    as_f32,
-    as_i32,
-)
+from tilewright.graph.quantization.storage import Place, Store, Weights, as_f32, as_i32
 from tilewright.graph.rewriting import padded, shape_donors
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.indexing.index import Index

@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, DenseArrayBase, UnitAttr, i64
-from xdsl.dialects.math import ExpOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tilewright.dialects.attention import POWER, PRODUCT, ROLES, SUM, TOTAL, AttentionOp
@@ -19,7 +18,7 @@ from tilewright.ir.indexing.affine_maps import indexing_map
 from tilewright.ir.indexing.index import Index, map_indices
 from tilewright.ir.linalg.formula import Formula, Tables, formula_in
 from tilewright.ir.linalg.nest import Access, loop_indices
-from tilewright.ir.passes import error_at, ops_of
+from tilewright.ir.passes import error_at
 from tilewright.ir.program import NOT_POSITIVE
 from tilewright.ir.types import dtype_of, element_type
 
@@ -153,7 +152,8 @@ class Attention:
         scores = self.scores(tables)
         top = tables.folded("arith.maxnumf", floor, outer, keys, scores)
         powers = tables.each([*outer, *keys], scores.apply("arith.subf", top).apply("math.exp"))
-        ops_of(tables.made[-1], ExpOp)[0].attributes[NOT_POSITIVE] = UnitAttr()
+        power = next(op for op in tables.made[-1].walk() if op.name == "math.exp")
+        power.attributes[NOT_POSITIVE] = UnitAttr()
         total = tables.folded("arith.addf", zero, outer, keys, powers)
         weight, result = (each.replacing(self.leaf(TOTAL), total) for each in (self.weight, self.result))
         weights = tables.each([*outer, *keys], weight.replacing(self.leaf(POWER), powers))

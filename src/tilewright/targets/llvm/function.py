@@ -14,17 +14,7 @@ from tilewright.ir.passes import error_at
 from tilewright.runtime.native import abi
 from tilewright.runtime.native.text import FunctionText
 from tilewright.targets.llvm.module import LlvmModule
-from tilewright.targets.llvm.values import (
-    I1,
-    I64,
-    POINTER,
-    Buffer,
-    Type,
-    Value,
-    listed,
-    static_numbers,
-    word,
-)
+from tilewright.targets.llvm.values import I1, I64, POINTER, Buffer, Type, Value, listed, static_numbers, word
 
 Lowered = Value | Buffer
 Rule = Callable[["Function", Operation], Lowered | list[Lowered] | None]
