@@ -1,10 +1,10 @@
 """Reads, joins and writes ELF object files, of the kind that LLVM writes for 64-bit little-endian Linux."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import accumulate, chain
+from typing import BinaryIO, NamedTuple
 
 HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 SECTION = struct.Struct("<IIQQQQIIQQ")
@@ -14,7 +14,7 @@ _RELOCATION = struct.Struct("<QIIq")
 PROGBITS, SYMTAB, STRTAB, _RELA, NOBITS = 1, 2, 3, 4, 8
 WRITE, ALLOC, _EXECUTE, _INFO_LINK = 1, 2, 4, 0x40
 GLOBAL_OBJECT, HIDDEN = 0x11, 2
-_SECTION_SYMBOL = 3
+_RELOCATABLE, _SECTION_SYMBOL = 1, 3
 _STACK_NOTE = ".note.GNU-stack"
 """Without this empty section, a linker would make the stack executable."""
 
@@ -47,6 +47,10 @@ class Section:
     alignment: int = 1
     data: bytearray = field(default_factory=bytearray)
     relocations: list[Relocation] = field(default_factory=list)
+    rest: Iterable[bytes | memoryview] = ()
+    """More contents, which go straight to the file. Weights are too large to gather in `data`."""
+    zeros: int | None = None
+    """The size of a section that holds only zeros, and so takes no room in the file."""
 
 
 @dataclass
@@ -123,42 +127,53 @@ def join(objects: Sequence[Object]) -> Object:
     )
 
 
-def write(source: Object) -> bytes:
+def write(source: Object, file: BinaryIO) -> None:
     """The symbols must start with the empty one, and have the local ones before the others."""
     relocated = {name: section for name, section in source.sections.items() if section.relocations}
     names = ["", *source.sections, *(f".rela{name}" for name in relocated), _STACK_NOTE, ".symtab", ".strtab"]
     index = {name: number for number, name in enumerate(names)}
     strings = [name.encode() + b"\0" for name in dict.fromkeys([*names, *(s.name for s in source.symbols)])]
     offsets = dict(zip((name[:-1].decode() for name in strings), accumulate(map(len, strings), initial=0)))
-    file, headers = bytearray(HEADER.size), [bytes(SECTION.size)]
+    headers = [bytes(SECTION.size)]
+    file.write(bytes(HEADER.size))
 
-    def add(name: str, type: int, flags: int, alignment: int, data: bytes, *links: int) -> None:
-        link, info, entry_size = links or (0, 0, 0)
-        file.extend(bytes(-len(file) % alignment))
-        place = len(file), len(data)
-        headers.append(SECTION.pack(offsets[name], type, flags, 0, *place, link, info, alignment, entry_size))
-        file.extend(data)
+    def add(
+        name: str, type: int, section: Section, link: int = 0, info: int = 0, entry_size: int = 0
+    ) -> None:
+        file.write(bytes(-file.tell() % section.alignment))
+        start = file.tell()
+        file.writelines(chain([section.data], section.rest))
+        place = start, section.zeros or file.tell() - start
+        headers.append(
+            SECTION.pack(
+                offsets[name], type, section.flags, 0, *place, link, info, section.alignment, entry_size
+            )
+        )
 
     for name, section in source.sections.items():
-        add(name, PROGBITS, section.flags, section.alignment, bytes(section.data))
+        add(name, PROGBITS if section.zeros is None else NOBITS, section)
     for name, section in relocated.items():
         entries = b"".join(_RELOCATION.pack(*each) for each in section.relocations)
-        add(f".rela{name}", _RELA, _INFO_LINK, 8, entries, index[".symtab"], index[name], _RELOCATION.size)
-    add(_STACK_NOTE, PROGBITS, 0, 1, b"")
+        add(
+            f".rela{name}",
+            _RELA,
+            Section(_INFO_LINK, 8, rest=[entries]),
+            index[".symtab"],
+            index[name],
+            _RELOCATION.size,
+        )
+    add(_STACK_NOTE, PROGBITS, Section(0))
     table = b"".join(
         SYMBOL.pack(offsets[name], info, visibility, index[section or ""], value, size)
         for name, info, visibility, section, value, size in source.symbols
     )
     first_global = sum(symbol.is_local for symbol in source.symbols)
-    add(".symtab", SYMTAB, 0, 8, table, index[".strtab"], first_global, SYMBOL.size)
-    add(".strtab", STRTAB, 0, 1, b"".join(strings))
-    file.extend(bytes(-len(file) % 8))
-    file[: HEADER.size] = header(source.machine, len(file), len(names))
-    return bytes(file) + b"".join(headers)
-
-
-def header(machine: int, sections_at: int, section_count: int) -> bytes:
-    """Of a relocatable file whose last section holds the names of all."""
+    add(".symtab", SYMTAB, Section(0, 8, rest=[table]), index[".strtab"], first_global, SYMBOL.size)
+    add(".strtab", STRTAB, Section(0, rest=strings))
+    file.write(bytes(-file.tell() % 8))
+    table_at = file.tell()
+    file.writelines(headers)
+    file.seek(0)
     identity = b"\x7fELF\x02\x01\x01"  # 64 bits, little-endian, version 1
-    sizes = HEADER.size, 0, 0, SECTION.size, section_count, section_count - 1
-    return HEADER.pack(identity, 1, machine, 1, 0, 0, sections_at, 0, *sizes)
+    sizes = HEADER.size, 0, 0, SECTION.size, len(names), len(names) - 1
+    file.write(HEADER.pack(identity, _RELOCATABLE, source.machine, 1, 0, 0, table_at, 0, *sizes))

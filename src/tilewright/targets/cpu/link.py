@@ -7,6 +7,7 @@ The linker renames its symbols, and stores the two numbers where its code looks 
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from io import BytesIO
 from math import prod
 
 import numpy as np
@@ -57,7 +58,8 @@ def join(host: Code, dispatches: Mapping[str, Code]) -> Code:
         objects.append(unit)
         assertions += own.assertions
     interface = replace(host.interface, assertions=assertions, externals=externals)
-    return Code(elf.write(elf.join(objects)), interface)
+    elf.write(elf.join(objects), file := BytesIO())
+    return Code(file.getvalue(), interface)
 
 
 def _supply_numbers(unit: elf.Object, *numbers: int) -> None:

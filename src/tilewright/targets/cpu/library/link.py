@@ -5,7 +5,11 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
+
+import numpy as np
 
 from tilewright.errors import Error
 from tilewright.runtime.cpu import host, llvm
@@ -13,9 +17,13 @@ from tilewright.runtime.cpu.executable import CpuExecutable
 from tilewright.runtime.cpu.support import support_object
 from tilewright.runtime.files import replacing
 from tilewright.runtime.native import allowance, from_c
-from tilewright.targets.cpu.library.data_object import SECTIONS, write_data_object
+from tilewright.runtime.native.subset import LINE
+from tilewright.targets.cpu import elf
 from tilewright.targets.cpu.library.interface import Interface
 from tilewright.targets.cpu.library.wrappers import wrappers
+
+_SECTIONS = {"weights": "rodata", "state": "data", "zeros": "bss"}
+_X86_64_LARGE = 0x1000_0000
 
 
 def write_library(executable: CpuExecutable, triple: str, path: Path) -> None:
@@ -55,21 +63,44 @@ def _linker_driver(architecture: str) -> list[str]:
 
 
 def _write_globals(executable: CpuExecutable, folder: Path) -> tuple[list[str], str]:
-    """The address of each global in LLVM's syntax, and the declarations that they need."""
+    """Writes an object file of data, so that weights never pass through LLVM.
+
+    Returns the address of each global in LLVM's syntax, and the declarations that they need.
+    """
     globals, data = executable.program.globals, executable.data
     kinds = [
         "zeros" if held.size < each.size and not held.any() else "state" if each.mutable else "weights"
         for each, held in zip(globals, data)
     ]
-    addresses, lines = {}, []
-    for kind in SECTIONS:
+    code, addresses = elf.read(executable.code), {}
+    result = elf.Object(code.machine, {}, code.symbols[:1])
+
+    def contents(chosen: list[int]) -> Iterator[bytes | memoryview]:
+        for index in chosen:
+            held, size = data[index], globals[index].size
+            yield (held if held.size == size else np.tile(held, size // held.size)).data
+            yield bytes(-size % LINE)
+
+    for kind, name in _SECTIONS.items():
         chosen = [index for index, each in enumerate(kinds) if each == kind]
-        pieces = [(data[index], globals[index].size) for index in chosen]
-        offsets = write_data_object(folder / f"{kind}.o", executable.program.architecture, kind, pieces)
-        lines.append(f"@tw_{kind} = external hidden global i8")
+        *offsets, size = accumulate((globals[i].size + -globals[i].size % LINE for i in chosen), initial=0)
+        flags = elf.ALLOC if kind == "weights" else elf.ALLOC | elf.WRITE
+        if executable.program.architecture == "x86_64":
+            # Large sections go where gigabytes do not push the rest out of the code's reach. GNU ld knows
+            # them by name, and gold and lld by the flag.
+            name, flags = f"l{name}", flags | _X86_64_LARGE
+        result.sections[f".{name}"] = (
+            elf.Section(flags, LINE, zeros=size)
+            if kind == "zeros"
+            else elf.Section(flags, LINE, rest=contents(chosen))
+        )
+        result.symbols.append(elf.Symbol(f"tw_{kind}", elf.GLOBAL_OBJECT, elf.HIDDEN, f".{name}", 0, size))
         for index, offset in zip(chosen, offsets):
             addresses[index] = f"getelementptr (i8, ptr @tw_{kind}, i64 {offset})"
-    return [addresses[index] for index in range(len(globals))], "\n".join(lines)
+    with (folder / "globals.o").open("wb") as file:
+        elf.write(result, file)
+    declarations = "\n".join(f"@tw_{kind} = external hidden global i8" for kind in _SECTIONS)
+    return [addresses[index] for index in range(len(globals))], declarations
 
 
 def _link(driver: list[str], folder: Path, name: str) -> None:
