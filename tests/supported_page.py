@@ -6,7 +6,9 @@ from tilewright.dialects import DIALECTS, RENAMED, ops_in
 from tilewright.dialects.syntax.affine import MAX_TERMS
 from tilewright.elements import FLOATS, INTEGERS
 from tilewright.frontend import core, limits, ranks
-from tilewright.frontend.lower import affine, flow, gather, loops, memrefs, reshapes, scatter, state, tensors
+from tilewright.frontend.lower import state
+from tilewright.frontend.rewriting import Lowering
+from tilewright.tools.opt.registry import all_passes
 
 PAGE = Path(__file__).parents[1] / "docs" / "supported.md"
 
@@ -18,11 +20,8 @@ PARTS_OF_OTHER_OPS = (
     *("memref.atomic_yield", "flow.return"),
 )
 LOWERED = {
-    *(
-        name
-        for module in (affine, flow, gather, loops, memrefs, ranks, reshapes, scatter, tensors)
-        for name in module.RULES
-    ),
+    *(name for kind in all_passes() if issubclass(kind, Lowering) for name in kind.rules),
+    *ranks.RULES,
     *(*state.GLOBALS, *state.LOADS, *state.STORES, state.INITIALIZER, *PARTS_OF_OTHER_OPS),
 }
 

@@ -8,7 +8,7 @@ from aie_programs import emit, lowered, matmul
 
 import tilewright
 from tilewright.ir.forms.printer import to_text
-from tilewright.targets.aie.legal_forms import first_illegal
+from tilewright.targets.aie.model.legal_forms import first_illegal
 
 # Written out again from AIE2LegalizerInfo.cpp, and found with LLVM's own parser.
 VECTOR_ARITHMETIC = {(op, "<16 x float>") for op in ("fadd", "fsub")} | {

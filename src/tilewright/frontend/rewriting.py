@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     IntegerAttr,
     MemRefType,
+    ModuleOp,
     TensorType,
     UnitAttr,
     i1,
@@ -21,7 +22,7 @@ from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.ir.builder import Builder, erase, replace, segments
 from tilewright.ir.indexing.index import Index, IndexLike
 from tilewright.ir.linalg.nest import Access, fill, generic, loop_indices
-from tilewright.ir.passes import walk
+from tilewright.ir.passes import Pass, walk
 from tilewright.ir.shaped import allocate, dynamic_sizes, empty, reinterpret, reshape, sizes_of
 from tilewright.ir.types import INDEX, element_type, memref_type, shape_of, static_layout, tensor_type
 
@@ -29,11 +30,15 @@ Rule = Callable[[Builder, Any], Sequence[SSAValue] | None]
 """Builds what replaces an op and returns its results, or returns None to keep the op."""
 
 
-def rewrite(root: Operation, rules: Mapping[str, Rule]) -> None:
+class Lowering(Pass):
     """Applies the rule for each op's name, once and in order. A rule moves the ops it keeps of a region."""
-    for op in walk(root):
-        if (rule := rules.get(op.name)) is not None:
-            apply(rule, op)
+
+    rules: ClassVar[Mapping[str, Rule]]
+
+    def run(self, module: ModuleOp) -> None:
+        for op in walk(module):
+            if (rule := self.rules.get(op.name)) is not None:
+                apply(rule, op)
 
 
 def apply(rule: Rule, op: Operation) -> None:

@@ -10,22 +10,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.elements import Array
-from tilewright.reference import (  # noqa: F401  (each adds its ops to the interpreter)
-    affine,
-    arith,
-    attention,
-    complex,
-    control,
-    dispatches,
-    linalg,
-    linalg_ext,
-    math,
-    memrefs,
-    tensors,
-    tm_tensor,
-    vector_memory,
-    vectors,
-)
 from tilewright.reference.interpreter import Frame, Program
 from tilewright.reference.invoke import Interpreted
 from tilewright.runtime.signature import Signature

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from importlib import import_module
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
@@ -25,6 +26,12 @@ Meaning = Callable[..., Value]
 
 MeaningT = TypeVar("MeaningT", bound=Meaning)
 
+_FILES = (
+    *("arith", "linalg", "tensors", "math", "affine", "control", "memrefs", "dispatches", "attention"),
+    *("linalg_ext", "tm_tensor", "complex", "vectors", "vector_memory"),
+)
+"""Each adds its ops to the tables below. The most used come first."""
+
 MEANINGS: dict[str, Meaning] = {}
 BRANCHES: dict[str, Meaning] = {}
 """Terminators that go on to another block. Each returns that block and its arguments."""
@@ -36,6 +43,15 @@ def implements(*names: str, table: dict[str, Meaning] = MEANINGS) -> Callable[[M
         return meaning
 
     return register
+
+
+def _meaning(name: str, table: dict[str, Meaning]) -> Meaning | None:
+    """Imports files until one has defined the op, so that folding a few constants loads only a few."""
+    for file in _FILES:
+        if name in table:
+            break
+        import_module(f"tilewright.reference.{file}")
+    return table.get(name)
 
 
 def attribute(op: Operation, *names: str) -> Any:
@@ -126,7 +142,7 @@ class Frame(dict[SSAValue, Value]):
         return self[value]
 
     def execute(self, op: Operation, operands: Sequence[Value]) -> list[Value]:
-        meaning = MEANINGS.get(op.name)
+        meaning = MEANINGS.get(op.name) or _meaning(op.name, MEANINGS)
         if meaning is None:
             raise error_at(op, f"the reference interpreter cannot run '{op.name}'")
         if op.name.startswith(("arith.", "math.")) and op.results[0].type.name.endswith("tensor"):
@@ -155,9 +171,9 @@ class Frame(dict[SSAValue, Value]):
                 self.step(op)
                 op = following
             operands = [self[value] for value in op.operands]
-            if op.name not in BRANCHES:
+            if not op.successors or (branch := _meaning(op.name, BRANCHES)) is None:
                 return operands
-            block, arguments = BRANCHES[op.name](self, op, *operands)
+            block, arguments = branch(self, op, *operands)
         return []
 
     def run_where(self, lanes: Array, region: Region, arguments: Sequence[Value]) -> list[Value]:

@@ -25,7 +25,6 @@ from functools import partial
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from tilewright.codegen.attention.task import emit_tasks
 from tilewright.codegen.schedule import ATTRIBUTE, Schedule, decode
 from tilewright.dialects.attention import AttentionOp
 from tilewright.ir.builder import Builder, erase
@@ -50,6 +49,8 @@ class TileAttention(Pass):
             remove_unused(module)
 
     def _tile(self, op: AttentionOp) -> None:
+        from tilewright.codegen.attention.task import emit_tasks  # Most programs have no attention.
+
         attention, builder = Attention.of(op), Builder.before(op)
 
         def emit(schedules: tuple[Schedule, ...], inner: Builder) -> list[SSAValue]:

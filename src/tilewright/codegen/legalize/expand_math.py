@@ -10,61 +10,37 @@ trunc and roundeven remain, and with `has_fma` also fma.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tilewright.codegen.legalize.math import (
-    error_function,
-    exponential,
-    hyperbolic,
-    logarithm,
-    power,
-    remainder,
-    rounding,
-    trigonometric,
-)
 from tilewright.codegen.legalize.math.term import Term, operands_of, replace_with
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.program import NOT_POSITIVE
 
 Formula = Callable[..., Term | Sequence[Term]]
 
-_FORMULAS: dict[str, Formula] = {
-    "arith.remf": remainder.remf,
-    "math.acos": trigonometric.acos,
-    "math.acosh": hyperbolic.acosh,
-    "math.asin": trigonometric.asin,
-    "math.asinh": hyperbolic.asinh,
-    "math.atan": trigonometric.atan,
-    "math.atan2": trigonometric.atan2,
-    "math.atanh": hyperbolic.atanh,
-    "math.cbrt": power.cbrt,
+_FILES = {
+    "error_function": "erf erfc",
+    "exponential": "exp exp2 expm1",
+    "hyperbolic": "sinh cosh tanh asinh acosh atanh",
+    "logarithm": "log log2 log10 log1p",
+    "power": "powf fpowi ipowi cbrt",
+    "trigonometric": "sin cos sincos tan asin acos atan atan2",
+}
+"""Each file of `math/` has a function with the name of each of these ops. It is imported on first use."""
+
+_FORMULAS: dict[str, Formula | str] = {
+    **{f"math.{name}": f"{file}.{name}" for file, names in _FILES.items() for name in names.split()},
+    "arith.remf": "remainder.remf",
+    "math.round": "rounding.round_away",
     "math.clampf": lambda x, low, high: x.apply("arith.minimumf", high).apply("arith.maximumf", low),
-    "math.cos": trigonometric.cos,
-    "math.cosh": hyperbolic.cosh,
-    "math.erf": error_function.erf,
-    "math.erfc": error_function.erfc,
-    "math.exp": exponential.exp,
-    "math.exp2": exponential.exp2,
-    "math.expm1": exponential.expm1,
-    "math.fpowi": power.fpowi,
-    "math.ipowi": power.ipowi,
     "math.isfinite": lambda x: abs(x) < math.inf,
     "math.isinf": lambda x: abs(x).equals(math.inf),
     "math.isnan": Term.is_nan,
     "math.isnormal": lambda x: (abs(x) >= x.format.smallest_normal) & (abs(x) < math.inf),
-    "math.log": logarithm.log,
-    "math.log10": logarithm.log10,
-    "math.log1p": logarithm.log1p,
-    "math.log2": logarithm.log2,
-    "math.powf": power.powf,
-    "math.round": rounding.round_away,
     "math.rsqrt": lambda x: 1 / x.sqrt(),
-    "math.sin": trigonometric.sin,
-    "math.sincos": trigonometric.sincos,
-    "math.sinh": hyperbolic.sinh,
-    "math.tan": trigonometric.tan,
-    "math.tanh": hyperbolic.tanh,
 }
 
 
@@ -75,9 +51,16 @@ class ExpandMath(Pass):
     has_fma: bool = True
 
     def run(self, module: ModuleOp) -> None:
-        formulas = _FORMULAS if self.has_fma else _FORMULAS | {"math.fma": rounding.emulated_fma}
+        formulas = _FORMULAS if self.has_fma else _FORMULAS | {"math.fma": "rounding.emulated_fma"}
         for op in walk(module):
             if (formula := formulas.get(op.name)) is not None:
-                if formula is exponential.exp and NOT_POSITIVE in op.attributes:
-                    formula = exponential.softmax_exp
-                replace_with(op, formula(*operands_of(op, self.has_fma)))
+                if op.name == "math.exp" and NOT_POSITIVE in op.attributes:
+                    formula = "exponential.softmax_exp"
+                replace_with(op, _loaded(formula)(*operands_of(op, self.has_fma)))
+
+
+def _loaded(formula: Formula | str) -> Formula:
+    if not isinstance(formula, str):
+        return formula
+    file, name = formula.split(".")
+    return cast(Formula, getattr(import_module(f"tilewright.codegen.legalize.math.{file}"), name))

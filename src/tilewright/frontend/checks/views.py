@@ -2,21 +2,36 @@
 
 from collections.abc import Callable
 from itertools import combinations
+from typing import cast
 
-from xdsl.dialects.builtin import MemRefType, NoneAttr
-from xdsl.ir import OpResult, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, MemRefType, NoneAttr
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.frontend.checks.require import Requirements, at_most, equal, within
-from tilewright.frontend.lower.reshapes import expanded_sizes, reassociation
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index, product
-from tilewright.ir.shaped import Slice, fill_shape, row_major_strides, sizes_of
+from tilewright.ir.shaped import Slice, fill_shape, row_major_strides, sizes_of, unmix
 from tilewright.ir.types import INDEX, element_bytes, memref_type, static_layout
 
 VIEWS = (
     *("memref.subview", "memref.cast", "memref.reinterpret_cast", "memref.transpose", "memref.expand_shape"),
     *("memref.collapse_shape", "memref.extract_strided_metadata", "memref.memory_space_cast"),
 )
+
+
+def reassociation(op: Operation) -> list[list[int]]:
+    groups = cast(ArrayAttr[ArrayAttr[IntegerAttr]], op.properties["reassociation"])
+    return [[dimension.value.data for dimension in group] for group in groups]
+
+
+def expanded_sizes(builder: Builder, op: Operation) -> list[Index]:
+    """The checked sizes of an `expand_shape` of a tensor or a memref."""
+    checks, source = Requirements(builder, op), op.operands[0]
+    sizes = unmix(op.properties["static_output_shape"], op.operands[1:])
+    checks.valid_sizes(sizes)
+    grouped = [product(sizes[dimension] for dimension in group) for group in reassociation(op)]
+    checks.has_sizes(source, grouped, "the product of the sizes it is split into")
+    return checks.stated(sizes)
 
 
 def _layout(builder: Builder, memref: SSAValue) -> tuple[list[Index], Index] | None:

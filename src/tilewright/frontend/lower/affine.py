@@ -9,35 +9,26 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import islice
 
-from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, ModuleOp
+from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from tilewright.frontend.lower.atomics import combine, neutral
 from tilewright.frontend.rewriting import (
-    Rule,
+    Lowering,
     all_of,
     integer_property,
     integers_property,
     loop_nest,
     operand_groups,
-    rewrite,
     splice,
 )
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index, NotAffine, evaluate_map
 from tilewright.ir.indexing.semi_affine import divide, evaluate
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import unmix
 
 _COMPARISONS = {">=": "sge", "<=": "sle", "==": "eq"}
-
-
-class LowerAffineControl(Pass):
-    name = "lower-affine-control"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 def _results(builder: Builder, op: Operation, name: str, operands: Sequence[SSAValue]) -> list[SSAValue]:
@@ -135,13 +126,17 @@ def _linearize(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     return [builder.index(index)]
 
 
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(("affine.apply", "affine.min", "affine.max"), _arithmetic),
-    **dict.fromkeys(("affine.load", "affine.store", "affine.vector_load", "affine.vector_store"), _access),
-    "affine.for": _for,
-    "affine.parallel": _parallel,
-    "affine.if": _if,
-    "affine.delinearize_index": _delinearize,
-    "affine.linearize_index": _linearize,
-    "affine.prefetch": lambda builder, op: [],
-}
+class LowerAffineControl(Lowering):
+    name = "lower-affine-control"
+    rules = {
+        **dict.fromkeys(("affine.apply", "affine.min", "affine.max"), _arithmetic),
+        **dict.fromkeys(
+            ("affine.load", "affine.store", "affine.vector_load", "affine.vector_store"), _access
+        ),
+        "affine.for": _for,
+        "affine.parallel": _parallel,
+        "affine.if": _if,
+        "affine.delinearize_index": _delinearize,
+        "affine.linearize_index": _linearize,
+        "affine.prefetch": lambda builder, op: [],
+    }

@@ -7,20 +7,11 @@ Before:  %d, %borrow = arith.subui_extended %a, %b       After:  %d = arith.subi
 from collections.abc import Sequence
 
 import ml_dtypes
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.frontend.rewriting import Rule, rewrite
+from tilewright.frontend.rewriting import Lowering
 from tilewright.ir.builder import Builder
-from tilewright.ir.passes import Pass
 from tilewright.ir.types import dtype_of
-
-
-class ExpandArithmetic(Pass):
-    name = "expand-arithmetic"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 def _with_borrow(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -34,4 +25,6 @@ def _flush(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     return [builder.select(builder.compare("olt", builder.pure("math.absf", value), least), zero, value)]
 
 
-RULES: dict[str, Rule] = {"arith.subui_extended": _with_borrow, "arith.flush_denormals": _flush}
+class ExpandArithmetic(Lowering):
+    name = "expand-arithmetic"
+    rules = {"arith.subui_extended": _with_borrow, "arith.flush_denormals": _flush}

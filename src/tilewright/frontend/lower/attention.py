@@ -11,34 +11,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xdsl.dialects.builtin import FloatAttr, ModuleOp, i1, i64
+from xdsl.dialects.builtin import FloatAttr, i1, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.dialects import linalg_ext, tm_tensor
 from tilewright.dialects.attention import PRODUCT
 from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.lower.softmax import working_type
-from tilewright.frontend.rewriting import Rule, as_tensor, deliver, rewrite, splice, tabulate
+from tilewright.frontend.rewriting import Lowering, as_tensor, deliver, splice, tabulate
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.attention import Attention
 from tilewright.ir.linalg.formula import Formula, Tables, formula_in
 from tilewright.ir.linalg.nest import Access, loop_indices
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import empty_like, sizes_of
 from tilewright.ir.types import element_type, shape_of
-
-
-class LowerAttention(Pass):
-    name = "lower-attention"
-
-    def run(self, module: ModuleOp) -> None:
-        rules: dict[str, Rule] = {
-            tm_tensor.AttentionOp.name: _of_torch,
-            linalg_ext.AttentionOp.name: _of_iree,
-            linalg_ext.OnlineAttentionOp.name: _online,
-        }
-        rewrite(module, rules)
 
 
 def _unscaled(
@@ -152,3 +139,12 @@ def _online(builder: Builder, op: linalg_ext.OnlineAttentionOp) -> Sequence[SSAV
         stored = tables.each(old.reads()[0].plain_loops() or [], new.converted(old.type))
         results += deliver(builder, stored.reads()[0].value, output)
     return results
+
+
+class LowerAttention(Lowering):
+    name = "lower-attention"
+    rules = {
+        tm_tensor.AttentionOp.name: _of_torch,
+        linalg_ext.AttentionOp.name: _of_iree,
+        linalg_ext.OnlineAttentionOp.name: _online,
+    }

@@ -8,27 +8,19 @@ After:   %half = 1 << (%stage - 1)
 import math
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import ModuleOp, i64
+from xdsl.dialects.builtin import i64
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements, equal, within
 from tilewright.frontend.lower.complex import multiply
-from tilewright.frontend.rewriting import as_tensor, cast_index, deliver, load, operand_groups, rewrite
+from tilewright.frontend.rewriting import Lowering, as_tensor, cast_index, deliver, load, operand_groups
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import empty, sizes_of
 from tilewright.ir.types import element_type
 
 _STAGES = 48
-
-
-class LowerFfts(Pass):
-    name = "lower-ffts"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, {"iree_linalg_ext.fft": _stage})
 
 
 def _stage(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -74,3 +66,8 @@ def _stage(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     accesses = [Access(empty(builder, sizes, type), whole) for _ in outputs]
     results = generic(builder, [], accesses, [False] * len(sizes), butterfly).results
     return [value for result, output in zip(results, outputs) for value in deliver(builder, result, output)]
+
+
+class LowerFfts(Lowering):
+    name = "lower-ffts"
+    rules = {"iree_linalg_ext.fft": _stage}

@@ -10,33 +10,24 @@ The barrier hides the sizes as well as the elements.
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements, equal
 from tilewright.frontend.rewriting import (
-    Rule,
+    Lowering,
     cast_index,
     conform,
     constant,
     load,
     operand_groups,
-    rewrite,
     tabulate,
 )
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.linalg.nest import Access, loop_value
-from tilewright.ir.passes import Pass, error_at
+from tilewright.ir.passes import error_at
 from tilewright.ir.shaped import Slice, extract_slice, fill_shape, insert_slice, reshape, sizes_of
 from tilewright.ir.types import INDEX, bit_width, element_bytes, element_type, integer
-
-
-class LowerFlow(Pass):
-    name = "lower-flow"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 def _constant(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -121,19 +112,21 @@ def _renamed(name: str, builder: Builder, op: Operation) -> Sequence[SSAValue]:
     return builder.op(name, op.operands, op.result_types).results
 
 
-RULES: dict[str, Rule] = {
-    "util.unfoldable_constant": _unfoldable,
-    "util.assume.int": lambda builder, op: op.operands,
-    "util.sizeof": lambda builder, op: [builder.constant(element_bytes(op.properties["sizedType"]))],
-    "flow.tensor.constant": _constant,
-    "flow.tensor.dynamic_constant": _unfoldable,
-    "flow.tensor.empty": partial(_renamed, "tensor.empty"),
-    "flow.tensor.splat": partial(_renamed, "tensor.splat"),
-    "flow.tensor.clone": _same,
-    "flow.tensor.tie_shape": _same,
-    "flow.tensor.slice": _slice,
-    "flow.tensor.update": _update,
-    "flow.tensor.load": _load,
-    "flow.tensor.store": _store,
-    "flow.tensor.bitcast": _bitcast,
-}
+class LowerFlow(Lowering):
+    name = "lower-flow"
+    rules = {
+        "util.unfoldable_constant": _unfoldable,
+        "util.assume.int": lambda builder, op: op.operands,
+        "util.sizeof": lambda builder, op: [builder.constant(element_bytes(op.properties["sizedType"]))],
+        "flow.tensor.constant": _constant,
+        "flow.tensor.dynamic_constant": _unfoldable,
+        "flow.tensor.empty": partial(_renamed, "tensor.empty"),
+        "flow.tensor.splat": partial(_renamed, "tensor.splat"),
+        "flow.tensor.clone": _same,
+        "flow.tensor.tie_shape": _same,
+        "flow.tensor.slice": _slice,
+        "flow.tensor.update": _update,
+        "flow.tensor.load": _load,
+        "flow.tensor.store": _store,
+        "flow.tensor.bitcast": _bitcast,
+    }

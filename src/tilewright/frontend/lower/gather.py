@@ -6,33 +6,23 @@ After:   %r[i, j] = linalg.generic ins(%indices[i, 0]) { check the index; tensor
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.rewriting import (
-    Rule,
+    Lowering,
     as_tensor,
     cast_index,
     deliver,
     integers_property,
     load,
-    rewrite,
     tabulate,
 )
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import element_type, shape_of
-
-
-class LowerGathers(Pass):
-    name = "lower-gathers"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 def in_rows(builder: Builder, indices: SSAValue, batch_rank: int) -> SSAValue:
@@ -108,4 +98,6 @@ def _gather_into(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     return deliver(builder, result, output)
 
 
-RULES: dict[str, Rule] = {"tensor.gather": _gather, "iree_linalg_ext.gather": _gather_into}
+class LowerGathers(Lowering):
+    name = "lower-gathers"
+    rules = {"tensor.gather": _gather, "iree_linalg_ext.gather": _gather_into}

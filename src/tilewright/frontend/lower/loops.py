@@ -12,30 +12,20 @@ Parallel loops run in order; the ops inside them are spread over threads like an
 
 from collections.abc import Callable, Sequence
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, Region, SSAValue
 
 from tilewright.frontend.rewriting import (
-    Rule,
+    Lowering,
     all_of,
     cast_index,
     integers_property,
     loop_nest,
     operand_groups,
-    rewrite,
     splice,
 )
 from tilewright.ir.builder import Builder
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import unmix
 from tilewright.ir.types import INDEX
-
-
-class LowerLoops(Pass):
-    name = "lower-scf"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 def _inline(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -148,12 +138,14 @@ def _nest(
     return loop_nest(builder, [(0, count(*bounds), 1) for bounds in ranges], initial, counted)
 
 
-RULES: dict[str, Rule] = {
-    "scf.execute_region": _inline,
-    "memref.alloca_scope": _inline,
-    "flow.dispatch.region": _inline,
-    "scf.index_switch": _switch,
-    "scf.parallel": _parallel,
-    "scf.forall": _forall,
-    "scf.for": _unsigned_for,
-}
+class LowerLoops(Lowering):
+    name = "lower-scf"
+    rules = {
+        "scf.execute_region": _inline,
+        "memref.alloca_scope": _inline,
+        "flow.dispatch.region": _inline,
+        "scf.index_switch": _switch,
+        "scf.parallel": _parallel,
+        "scf.forall": _forall,
+        "scf.for": _unsigned_for,
+    }

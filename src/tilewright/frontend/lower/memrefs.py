@@ -9,35 +9,26 @@ An atomic update becomes a plain one, since the loops around it run in order.
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType
+from xdsl.dialects.builtin import MemRefType, TensorType
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.lower.atomics import combine
 from tilewright.frontend.rewriting import (
-    Rule,
+    Lowering,
     as_new_memref,
     cast_index,
     integer_property,
     load,
     operand_groups,
     placeholder,
-    rewrite,
     splice,
     store,
 )
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import Slice, allocate, empty, fill_shape, reinterpret, sizes_of, subview
 from tilewright.ir.types import element_type, shape_of
-
-
-class LowerMemrefs(Pass):
-    name = "lower-memrefs"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 def _as_type(builder: Builder, memref: SSAValue, op: Operation) -> Sequence[SSAValue]:
@@ -109,18 +100,20 @@ def _atomic_region(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     return [old]
 
 
-RULES: dict[str, Rule] = {
-    "bufferization.to_buffer": _to_buffer,
-    "bufferization.clone": _clone,
-    "bufferization.alloc_tensor": _alloc_tensor,
-    "bufferization.dealloc_tensor": lambda builder, op: [],
-    "bufferization.materialize_in_destination": _materialize,
-    "memref.assume_alignment": lambda builder, op: op.operands,
-    "memref.distinct_objects": lambda builder, op: op.operands,
-    "memref.prefetch": lambda builder, op: [],
-    "memref.generic_atomic_rmw": _atomic_region,
-    "memref.realloc": _realloc,
-    "memref.reshape": _reshape,
-    "memref.atomic_rmw": _atomic,
-    "ub.poison": lambda builder, op: [placeholder(builder, op.results[0].type)],
-}
+class LowerMemrefs(Lowering):
+    name = "lower-memrefs"
+    rules = {
+        "bufferization.to_buffer": _to_buffer,
+        "bufferization.clone": _clone,
+        "bufferization.alloc_tensor": _alloc_tensor,
+        "bufferization.dealloc_tensor": lambda builder, op: [],
+        "bufferization.materialize_in_destination": _materialize,
+        "memref.assume_alignment": lambda builder, op: op.operands,
+        "memref.distinct_objects": lambda builder, op: op.operands,
+        "memref.prefetch": lambda builder, op: [],
+        "memref.generic_atomic_rmw": _atomic_region,
+        "memref.realloc": _realloc,
+        "memref.reshape": _reshape,
+        "memref.atomic_rmw": _atomic,
+        "ub.poison": lambda builder, op: [placeholder(builder, op.results[0].type)],
+    }

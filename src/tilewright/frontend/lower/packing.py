@@ -8,24 +8,15 @@ After:   %t padded to 8x5, reshaped to 2x4x5, and transposed by a generic to 2x5
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.linalg import PackOp, UnpackOp
 from tilewright.dialects.linalg.pack import TilingOp
 from tilewright.frontend.checks.require import Requirements, at_most, describe
-from tilewright.frontend.rewriting import Rule, as_tensor, deliver, filled, rewrite, transposed
+from tilewright.frontend.rewriting import Lowering, as_tensor, deliver, filled, transposed
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, sizes_of
-
-
-class LowerPacking(Pass):
-    name = "lower-packing"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 @dataclass(frozen=True)
@@ -85,4 +76,6 @@ def _unpack(builder: Builder, op: UnpackOp) -> Sequence[SSAValue]:
     return deliver(builder, tensor, op.dest)
 
 
-RULES: dict[str, Rule] = {"linalg.pack": _pack, "linalg.unpack": _unpack}
+class LowerPacking(Lowering):
+    name = "lower-packing"
+    rules = {"linalg.pack": _pack, "linalg.unpack": _unpack}

@@ -5,41 +5,17 @@ After:   %r = flow.tensor.reshape %t : tensor<?x4xf32>{%n} -> tensor<?xf32>{%n *
 """
 
 from collections.abc import Sequence
-from typing import cast
 
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.frontend.checks.require import Requirements
-from tilewright.frontend.rewriting import Rule, cast_index, load, rewrite
+from tilewright.frontend.checks.views import expanded_sizes, reassociation
+from tilewright.frontend.rewriting import Lowering, cast_index, load
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_integer
 from tilewright.ir.indexing.index import Index, product
-from tilewright.ir.passes import Pass
-from tilewright.ir.shaped import reshape, sizes_of, unmix
+from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import shape_of
-
-
-class LowerReshapes(Pass):
-    name = "lower-reshapes"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
-
-
-def reassociation(op: Operation) -> list[list[int]]:
-    groups = cast(ArrayAttr[ArrayAttr[IntegerAttr]], op.properties["reassociation"])
-    return [[dimension.value.data for dimension in group] for group in groups]
-
-
-def expanded_sizes(builder: Builder, op: Operation) -> list[Index]:
-    """The checked sizes of an `expand_shape` of a tensor or a memref."""
-    checks, source = Requirements(builder, op), op.operands[0]
-    sizes = unmix(op.properties["static_output_shape"], op.operands[1:])
-    checks.valid_sizes(sizes)
-    grouped = [product(sizes[dimension] for dimension in group) for group in reassociation(op)]
-    checks.has_sizes(source, grouped, "the product of the sizes it is split into")
-    return checks.stated(sizes)
 
 
 def _reshaped(builder: Builder, op: Operation, sizes: Sequence[Index]) -> Sequence[SSAValue]:
@@ -85,9 +61,11 @@ def _entry(builder: Builder, shape: SSAValue, position: int) -> Index:
     return Index.of(cast_index(builder, load(builder, shape, [position])))
 
 
-RULES: dict[str, Rule] = {
-    "tensor.expand_shape": _expand,
-    "tensor.collapse_shape": _collapse,
-    "tensor.cast": _cast,
-    "tensor.reshape": _reshape,
-}
+class LowerReshapes(Lowering):
+    name = "lower-reshapes"
+    rules = {
+        "tensor.expand_shape": _expand,
+        "tensor.collapse_shape": _collapse,
+        "tensor.cast": _cast,
+        "tensor.reshape": _reshape,
+    }

@@ -10,23 +10,14 @@ The body need not be associative: a reduction whose partial results are used run
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements
-from tilewright.frontend.rewriting import integer_property, rewrite, splice
+from tilewright.frontend.rewriting import Lowering, integer_property, splice
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import sizes_of
-
-
-class LowerScans(Pass):
-    name = "lower-scans"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, dict.fromkeys(("tm_tensor.scan", "iree_linalg_ext.scan"), _scan))
 
 
 def _scan(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -50,3 +41,8 @@ def _scan(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     outputs = [Access(output, whole), Access(total, loop_indices(others))]
     reductions = [loop == dimension for loop in range(len(sizes))]
     return generic(builder, [Access(source, whole)], outputs, reductions, step).results
+
+
+class LowerScans(Lowering):
+    name = "lower-scans"
+    rules = dict.fromkeys(("tm_tensor.scan", "iree_linalg_ext.scan"), _scan)

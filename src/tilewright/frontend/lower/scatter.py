@@ -12,20 +12,19 @@ repeat the last one wins. A scatter into a memref, or one whose body uses memory
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, ModuleOp, TensorType, i1, i64
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, TensorType, i1, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.frontend.checks.require import Requirements, at_most, equal, within
 from tilewright.frontend.lower.gather import in_rows
 from tilewright.frontend.rewriting import (
-    Rule,
+    Lowering,
     as_new_memref,
     as_tensor,
     cast_index,
     integers_property,
     release,
-    rewrite,
     splice,
     tabulate,
 )
@@ -34,16 +33,8 @@ from tilewright.ir.effects import touches_memory
 from tilewright.ir.indexing.index import Index, product
 from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
 from tilewright.ir.linalg.scatter import as_stores, chosen
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import INDEX, element_type, shape_of
-
-
-class LowerScatters(Pass):
-    name = "lower-scatters"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 @dataclass(frozen=True)
@@ -194,8 +185,10 @@ def _fitted(
     return reshape(builder, as_tensor(builder, updates), sizes)
 
 
-RULES: dict[str, Rule] = {
-    "tm_tensor.scatter": _windows,
-    "iree_linalg_ext.scatter": _slices,
-    "tensor.scatter": _overwriting,
-}
+class LowerScatters(Lowering):
+    name = "lower-scatters"
+    rules = {
+        "tm_tensor.scatter": _windows,
+        "iree_linalg_ext.scatter": _slices,
+        "tensor.scatter": _overwriting,
+    }

@@ -13,25 +13,17 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp, UnitAttr, f32
+from xdsl.dialects.builtin import UnitAttr, f32
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.dialects.linalg import SoftmaxOp
 from tilewright.frontend.checks.require import Requirements
-from tilewright.frontend.rewriting import as_tensor, deliver, filled, rewrite, tabulate
+from tilewright.frontend.rewriting import Lowering, as_tensor, deliver, filled, tabulate
 from tilewright.ir.builder import Builder
 from tilewright.ir.linalg.nest import Access, generic, loop_indices
-from tilewright.ir.passes import Pass
 from tilewright.ir.program import NOT_POSITIVE
 from tilewright.ir.shaped import sizes_of
 from tilewright.ir.types import bit_width, dtype_of, element_type, shape_of
-
-
-class DecomposeSoftmax(Pass):
-    name = "decompose-softmax"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, {"linalg.softmax": _decompose})
 
 
 def _decompose(builder: Builder, op: SoftmaxOp) -> Sequence[SSAValue]:
@@ -91,3 +83,8 @@ def _reduce(builder: Builder, tensor: SSAValue, dimension: int, combiner: str, s
         lambda body, args: [body.pure(combiner, convert(body, args[0], start.type), args[1])],
     )
     return Access(op.res[0], output.indices)
+
+
+class DecomposeSoftmax(Lowering):
+    name = "decompose-softmax"
+    rules = {"linalg.softmax": _decompose}

@@ -12,13 +12,13 @@ keep only the first, as `arg_compare` does, is a reduction.
 
 from collections.abc import Callable, Sequence
 
-from xdsl.dialects.builtin import ModuleOp, i1, i64
+from xdsl.dialects.builtin import i1, i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.lower.tensors import concatenate
 from tilewright.frontend.rewriting import (
-    Rule,
+    Lowering,
     as_tensor,
     cast_index,
     deliver,
@@ -28,26 +28,17 @@ from tilewright.frontend.rewriting import (
     load,
     operand_groups,
     release,
-    rewrite,
     store,
     tabulate,
 )
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index, IndexLike
 from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import allocate, sizes_of
 from tilewright.ir.types import element_type
 
 _MOST_INSERTED = 128
 """Up to this k, even input in the worst order costs about as much to insert as to sort."""
-
-
-class LowerSorts(Pass):
-    name = "lower-sorts"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 def _sort(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -269,8 +260,10 @@ def _precedes(
     return builder.pure("arith.andi", forward, builder.pure("arith.xori", backward, builder.constant(1, i1)))
 
 
-RULES: dict[str, Rule] = {
-    f"{dialect}.{name}": rule
-    for dialect in ("tm_tensor", "iree_linalg_ext")
-    for name, rule in (("sort", _sort), ("topk", _top))
-} | {"iree_linalg_ext.topk_v2": _top, "iree_linalg_ext.arg_compare": _first}
+class LowerSorts(Lowering):
+    name = "lower-sorts"
+    rules = {
+        f"{dialect}.{name}": rule
+        for dialect in ("tm_tensor", "iree_linalg_ext")
+        for name, rule in (("sort", _sort), ("topk", _top))
+    } | {"iree_linalg_ext.topk_v2": _top, "iree_linalg_ext.arg_compare": _first}

@@ -10,17 +10,15 @@ Each lowering checks the sizes of its own op.
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements, at_most, within
 from tilewright.frontend.rewriting import (
-    Rule,
+    Lowering,
     all_of,
     filled,
     integer_property,
     operand_groups,
-    rewrite,
     splice,
     tabulate,
 )
@@ -29,7 +27,6 @@ from tilewright.ir.constants import constant_number
 from tilewright.ir.effects import is_pure
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
-from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import (
     Slice,
     empty,
@@ -43,13 +40,6 @@ from tilewright.ir.shaped import (
     unmix,
 )
 from tilewright.ir.types import dtype_of, element_type, shape_of, static_shape
-
-
-class LowerTensors(Pass):
-    name = "lower-tensors"
-
-    def run(self, module: ModuleOp) -> None:
-        rewrite(module, RULES)
 
 
 def _new_sizes(builder: Builder, op: Operation, dynamic: Sequence[SSAValue]) -> list[Index]:
@@ -193,13 +183,15 @@ def _bitcast(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     ]
 
 
-RULES: dict[str, Rule] = {
-    "tensor.splat": _splat,
-    "tensor.generate": _generate,
-    "tensor.from_elements": _from_elements,
-    "tensor.pad": _pad,
-    "tensor.concat": _concat,
-    "tensor.extract_slice": _extract_slice,
-    "tensor.insert_slice": _insert_slice,
-    "tensor.bitcast": _bitcast,
-}
+class LowerTensors(Lowering):
+    name = "lower-tensors"
+    rules = {
+        "tensor.splat": _splat,
+        "tensor.generate": _generate,
+        "tensor.from_elements": _from_elements,
+        "tensor.pad": _pad,
+        "tensor.concat": _concat,
+        "tensor.extract_slice": _extract_slice,
+        "tensor.insert_slice": _insert_slice,
+        "tensor.bitcast": _bitcast,
+    }

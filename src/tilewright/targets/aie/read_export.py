@@ -43,9 +43,9 @@ from tilewright.runtime.aie.program import (
 )
 from tilewright.targets.aie.core_code import declare_buffer, intrinsic
 from tilewright.targets.aie.export import suffix
-from tilewright.targets.aie.legal_forms import first_illegal
 from tilewright.targets.aie.llvm import core_llvm
 from tilewright.targets.aie.model.cycles import CoreModel
+from tilewright.targets.aie.model.legal_forms import first_illegal
 from tilewright.targets.aie.routes import byte_size
 
 

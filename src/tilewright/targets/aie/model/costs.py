@@ -21,7 +21,7 @@ from tilewright.ir.types import (
     is_float,
     static_shape,
 )
-from tilewright.targets.aie.legal_forms import is_legal
+from tilewright.targets.aie.model.legal_forms import is_legal
 
 
 class Slot(StrEnum):
