@@ -70,9 +70,7 @@ class Program:
                     sums[step.result] = np.where(result.low < result.high, result.terms, 0)
                 elif (terms := self._folded_terms(step, sums)) is not None:
                     result, sums[step.result] = intervals.widened(result, 2, terms, floor=0), terms
-                    result = intervals.between(
-                        result.low, result.high, np.isfinite(result.low) & (terms > intervals.LARGEST)
-                    )
+                    result = intervals.unless_overflowing(result, terms)
                 known[step.result] = result
         return [known[name] for name in self.results]
 

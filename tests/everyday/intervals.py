@@ -61,6 +61,11 @@ def widened(x, roundings, size=None, floor=TINY):
     return between(x.low - slack, x.high + slack, x.is_free)
 
 
+def unless_overflowing(x, terms):
+    """Finite terms whose total size is past the largest f32 may overflow, to either side, in some order."""
+    return between(x.low, x.high, np.isfinite(terms) & (terms > LARGEST))
+
+
 def monotone(function, x):
     ends = function(x.low), function(x.high)
     return between(np.minimum(*ends), np.maximum(*ends), x.is_free | (np.isnan(ends[0]) != np.isnan(ends[1])))
@@ -219,8 +224,7 @@ def _affine(x, factor, shift, size):
     """`size` is that of the terms of `x`. The factor and the shift may be applied to each of them."""
     result = corners(np.add, multiply(x, factor), shift)
     size = size * factor.terms + shift.terms
-    result = widened(result, FORMULA_ROUNDINGS, size)
-    return between(result.low, result.high, np.isfinite(result.low) & (size > LARGEST))
+    return unless_overflowing(widened(result, FORMULA_ROUNDINGS, size), size)
 
 
 def _over_deviation(weight, variance, epsilon):

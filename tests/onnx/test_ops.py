@@ -116,6 +116,14 @@ RARE = [
         count_include_pad=1,
         dynamic=[2, 3],
     ),
+    # Padded to the size of these windows, the image would not fit in any memory.
+    *(
+        case(op, IMAGE, kernel_shape=[2**20] * 2, dynamic=dynamic, **options)
+        for op in ("AveragePool", "MaxPool")
+        for dynamic in ([], [2, 3])
+        for options in ({"strides": [2**20] * 2, "ceil_mode": 1}, {"pads": [2**19 - 1, 2**19] * 2})
+    ),
+    case("MaxPool", IMAGE, kernel_shape=[41, 3], dilations=[2, 1], strides=[3, 1], pads=[39, 1, 40, 1]),
     case("Resize", IMAGE, None, F32([1, 1, 2, 3]), dynamic=[2, 3]),
     case("Resize", IMAGE, None, None, np.array([2, 4, 11, 4]), mode="cubic", dynamic=[2, 3]),
     case("Resize", PIXELS, None, F32([1, 1, 2, 2]), mode="linear"),

@@ -28,6 +28,8 @@ from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.importers.tensors.types import BOOL, INT64, DType
 
 _MOST_PHASES = 16
+_LONGEST_KEPT_WINDOW = 32
+"""Up to this length, a window is quicker with a static length than cut to a dynamic image."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,24 @@ class Window:
             for extent, count, span, stride, (before, after) in parts
         ]
         return replace(self, padding=padding)
+
+    def clipped(self, shape: Shape, counts: Shape) -> Window:
+        """Without the taps that lie in the padding wherever the window stands."""
+        lengths, padding = [], []
+        parts = zip(shape[len(shape) - self.rank :], counts, self.strides, self.dilations)
+        for (extent, count, stride, dilation), length, (before, after) in zip(
+            parts, self.shape, self.padding
+        ):
+            first = sizes.clamp(
+                sizes.ceiling_quotient(before - (count - 1) * stride, dilation), 0, length - 1
+            )
+            end = sizes.clamp(sizes.ceiling_quotient(before + extent, dilation), first + 1, length)
+            is_static = isinstance(first, int) and isinstance(end, int)
+            if not is_static and isinstance(length, int) and length <= _LONGEST_KEPT_WINDOW:
+                first, end = 0, length
+            lengths.append(end - first)
+            padding.append((before - first * dilation, after - (length - end) * dilation))
+        return replace(self, shape=lengths, padding=padding)
 
     def place(self, position: Shape, tap: Shape) -> list[Size]:
         """Where a tap of the window at `position` lies in the padded tensor."""
@@ -219,8 +239,11 @@ def pool(
     counts: Shape | None = None,
     spread: Sequence[int] = (),
 ) -> Tensor:
-    """Reduces each window. The padding holds `start`, and grows to fit `counts` windows."""
-    window = window if counts is None or spread else window.covering(x.shape, counts)
+    """Reduces each window. The padding holds the neutral `start`, and grows to fit `counts` windows."""
+    if not spread:
+        window = window if counts is None else window.covering(x.shape, counts)
+        counts = window.counts(x.shape) if counts is None else counts
+        window = window.clipped(x.shape, counts)
     padded = shapes.pad(x, window.padding, start, spread)
     counts = (
         replace(window, padding=[(0, 0)] * window.rank).counts(padded.shape) if counts is None else counts
