@@ -76,3 +76,23 @@ def agree(model, *calls, target="cpu", tolerance=1e-4):
         for result, expected in zip(results, peer(model, *inputs), strict=True):
             np.testing.assert_allclose(result, expected, tolerance, tolerance, strict=True)
     return module
+
+
+def reported(session):
+    lists = session.get_inputs(), session.get_outputs(), session.get_overridable_initializers()
+    about = session.get_modelmeta()
+    return (
+        [[(each.name, each.type, each.shape) for each in listed] for listed in lists],
+        {name: getattr(about, name) for name in dir(about) if name[0] != "_"},
+        session.get_providers(),
+        session.get_provider_options(),
+    )
+
+
+def assert_same(ours, theirs):
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, list):
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair)
+    elif theirs is not None:
+        np.testing.assert_allclose(ours, theirs, 1e-5, 1e-5, strict=True)

@@ -1,18 +1,19 @@
 """The public functions, `compile` and `load`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
-from tilewright.driver import check_options, compile_with
+from tilewright.driver import check_options
 from tilewright.errors import Error
 from tilewright.importers import sources
 from tilewright.options import Options
 from tilewright.runtime import artifact
 from tilewright.runtime.files import as_path
 from tilewright.runtime.module import Module
+from tilewright.variants import compile_source
 
 
 def compile(
@@ -22,6 +23,7 @@ def compile(
     threads: int | None = None,
     cache: bool = True,
     *,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     weights: Literal["bf16", "int8", "int4"] | None = None,
     tune: bool | float = False,
     triple: str | None = None,
@@ -32,10 +34,12 @@ def compile(
     microkernels: bool | Mapping[str, object] = Options.microkernels,
     aie_array: tuple[int, int] = Options.aie_array,
 ) -> Module:
-    """Compiles MLIR text, a file given as a `Path`, or a framework's exported model. See docs/python.md."""
+    """Compiles MLIR text, a file as a `Path` or as bytes, or an exported model. See docs/python.md."""
     source = bytes(source) if isinstance(source, bytearray | memoryview) else source
-    if not isinstance(source, str | os.PathLike) and not sources.is_model(source):
-        raise Error(f"source must be MLIR text, a Path or an exported model, not {type(source).__name__}")
+    if not isinstance(source, str | bytes | os.PathLike) and not sources.is_model(source):
+        raise Error(
+            f"source must be MLIR text, a Path, bytes or an exported model, not {type(source).__name__}"
+        )
     kernels = dict(microkernels) if isinstance(microkernels, Mapping) else {}
     options = Options(
         target=target,
@@ -53,7 +57,20 @@ def compile(
         aie_array=aie_array,
     )
     source = as_path(source) if isinstance(source, os.PathLike) else source
-    return compile_with(source, options, cache, kernels=kernels)
+    return compile_source(source, options, cache, _checked({} if shapes is None else shapes), kernels=kernels)
+
+
+def _checked(shapes: object) -> sources.Shapes:
+    def is_shape(shape: object) -> bool:
+        return isinstance(shape, tuple | list) and all(
+            isinstance(n, str | None) or (isinstance(n, int | np.integer) and 0 <= n < 1 << 63) for n in shape
+        )
+
+    if not isinstance(shapes, Mapping) or not all(
+        isinstance(k, str) and is_shape(v) for k, v in shapes.items()
+    ):
+        raise Error(f"shapes must give tuples of sizes by name, as in {{'x': (1, None)}}, not {shapes!r:.80}")
+    return {name: tuple(n if isinstance(n, str | None) else int(n) for n in shapes[name]) for name in shapes}
 
 
 def load(path: str | os.PathLike[str] | bytes, *, mapped: bool = False, threads: int | None = None) -> Module:

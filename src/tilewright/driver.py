@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -48,6 +49,7 @@ def compile_with(
     cache: bool = True,
     name: str | None = None,
     kernels: Mapping[str, object] = {},
+    shapes: sources.Shapes = sources.NO_SHAPES,
 ) -> Module:
     """Compiles MLIR text, a file, a framework's model, a `Source`, or a valid `ModuleOp`, which it uses up.
 
@@ -61,7 +63,7 @@ def compile_with(
     cache = cache and not kernels and not target.is_interpreted
     try:
         with unchanging():
-            known = source if isinstance(source, Source) else _identify(source, name, cache)
+            known = source if isinstance(source, Source) else _identify(source, name, cache, shapes)
             module = _through_cache(known, options) if cache else _build(known, options, cache=False)
     except RecursionError:
         raise Error("the program is nested too deeply to compile") from None
@@ -72,17 +74,13 @@ def compile_with(
     return module
 
 
-def _identify(source: Any, name: str | None, cache: bool) -> Source:
+def _identify(source: Any, name: str | None, cache: bool, shapes: sources.Shapes) -> Source:
     """Text and files are known by their bytes. A model in memory must be imported to be known."""
-    if isinstance(source, bytes):
-        from tilewright.cache import installed
-
-        identity = cache and (bytes_digest(source), installed(*sources.frameworks(source)))
-        return Source("the model", partial(sources.read, source), identity, is_model_file=True)
-    if not isinstance(source, str | Path):
+    read = partial(sources.read, source, name, shapes)
+    if not isinstance(source, str | bytes | Path):
         from tilewright.ir.forms.snapshot import Snapshot
 
-        module = sources.read(source) if sources.is_model(source) else source
+        module = read() if sources.is_model(source) else source
         return Source(name or "the program", lambda: module, cache and Snapshot.of_program(module).digest)
 
     def explain(error: Error) -> Error:
@@ -90,22 +88,30 @@ def _identify(source: Any, name: str | None, cache: bool) -> Source:
 
         return error if sources.is_model(source) else with_source_line(error, source, name)
 
-    read = partial(sources.read, source, name)
     if isinstance(source, str):
-        return Source(name or "the program", read, (digest(source), name), explain=explain)
+        return Source(name or "the program", read, (digest(source), name, shapes), explain=explain)
+    if isinstance(source, bytes):
+        identity = (bytes_digest(source), name, shapes, _frameworks(source)) if cache else None
+        return Source(
+            name or "the program", read, identity, explain=explain, is_model_file=sources.is_model(source)
+        )
     if not cache or (before := _state(source))[0] is None:
         return Source(name or source.name, read, None, explain=explain)
-    from tilewright.cache import installed
-
     return Source(
         name or source.name,
         read,
-        (before[0], name, str(source), source.absolute(), installed(*sources.frameworks(source))),
+        (before[0], name, str(source), source.absolute(), shapes, _frameworks(source)),
         lambda: sources.other_files(source),
         lambda: _state(source) == before,
         explain,
         sources.is_model(source),
     )
+
+
+def _frameworks(source: object) -> str:
+    from tilewright.cache import installed
+
+    return installed(*sources.frameworks(source))
 
 
 def _state(path: Path) -> tuple[str | None, int]:
@@ -117,15 +123,25 @@ def _state(path: Path) -> tuple[str | None, int]:
 
 
 def _through_cache(source: Source, options: Options) -> Module:
-    from tilewright.cache import key, programs
+    from tilewright.cache import key, load, programs, store
 
     place = key(source.identity, options)
     if source.identity is not None and (module := programs.load(place)) is not None:
         return module
+    if source.identity is not None and (record := load(place)) is not None:
+        message, model = json.loads(record)
+        undecided = sources.Undecided(message)
+        undecided.model = model
+        raise undecided
     if source.identity is None or (others := source.other_files()) is None:
         return _build(source, options, cache=True)
     before = {path.absolute(): _state(path) for path in others}
-    module = _build(source, options, cache=True)
+    try:
+        module = _build(source, options, cache=True)
+    except sources.Undecided as error:
+        if source.is_unchanged():
+            store(place, json.dumps([str(error), error.model]).encode())
+        raise
     if source.is_unchanged() and all(_state(path) == state for path, state in before.items()):
         programs.store(place, module, {str(path): content for path, (content, _) in before.items()})
     return module

@@ -104,11 +104,14 @@ def test_untidy_graphs():
 @pytest.mark.parametrize(
     ("name", "is_shared"), [("batch", True), ("?", False), ("None", False), ("-1", False)]
 )
-def test_sizes_of_one_name_are_equal(name, is_shared):
+def test_sizes_of_one_name_are_equal_in_an_artifact(name, is_shared, tmp_path):
     model = parsed("g (float[n] a, float[n] b) => (float[] y) { y = Concat<axis = 0>(a, b) }")
     for each in model.graph.input:
         each.type.tensor_type.shape.dim[0].dim_param = name
-    call = tilewright.compile(model, target="reference").main
+    module = tilewright.compile(model, target="reference")
+    assert module.main(floats(2), floats(3)).shape == (5,)
+    module.save(tmp_path / "m.twm")
+    call = tilewright.load(tmp_path / "m.twm").main
     if is_shared:
         with pytest.raises(tilewright.Error, match="other sizes named batch"):
             call(floats(2), floats(3))

@@ -349,9 +349,10 @@ def test_an_index_out_of_range_names_its_node():
         ("Cast<to = 8>(x)", 18, "string tensors are not supported"),
     ],
 )
-def test_refusals(node, opset, message):
+def test_refusals(node, opset, message, tmp_path):
+    model = parsed(f"g (float[2, 3] x, int64[n] i) => (float[] y) {{ y = {node} }}", opset)
     with pytest.raises(tilewright.Error, match=message):
-        tilewright.compile(parsed(f"g (float[2, 3] x, int64[n] i) => (float[] y) {{ y = {node} }}", opset))
+        tilewright.compile(model).save(tmp_path / "m.twm")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import helper
-from onnx_models import floats, parsed
+from onnx_models import assert_same, floats, parsed, reported
 
 import tilewright
 
@@ -32,26 +32,6 @@ def layer():
 
 def sessions(content):
     return tilewright.InferenceSession(content), onnxruntime.InferenceSession(content)
-
-
-def reported(session):
-    lists = session.get_inputs(), session.get_outputs(), session.get_overridable_initializers()
-    about = session.get_modelmeta()
-    return (
-        [[(each.name, each.type, each.shape) for each in listed] for listed in lists],
-        {name: getattr(about, name) for name in dir(about) if name[0] != "_"},
-        session.get_providers(),
-        session.get_provider_options(),
-    )
-
-
-def assert_same(ours, theirs):
-    assert type(ours) is type(theirs)
-    if isinstance(theirs, list):
-        for pair in zip(ours, theirs, strict=True):
-            assert_same(*pair)
-    elif theirs is not None:
-        np.testing.assert_allclose(ours, theirs, 1e-5, 1e-5, strict=True)
 
 
 FEED = {"i": np.array([1, 2]), "x": floats(2, 3)}

@@ -2,7 +2,7 @@
 
     KEY.twm       a whole program, without its large constants
     KEY.weights   one such constant
-    KEY.data      the code of one unit, a tuned schedule, or a trace of PyTorch's
+    KEY.data      the code of one unit, a tuned schedule, a trace of PyTorch's, or a model's variants
 
 Files appear by renaming and are checked when read, so processes can share the directory.
 """

@@ -13,6 +13,7 @@ from rich.text import Text
 from tilewright.cli import common
 from tilewright.elements import Array
 from tilewright.errors import Error
+from tilewright.importers.sources import Shapes
 from tilewright.options import Options
 from tilewright.targets import target_of
 from tilewright.tools.bench import Report, giga_rate, measure
@@ -36,6 +37,7 @@ seconds_option = click.option(
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @click.option("--roofline", is_flag=True, help="Also measure this machine's peak rate and bandwidth.")
 @click.option("--trace", metavar="FILE", help="Write the NPU's estimated timeline, for ui.perfetto.dev.")
+@common.shape_option
 @common.compiler_options
 def command(
     file: str,
@@ -46,11 +48,12 @@ def command(
     as_json: bool,
     roofline: bool,
     trace: str | None,
+    shapes: Shapes,
     options: Options,
     cache: bool,
 ) -> None:
     """Time a function of FILE, whole and per dispatch. FILE is MLIR, a model, a .twm artifact, or -."""
-    source = common.Source.of(file)
+    source = common.Source.of(file, shapes)
     if roofline and (not target_of(options).is_native or source.is_artifact):
         raise Error("--roofline needs MLIR and --target=cpu")
     with source.quoted_in_errors():

@@ -12,10 +12,11 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from tilewright import api, driver
+from tilewright import api, driver, variants
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers import sources
+from tilewright.importers.sources import NO_SHAPES, Shapes
 from tilewright.options import Options
 from tilewright.runtime.files import replacing
 from tilewright.runtime.module import Module
@@ -114,6 +115,25 @@ def compiler_options(command: Command) -> Command:
     return decorated
 
 
+def _shapes(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> sources.Shapes:
+    shapes = {}
+    for text in texts:
+        if not (found := re.fullmatch(r"(.+)=((?:(?:[0-9]{1,18}|\?)(?:[x,](?=.)|\Z))*)", text, re.DOTALL)):
+            raise click.BadParameter(f"'{text}' is not a name and its sizes, such as input=1x3x?x?")
+        shapes[found[1]] = tuple(None if n == "?" else int(n) for n in re.findall(r"[0-9]+|\?", found[2]))
+    return shapes
+
+
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=SIZES",
+    callback=_shapes,
+    help="Pin the sizes of an argument, as in input=1x3x?x?. A ? stays dynamic.",
+)
+
+
 def call_options(command: Command) -> Command:
     """Adds the flags that say what to call, which a command gets as `function`, `inputs` and `seed`."""
     for option in (
@@ -137,14 +157,15 @@ class Source:
 
     content: str | Path
     name: str
+    shapes: sources.Shapes
 
     @staticmethod
-    def of(file: str) -> "Source":
+    def of(file: str, shapes: Shapes = NO_SHAPES) -> "Source":
         if file == "-":
-            return Source(sys.stdin.buffer.read().decode("utf-8-sig", "replace"), "<stdin>")
+            return Source(sys.stdin.buffer.read().decode("utf-8-sig", "replace"), "<stdin>", shapes)
         if Path(file).is_fifo():  # It can be read only once.
-            return Source(Path(file).read_text("utf-8-sig", "replace"), file)
-        return Source(Path(file), file)
+            return Source(Path(file).read_text("utf-8-sig", "replace"), file, shapes)
+        return Source(Path(file), file, shapes)
 
     @property
     def is_artifact(self) -> bool:
@@ -152,7 +173,7 @@ class Source:
             return False
         with suppress(OSError), self.content.open("rb") as file:
             if file.read(len(_ZIP)) == _ZIP:
-                return True
+                return b"/data.pkl" not in file.read(128)  # PyTorch's checkpoints get an error of their own.
         return self.content.suffix == ".twm"
 
     @property
@@ -161,9 +182,11 @@ class Source:
 
     def load(self, options: Options, cache: bool) -> Module:
         if self.is_artifact:
+            if self.shapes:
+                raise Error(f"{self.name} is compiled already, so --shape cannot change it")
             module = api.load(self.content)
         else:
-            module = driver.compile_with(self.content, options, cache, name=self.name)
+            module = variants.compile_source(self.content, options, cache, self.shapes, self.name)
         for line in getattr(module._executable, "notes", ()):
             click.echo(line, err=True)
         return module
@@ -174,7 +197,7 @@ class Source:
             raise Error(f"{self.name} is compiled already, and this needs the program it came from")
         from tilewright.frontend.bindings import BindingsToArguments
 
-        module = sources.read(self.content, self.name)
+        module = sources.read(self.content, self.name, self.shapes)
         BindingsToArguments().run(module)
         return module
 

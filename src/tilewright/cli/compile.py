@@ -7,6 +7,7 @@ import click
 
 from tilewright.cli import common
 from tilewright.errors import Error
+from tilewright.importers.sources import Shapes
 from tilewright.options import Options
 from tilewright.targets import target_of
 
@@ -31,14 +32,21 @@ if TYPE_CHECKING:
     type=click.Choice(["llvm", "asm", "shared", "mlir-aie", "bytecode"]),
     help="Write LLVM IR, assembly, a C library with its header, MLIR-AIE (aie) or a listing (vmvx).",
 )
+@common.shape_option
 @common.compiler_options
 def command(
-    file: str, output: str | None, stage: str | None, kind: str | None, options: Options, cache: bool
+    file: str,
+    output: str | None,
+    stage: str | None,
+    kind: str | None,
+    shapes: Shapes,
+    options: Options,
+    cache: bool,
 ) -> None:
     """Compile FILE (or - for standard input) to a .twm artifact."""
     if stage and kind:
         raise click.UsageError("give --compile-to or --emit, not both")
-    source = common.Source.of(file)
+    source = common.Source.of(file, shapes)
     path = source.destination(output)
     if source.is_artifact:
         raise Error(f"{file} is compiled already")
@@ -70,6 +78,6 @@ def _write_library(source: common.Source, options: Options, cache: bool, path: P
 
     if not target_of(options).is_native:
         raise Error(f"--emit=shared is for the cpu target, not {options.target}")
-    write_library(
-        cast("CpuExecutable", source.load(options, cache)._executable), cpu_of(options).triple, path
-    )
+    module = source.load(options, cache)
+    module._contents()  # It fails for a model that has no code until it is called.
+    write_library(cast("CpuExecutable", module._executable), cpu_of(options).triple, path)

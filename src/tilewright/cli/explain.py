@@ -7,6 +7,7 @@ import click
 from tilewright.cli import common
 from tilewright.cli.bench import seconds_option
 from tilewright.errors import Error
+from tilewright.importers.sources import Shapes
 from tilewright.options import Options
 from tilewright.targets import target_of
 
@@ -16,6 +17,7 @@ from tilewright.targets import target_of
 @click.option("-o", "--output", metavar="FILE", required=True, help="The HTML file to write.")
 @common.call_options
 @seconds_option
+@common.shape_option
 @common.compiler_options
 def command(
     file: str,
@@ -24,6 +26,7 @@ def command(
     inputs: Sequence[str],
     seed: int,
     seconds: float,
+    shapes: Shapes,
     options: Options,
     cache: bool,
 ) -> None:
@@ -31,7 +34,7 @@ def command(
     from tilewright.frontend.signatures import signatures_of
     from tilewright.tools.explain.page import explain
 
-    source = common.Source.of(file)
+    source = common.Source.of(file, shapes)
     path = source.destination(output)
     if target_of(options).is_interpreted:
         raise Error("the reference target compiles nothing, so there is nothing to explain")

@@ -7,6 +7,7 @@ import click
 from tilewright.cli import common
 from tilewright.elements import Array
 from tilewright.errors import Error
+from tilewright.importers.sources import Shapes
 from tilewright.options import Options
 from tilewright.runtime.signature import Signature
 from tilewright.tools import value_files, values
@@ -65,6 +66,7 @@ def _threshold_options(command: common.Command) -> common.Command:
     show_default=True,
     help="The relative tolerance of --expected_output.",
 )
+@common.shape_option
 @common.compiler_options
 def command(
     file: str,
@@ -76,6 +78,7 @@ def command(
     verify: bool,
     limit: int,
     relative: float,
+    shapes: Shapes,
     options: Options,
     cache: bool,
     **thresholds: float,
@@ -84,7 +87,7 @@ def command(
 
     FILE is MLIR, an .onnx or .pt2 model, a .twm artifact, or - for standard input.
     """
-    source = common.Source.of(file)
+    source = common.Source.of(file, shapes)
     if verify and source.is_artifact:
         raise Error(f"--verify needs the MLIR that {file} was compiled from")
     with source.quoted_in_errors():

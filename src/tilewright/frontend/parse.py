@@ -101,7 +101,7 @@ def _read(source: str | bytes | Path, name: str) -> tuple[str, dict[int, Hex]]:
         raise Error(foreign.bytecode(name))
     if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
         raise Error(f"{name} is in UTF-16: save it as UTF-8")
-    if isinstance(source, str) and re.fullmatch(r"[^\n{%]+\.(mlir|mlirbc)", source[:4096]):
+    if isinstance(source, str) and re.fullmatch(r"(?!\s*//)[^\n{%]+\.[A-Za-z]\w*", source[:4096]):
         raise Error(f"a str is read as MLIR text: to read a file, pass Path({source!r})")
     text, strings = cut_weights(content)
     if text.startswith("\ufeff"):

@@ -21,13 +21,16 @@ from xdsl.dialects.builtin import (
     StringAttr,
     TensorType,
 )
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Operation
+from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import hal
 from tilewright.elements import DTYPES, FLOATS, INTEGERS
+from tilewright.errors import Error
+from tilewright.ir.builder import Builder
 from tilewright.ir.passes import Pass, error_at, ops_of
-from tilewright.ir.types import element_name, shape_of
+from tilewright.ir.types import element_name, shape_of, tensor_type
 from tilewright.runtime.signature import Signature, ValueType
 
 SIGNATURE = "tw.signature"
@@ -55,6 +58,50 @@ def describe(module: ModuleOp, result_names: Sequence[str], model: Mapping[str, 
     [function] = public_functions(module)
     function.attributes[_DESCRIPTION] = StringAttr(json.dumps({"result_names": result_names, "model": model}))
     return module
+
+
+def pinned(module: ModuleOp, shapes: Mapping[str, Sequence[int | str | None]]) -> ModuleOp:
+    """Gives dynamic sizes of the arguments with these names a value. A cast keeps the body as it is."""
+    left = set(shapes)
+    for function in public_functions(module) if shapes else ():
+        (type, names), block = declared(function), function.body.blocks[0]
+        inputs = list(type.inputs)
+        for position, name in enumerate(names):
+            if name not in shapes:
+                continue
+            left.discard(name)
+            is_called = any(op.callee.root_reference == function.sym_name for op in ops_of(module, CallOp))
+            old, own = cast(TensorType, block.args[position].type), inputs[position]
+            if is_called or not isinstance(own, TensorType):
+                raise Error(
+                    f"'{name}' cannot be pinned: it must be a tensor, of a function that no other calls"
+                )
+            given = [
+                n if isinstance(n, int) else None for n in pinned_shape(name, shape_of(own), shapes[name])
+            ]
+            inputs[position] = tensor_type(given, own.element_type)
+            # A complex argument has one more dimension than it declares.
+            new = tensor_type([*given, *shape_of(old)[len(given) :]], old.element_type)
+            argument = Rewriter.replace_value_with_new_type(block.args[position], new)
+            uses = list(argument.uses)
+            wide = Builder(block, block.first_op, function.location).op("tensor.cast", [argument], [old])
+            for use in uses:
+                use.operation.operands[use.index] = wide.results[0]
+        function.function_type = FunctionType.from_lists(block.arg_types, function.function_type.outputs.data)
+        declare(function, FunctionType.from_lists(inputs, type.outputs.data), names)
+    if left:
+        raise Error(f"shapes names {sorted(left)}, but the program has no such argument")
+    return module
+
+
+def pinned_shape(
+    name: str, own: Sequence[int | str | None] | None, given: Sequence[int | str | None]
+) -> list[int | str | None]:
+    """`own` is None if not even the rank is declared."""
+    own = given if own is None else own
+    if len(own) != len(given) or any(isinstance(a, int) and b not in (a, None) for a, b in zip(own, given)):
+        raise Error(f"'{name}' has the shape {tuple(own)}, so it cannot be pinned to {tuple(given)}")
+    return [a if b is None else b for a, b in zip(own, given)]
 
 
 def public_functions(module: ModuleOp) -> list[FuncOp]:

@@ -5,17 +5,42 @@ from __future__ import annotations
 import mmap
 import os
 import re
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import Error
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
+
+Shapes = Mapping[str, tuple[int | str | None, ...]]
+"""The sizes that the user pins, by argument. None keeps a size as it is, and a `str` names it."""
+NO_SHAPES: Shapes = {}
+
+
+class Undecided(Error):
+    """A model cannot be imported until it is called, since a rank depends on its arguments."""
+
+    model: Mapping[str, Any] = {}
+    """Its description, as in a `Signature`."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """A call for which to import an ONNX model. The program fails for calls that need other ranks."""
+
+    content: bytes
+    """The model, whose file may be gone by now."""
+    arguments: Mapping[str, Any]
+    untied: list[str]
+    """The names that stand for several sizes in this call."""
+    decisions: list[int] = field(default_factory=list)
+    """The importer adds each number that it takes from the call."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +54,10 @@ class _Importer:
     """By name, so that asking imports nothing."""
 
 
+_ONNX = _Importer("onnx", "onnx", ".onnx", ("ModelProto",))
 _IMPORTERS = (
     _Importer("pytorch", "torch", ".pt2", ("ExportedProgram",)),
-    _Importer("onnx", "onnx", ".onnx", ("ModelProto",)),
+    _ONNX,
     _Importer("stablehlo", "jax", None, ("Lowered", "Exported")),
 )
 
@@ -41,6 +67,30 @@ _ONNX_LOCATION = re.compile(rb"\x08location(?:\x12([\x80-\xff]?[\x00-\x7f]))?")
 
 _ONNX_START = b"\x08"
 """The tag of a model's first field, its version. No text starts so."""
+
+
+_EXPORT = "load it with its own framework, and export that to ONNX"
+_WEIGHTS = (
+    "which holds weights but no program: load them into the PyTorch model, and compile its `torch.export`"
+)
+_FOREIGN = {
+    rb"GGUF": f"a GGUF file, {_WEIGHTS}. `transformers` reads one with `gguf_file=`",
+    rb"....\0\0\0\0\{": f"a safetensors file, {_WEIGHTS}",
+    rb"PK\x03\x04.{26}manifest\.json": "an artifact, compiled already: open it with `tilewright.load`",
+    rb"PK\x03\x04.{26}[^/]*/data\.pkl": f"a file of `torch.save` or TorchScript: {_EXPORT}",
+    rb"PK\x03\x04.{26}metadata\.json|\x89HDF": f"a Keras or HDF5 file: {_EXPORT}",
+    rb"....TFL3": "a TensorFlow Lite model: convert it to ONNX, as `tf2onnx` does",
+    rb"....ORTM": "in ONNX Runtime's own format: pass the .onnx file that it was made from",
+    rb"\x80[\x02-\x05]": f"a pickle: {_EXPORT}",
+    rb"\x93NUMPY": "a NumPy array, not a program",
+    rb"\x1f\x8b\x08": "compressed with gzip: unpack it first",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data itself: fetch that with `git lfs pull`",
+}
+"""Files that are mistaken for programs, by how they start."""
+
+
+def _foreign(start: bytes) -> str | None:
+    return next((kind for pattern, kind in _FOREIGN.items() if re.match(pattern, start, re.DOTALL)), None)
 
 
 def start_of(source: object) -> bytes:
@@ -55,8 +105,16 @@ def start_of(source: object) -> bytes:
 def _importer_of(source: object) -> _Importer | None:
     names = {kind.__name__ for kind in type(source).__mro__}
     suffix = source.suffix.lower() if isinstance(source, Path) else ""
-    if suffix not in (".onnx", ".pt2") and start_of(source).startswith(_ONNX_START):
-        suffix = ".onnx"
+    if suffix not in (".onnx", ".pt2"):
+        start = start_of(source)
+        if start.startswith(_ONNX_START) and not _foreign(start):
+            suffix = ".onnx"
+        elif (
+            isinstance(source, bytes)
+            and start.startswith(b"PK")
+            and b"/archive_format" in source[-(1 << 16) :]
+        ):
+            suffix = ".pt2"
     return next((each for each in _IMPORTERS if suffix == each.suffix or names & set(each.classes)), None)
 
 
@@ -65,18 +123,22 @@ def is_model(source: object) -> bool:
     return _importer_of(source) is not None
 
 
+def is_onnx(source: object) -> bool:
+    return _importer_of(source) is _ONNX
+
+
 def frameworks(source: object) -> list[str]:
     """The packages that take part in reading it."""
     return [] if (importer := _importer_of(source)) is None else [importer.needs]
 
 
-def other_files(path: Path) -> list[Path] | None:
+def other_files(path: Path, content: bytes | None = None) -> list[Path] | None:
     """Every file in which a model may keep weights, or None if that is not certain."""
-    if frameworks(path) != ["onnx"]:
+    if content is None and not is_onnx(path):
         return []
     names = set()
-    with suppress(OSError, ValueError), path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with suppress(OSError, ValueError), path.open("rb") if content is None else nullcontext() as file:
+        data = content or mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)  # type: ignore[union-attr]
         for found in _ONNX_LOCATION.finditer(data):
             if found[1] is None:
                 return None
@@ -98,19 +160,30 @@ def _is_stablehlo(text: str) -> bool:
     return "hlo." in text and any(re.findall(rf'//.*|({custom}|{generic})|"[^"\n]*"', text))
 
 
-def read(source: object, name: str | None = None) -> ModuleOp:
+def read(
+    source: object, name: str | None = None, shapes: Shapes = NO_SHAPES, example: Example | None = None
+) -> ModuleOp:
     """Any source as a module. `name` is what errors call MLIR text."""
-    if (importer := _importer_of(source)) is None:
-        from tilewright.frontend.parse import load, parse_loaded
+    from tilewright.frontend.signatures import pinned
 
-        assert isinstance(source, str | Path)
-        text, strings = load(source, name)
-        if not _is_stablehlo(text.text):
-            return parse_loaded(text, strings)
-        from tilewright.importers.stablehlo import read_text
-
-        return read_text(text, strings)
+    importer = _importer_of(source) if example is None else _ONNX
+    if example is None and (kind := _foreign(start_of(source))):
+        raise Error(f"{source if isinstance(source, Path) else 'the data'} is {kind}")
+    if importer is None:
+        return pinned(_read_text(source, name), shapes)
     if find_spec(importer.needs) is None:
         raise Error(f"reading the model needs {importer.needs}: install tilewright[{importer.needs}]")
-    module: ModuleOp = import_module(f"tilewright.importers.{importer.package}").read(source)
-    return module
+    reader: Callable[..., ModuleOp] = import_module(f"tilewright.importers.{importer.package}").read
+    return reader(source, shapes, example) if importer is _ONNX else pinned(reader(source), shapes)
+
+
+def _read_text(source: object, name: str | None) -> ModuleOp:
+    from tilewright.frontend.parse import load, parse_loaded
+
+    assert isinstance(source, str | bytes | Path)
+    text, strings = load(source, name)
+    if not _is_stablehlo(text.text):
+        return parse_loaded(text, strings)
+    from tilewright.importers.stablehlo import read_text
+
+    return read_text(text, strings)

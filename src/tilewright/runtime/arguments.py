@@ -49,7 +49,7 @@ def _to_arrays(signature: Signature, values: Sequence[object]) -> list[Array]:
     arrays = []
     for position, (value, type) in enumerate(zip(values, signature.arguments)):
         try:
-            arrays.append(_to_array(value, type))
+            arrays.append(to_array(value, type))
         except Error as error:
             raise Error(f"{_label(signature, position)} must be {type}, but {error}") from error.__cause__
     return arrays
@@ -69,7 +69,8 @@ def _label(signature: Signature, position: int) -> str:
     return f"argument {position} (%{signature.argument_names[position]}) of @{signature.name}"
 
 
-def _to_array(value: Any, type: ValueType) -> Array:
+def to_array(value: Any, type: ValueType) -> Array:
+    """The message of its error follows "must be of that type, but"."""
     if isinstance(value, np.ma.MaskedArray):
         raise Error("is a masked array")
     if value.__class__ in (bool, int, float, complex) and not type.shape:
@@ -88,9 +89,8 @@ def _to_array(value: Any, type: ValueType) -> Array:
         array = array.view(dtype.newbyteorder(array.dtype.byteorder))
     if array.dtype != dtype and (array.dtype.isnative or array.dtype.newbyteorder() != dtype):
         raise Error(f"has elements of type {array.dtype}, not {dtype}")
-    if array.ndim != len(type.shape) or any(
-        size not in (None, got) for size, got in zip(type.shape, array.shape)
-    ):
+    shape = array.shape if type.kind == "unranked" else type.shape
+    if array.ndim != len(shape) or any(size not in (None, got) for size, got in zip(shape, array.shape)):
         raise Error(f"has shape {array.shape}")
     return array if array.dtype is dtype or not array.dtype.isnative else array.view(dtype)
 

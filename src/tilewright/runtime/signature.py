@@ -11,12 +11,17 @@ class ValueType:
     """A key of `elements.DTYPES`."""
     shape: tuple[int | None, ...]
     """None stands for a size known only at run time."""
-    kind: Literal["tensor", "memref", "scalar"] = "tensor"
-    """A scalar travels as a rank-0 array. A memref is the one kind of argument a function may write."""
+    kind: Literal["tensor", "memref", "scalar", "unranked"] = "tensor"
+    """A scalar travels as a rank-0 array. A memref is the one kind of argument a function may write.
+
+    Only a model that is compiled at its call has unranked values. Their `shape` is empty.
+    """
 
     def __str__(self) -> str:
         if self.kind == "scalar":
             return self.element
+        if self.kind == "unranked":
+            return f"tensor<*x{self.element}>"
         sizes = "".join(f"{'?' if size is None else size}x" for size in self.shape)
         return f"{self.kind}<{sizes}{self.element}>"
 
@@ -44,8 +49,14 @@ class Signature:
         types = zip(self.argument_names + self.result_names, self.arguments + self.results)
         entries = [*self.model.get("inputs", ()), *self.model.get("outputs", ())]
         named = {each["name"]: tuple(each["shape"]) for each in entries if each["shape"]}
-        return {name: named.get(name, type.shape) for name, type in types}
+        return {name: _with_names(type.shape, named.get(name, ())) for name, type in types}
 
     def __str__(self) -> str:
         arguments = ", ".join(f"%{name}: {type}" for name, type in zip(self.argument_names, self.arguments))
         return f"{self.name}({arguments}) -> ({', '.join(map(str, self.results))})"
+
+
+def _with_names(shape: tuple[int | None, ...], declared: tuple[Any, ...]) -> tuple[int | str | None, ...]:
+    """What a model declares of its outputs may be wrong, so only the names are taken from it."""
+    names = declared if len(declared) == len(shape) else shape
+    return tuple(name if size is None and isinstance(name, str) else size for size, name in zip(shape, names))

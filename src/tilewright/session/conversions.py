@@ -6,6 +6,7 @@ form, give it a function in `FEEDS` or `RESULTS`.
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,27 @@ def _tensor(entry: Entry, feed: Any) -> Any:
     return feed
 
 
-FEEDS: dict[str, Callable[[Entry, Any], Any]] = {"tensor": _tensor}
+def _sequence(entry: Entry, feed: Any) -> list[Any]:
+    if not isinstance(feed, list | tuple):
+        raise Error(f"the input '{entry['name']}' must be a list of arrays, not a {type(feed).__name__}")
+    return [_tensor(entry, each) for each in feed]
+
+
+def _parts(entry: Entry, arrays: Iterator[Array]) -> list[Array]:
+    joined, bounds = next(arrays), next(arrays)
+    return [*map(np.ascontiguousarray, np.split(joined, bounds, entry["axis"])[1:-1])]
+
+
+FEEDS: dict[str, Callable[[Entry, Any], Any]] = {"tensor": _tensor, "sequence": _sequence}
 """Each gives the function's argument for a feed."""
 
-RESULTS: dict[str, Callable[[Entry, Iterator[Array]], Any]] = {"tensor": lambda entry, arrays: next(arrays)}
+RESULTS: dict[str, Callable[[Entry, Iterator[Array]], Any]] = {
+    "tensor": lambda entry, arrays: next(arrays),
+    "absent": lambda entry, arrays: None,
+    "sequence": lambda entry, arrays: list(islice(arrays, entry["count"])),
+    "rows": lambda entry, arrays: [*map(np.asarray, next(arrays))],
+    "parts": _parts,
+}
 """Each takes as many of the function's results as stand for its output."""
 
 

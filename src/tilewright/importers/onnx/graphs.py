@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from tilewright.frontend.signatures import describe
 from tilewright.importers.onnx import files, folding, interface, nodes, rules
 from tilewright.importers.onnx.nodes import RULES, Node
 from tilewright.importers.onnx.values import Known
+from tilewright.importers.sources import NO_SHAPES, Example, Shapes, Undecided
 from tilewright.importers.tensors import sizes
 from tilewright.importers.tensors.core import Tensor
 from tilewright.importers.tensors.program import Program
@@ -31,22 +31,26 @@ NEWEST_OPSET = 29
 """The rules are written for the ops as they are up to here. One that changed later is refused."""
 
 
-def read(source: Path | bytes | ModelProto) -> ModuleOp:
+def read(
+    source: Path | bytes | ModelProto, shapes: Shapes = NO_SHAPES, example: Example | None = None
+) -> ModuleOp:
     path = source if isinstance(source, Path) else None
-    model = files.load(source) if isinstance(source, Path | bytes) else source
+    content = source if example is None else example.content
+    model = files.load(content) if isinstance(content, Path | bytes) else content
     name = "the model" if path is None else str(path)
     # Protobuf accepts a file that ends between two fields, and the opsets follow the graph.
     if not model.graph.output or not model.opset_import:
         raise Error(f"{name} is cut short or not an ONNX model: it lacks a graph with outputs, or an opset")
     functions = {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
+    described = interface.description(model, shapes)
     with Program() as program, _at(Location(name)):
         scope = _Scope(_Model(name, path, functions, program), _opsets(model))
-        weights = {tensor.name for tensor in model.graph.initializer}
-        weights.update(tensor.values.name for tensor in model.graph.sparse_initializer)
-        inputs = {each.name: _input(program, each) for each in model.graph.input if each.name not in weights}
-        results = scope.run_graph(model.graph, inputs)
+        try:
+            results = scope.run_graph(model.graph, interface.arguments_of(program, described, example))
+        except Undecided as error:
+            error.model = described
+            raise
         locate(Location(name))
-        described = interface.description(model)
         named = [
             (entry["name"], x)
             for entry, result in zip(described["outputs"], results)
@@ -61,30 +65,6 @@ def _domain(name: str) -> str:
 
 def _opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
     return {_domain(each.domain): each.version for each in owner.opset_import}
-
-
-def _input(program: Program, declared: onnx.ValueInfoProto) -> Tensor:
-    """A name that is not UTF-8 comes as bytes, and is kept in its `repr`."""
-    type = declared.type.optional_type.elem_type if declared.type.HasField("optional_type") else declared.type
-    if not type.HasField("tensor_type"):
-        raise Unsupported(f"the input '{declared.name}' is not a tensor")
-    if not type.tensor_type.HasField("shape"):
-        raise Unsupported(
-            f"the input '{declared.name}' has no rank: give it a shape, whose sizes may be names"
-        )
-
-    def extent(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
-        if dimension.HasField("dim_value") and dimension.dim_value >= 0:
-            return int(dimension.dim_value)
-        # Exporters also write `?`, `-1` and `None`, for sizes that need not be equal.
-        label = str(dimension.dim_param)
-        return label if re.search(r"[^\W\d]", label) and label != "None" else None
-
-    try:
-        dtype = files.dtype_of(type.tensor_type.elem_type)
-    except Unsupported as error:
-        raise Unsupported(f"the input '{declared.name}': {error.message}") from None
-    return program.input(str(declared.name), [*map(extent, type.tensor_type.shape.dim)], dtype)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.elements import Array
 from tilewright.errors import Error
+from tilewright.importers.onnx.decisions import decided
 from tilewright.importers.tensors import sizes
 from tilewright.importers.tensors.core import Tensor, as_size, constant, scalar
 from tilewright.importers.tensors.known import tabulated
@@ -55,8 +56,18 @@ class Stack:
     rows: Tensor
 
 
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """A sequence of dynamic length, whose tensors differ in one size: they are joined along that axis."""
+
+    joined: Tensor
+    bounds: Tensor
+    """Where each tensor starts, and then where the last one ends."""
+    axis: int
+
+
 Value: TypeAlias = Tensor | Known
-Tensors: TypeAlias = tuple[Value, ...] | Stack
+Tensors: TypeAlias = tuple[Value, ...] | Stack | Ragged
 """What ONNX calls a sequence."""
 Sizes: TypeAlias = list[Size]
 
@@ -81,9 +92,8 @@ def scalars_of(value: Value) -> list[Tensor]:
     """The elements of a list, such as axes or scales, whose length must be static."""
     if isinstance(value, Known):
         return [scalar(element, value.dtype) for element in value.array.ravel().tolist()]
-    if None in (shape := sizes.static(value.shape)):
-        raise Unsupported("the length of a list of sizes or axes is not known until the model runs")
-    return [value[position] for position in np.ndindex(*shape)]  # type: ignore[arg-type]
+    shape = [decided(extent, "the length of a list of sizes or axes") for extent in value.shape]
+    return [value[position] for position in np.ndindex(*shape)]
 
 
 def scalar_of(value: Value) -> Tensor:
@@ -104,6 +114,4 @@ def axis_of(axis: int, rank: int) -> int:
 
 
 def axes_of(axes: Sequence[Size], rank: int) -> list[int]:
-    if None in (numbers := sizes.static(axes)):
-        raise Unsupported("the axes are not known until the model runs")
-    return [axis_of(axis or 0, rank) for axis in numbers]
+    return [axis_of(decided(axis, "an axis"), rank) for axis in axes]

@@ -1,5 +1,6 @@
 """Reads what `torch.export` makes. Weights become constants, and buffers that change become state."""
 
+import io
 import logging
 import math
 import warnings
@@ -33,9 +34,9 @@ _Written = tuple[bool, str]
 _RESULTS = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
 
 
-def read(source: ExportedProgram | Path) -> ModuleOp:
+def read(source: ExportedProgram | Path | bytes) -> ModuleOp:
     with _quietly():
-        exported = _load(source) if isinstance(source, Path) else source
+        exported = _load(source) if isinstance(source, Path | bytes) else source
         guards = getattr(exported, "_guards_code", None)
         if guards is None:
             raise Error("this release of PyTorch does not say which sizes an exported program holds for")
@@ -103,9 +104,10 @@ def _quietly() -> Iterator[None]:
         log.disabled = was_disabled
 
 
-def _load(path: Path) -> ExportedProgram:
+def _load(source: Path | bytes) -> ExportedProgram:
+    path = source if isinstance(source, Path) else "the data"
     try:
-        with path.open("rb") as file:
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
             # PyTorch's own reader ignores the checksums.
             if (damaged := zipfile.ZipFile(file).testzip()) is not None:
                 raise zipfile.BadZipFile(f"the checksum of {damaged} does not match")

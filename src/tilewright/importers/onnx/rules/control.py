@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from xdsl.ir import Block
 
 from tilewright.errors import Error
+from tilewright.importers.onnx.decisions import EXAMPLE, decided, guessing
 from tilewright.importers.onnx.nodes import Graph, Node, refuse, rule
-from tilewright.importers.onnx.rules.sequences import rows_of
+from tilewright.importers.onnx.rules.sequences import at, insert, rows_of
 from tilewright.importers.onnx.values import (
     Known,
+    Ragged,
     Stack,
     Value,
     axis_of,
@@ -22,11 +26,12 @@ from tilewright.importers.onnx.values import (
     sizes_of,
     tensor_of,
 )
+from tilewright.importers.sources import Undecided
 from tilewright.importers.tensors import control, shapes, sizes
-from tilewright.importers.tensors.core import Tensor, as_size, conform, empty, scalar
+from tilewright.importers.tensors.core import Tensor, as_size, conform, empty, full, scalar
 from tilewright.importers.tensors.scope import Unsupported, builder, building, facts
 from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import DType
+from tilewright.importers.tensors.types import INT64, DType
 from tilewright.ir.indexing.index import Index
 
 _TRUE = Known.of(True)
@@ -42,26 +47,43 @@ def branch(condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[
     if (known := numbers_of(condition)) is not None:
         return (then_branch if known[0] else else_branch)()
     truth = scalar_of(condition)
-    sides = []
-    for side, is_avoided in ((then_branch, ~truth), (else_branch, truth)):
-        try:
-            sides.append(_prepared(side))
-        except Error as error:
-            if isinstance(error, Unsupported) or (side is else_branch and not sides):
+    sides, failures = [], []
+    with suppress(Undecided):
+        for side, is_avoided in ((then_branch, ~truth), (else_branch, truth)):
+            try:
+                sides.append(_prepared(side))
+            except (Unsupported, Undecided):
                 raise
-            # A side may be invalid for these shapes, and guarded by the condition for that very reason.
-            control.require(is_avoided, f"the branch that was taken fails: {error}")
-    if len(sides) == 1:
-        return sides[0]()
-    return control.branch(truth, lambda: [*map(tensor_of, sides[0]())], lambda: [*map(tensor_of, sides[1]())])
+            except Error as error:
+                failures.append((is_avoided, error))
+        if not sides:
+            raise failures[-1][1]
+        # A side may be invalid for these shapes, and guarded by the condition for that very reason.
+        for is_avoided, failure in failures:
+            control.require(is_avoided, f"the branch that was taken fails: {failure}")
+            return sides[0][1]()
+        (first, then), (second, otherwise) = sides
+        pairs = list(zip(first, second, strict=True))
+        if all(
+            isinstance(a, Tensor | Known) and isinstance(b, Tensor | Known) and a.rank == b.rank
+            for a, b in pairs
+        ):
+            return control.branch(
+                truth, lambda: [*map(tensor_of, then())], lambda: [*map(tensor_of, otherwise())]
+            )
+    return (
+        then_branch if decided(as_size(truth), "which side is taken, which decides a rank,") else else_branch
+    )()
 
 
-def _prepared(side: Graph) -> Callable[[], list[Any]]:
-    """Builds a side once, apart from the program. Calling the result moves its ops to where it is called."""
+def _prepared(side: Graph) -> tuple[list[Any], Callable[[], list[Any]]]:
+    """Builds a side apart from the program. Gives its results, and a function that moves its ops in."""
     block = Block()
     try:
         with building(builder().inside(block)):
+            facts()[EXAMPLE] = None
             results, learned = side(), facts().maps[0]
+            del learned[EXAMPLE]
     except Error:
         block.drop_all_references()
         raise
@@ -73,7 +95,7 @@ def _prepared(side: Graph) -> Callable[[], list[Any]]:
         facts().update(learned)
         return results
 
-    return place
+    return results, place
 
 
 @dataclass(frozen=True)
@@ -90,16 +112,16 @@ def _plan(initial: Sequence[Tensor], body: Round) -> _Plan:
     steady: list[list[Size | None]] = [list(x.shape) for x in initial]
     while True:
         with control.rehearsal() as unknown:
-            block = builder().block
+            block, facts()[EXAMPLE] = builder().block, None
             carried = [
                 empty([unknown() if n is None else n for n in own], x.dtype)
                 for own, x in zip(steady, initial)
             ]
             results = body(unknown(), carried)
             if any(not isinstance(x, Tensor | Known) for x in results):
-                raise Unsupported("a loop gives a sequence or an optional where only a tensor is supported")
+                raise Undecided("a loop gives a sequence or an optional where only a tensor is supported")
             if any(new.rank != old.rank for new, old in zip(results, carried)):
-                raise Unsupported("a value changes its rank in a loop")
+                raise Undecided("a value changes its rank in a loop")
             found = [
                 [
                     n if n is not None and sizes.resolved(n) == sizes.resolved(new) else None
@@ -154,7 +176,7 @@ def _rounds(
     resized = [number for number, shape in enumerate(steady) if None in shape]
 
     def step(number: Size, values: list[Tensor]) -> list[Tensor]:
-        values = [*map(_with_steady_sizes, values, steady)]
+        values, facts()[EXAMPLE] = [*map(_with_steady_sizes, values, steady)], None
         results = [*map(tensor_of, body(number, values[:count]))]
         return [
             *results[:count],
@@ -182,16 +204,58 @@ def _rounds(
 
 
 @rule("Loop")
-def loop(limit: Value | None = None, condition: Value | None = None, *initial: Any, body: Body) -> list[Any]:
+def loop(limit: Value | None = None, condition: Value | None = None, *initial: Any, body: Graph) -> list[Any]:
+    """Rounds are written out while they change ranks, or if there are few and they build sequences."""
     # Like ONNX Runtime, this heeds the body's condition even where the node is given none.
     condition = _TRUE if condition is None else condition
     times = None if limit is None else sizes.greatest(sizes_of(limit)[0], 0)
-    if any(isinstance(x, tuple | Stack) for x in initial):
-        unrolled = (
-            isinstance(times, int) and times <= _MOST_UNROLLED and _unrolled(times, condition, initial, body)
-        )
-        return unrolled or _with_stacks(limit, condition, initial, body)
+    is_short = isinstance(times, int) and times <= _MOST_UNROLLED and any(map(_is_sequence, initial))
+    carried, count = list(initial), len(initial)
+    scanned: list[list[Tensor]] = []
+    for done in range(_MOST_UNROLLED + 1):
+        left = None if times is None else sizes.size(times - done)
+        if left == 0 and done:
+            break
+        if not (is_short and left and numbers_of(condition) == [True]):
+            with suppress(Undecided), guessing(done > 0):
+                results = _with_sequences(left, condition, carried, partial(_from_round, done, body))
+                carried, scanned = results[:count], [*scanned, results[count:]]
+                break
+            goes_on = sizes.least(as_size(scalar_of(condition)), 1 if left is None else left)
+            if not decided(goes_on, "how often the loop runs, which decides a rank,"):
+                break
+        condition, *results = body(Known.of(done), _TRUE, *carried)
+        carried = results[:count]
+        scanned.append([shapes.unsqueeze(tensor_of(x), 0) for x in results[count:]])
+    else:
+        raise Unsupported(f"ranks are still not settled after {_MOST_UNROLLED} rounds of the loop")
+    if not scanned:  # No round has run, and the body gives the types.
+        with control.rehearsal(), guessing(True):
+            facts()[EXAMPLE] = None
+            pieces = body(Known.of(0), _TRUE, *carried)[1 + count :] if body.output_count > 1 + count else []
+        scanned = [[empty([0, *(n or 0 for n in sizes.static(x.shape))], x.dtype) for x in pieces]]
+    return [*carried, *map(_in_one, zip(*scanned))]
 
+
+def _from_round(first: int, body: Body, number: Known, *others: Any) -> list[Any]:
+    return body(Known.of(np.array(number.array.item() + first, object)), *others)
+
+
+def _in_one(parts: Sequence[Tensor]) -> Tensor:
+    """The last part may have no rounds, and then its other sizes mean nothing."""
+    first, *rest = parts
+    return (
+        shapes.concatenate([first, *(shapes.reshape(x, [x.shape[0], *first.shape[1:]]) for x in rest)], 0)
+        if rest
+        else first
+    )
+
+
+def _is_sequence(x: object) -> bool:
+    return isinstance(x, tuple | Stack | Ragged)
+
+
+def _as_one_loop(times: Size | None, condition: Value, initial: Sequence[Any], body: Body) -> list[Any]:
     def run(number: Size, carried: list[Tensor]) -> list[Any]:
         # The body runs only while its condition holds, so one that it passes through stays true.
         goes_on, *results = body(Known.of(np.array(number, object)), _TRUE, *carried[1:])
@@ -212,36 +276,74 @@ def loop(limit: Value | None = None, condition: Value | None = None, *initial: A
     return _rounds(times, start[1:], lambda number, xs: run(number, [start[0], *xs])[1:], plan, stops=False)
 
 
-def _unrolled(times: int, condition: Value, initial: Sequence[Any], body: Body) -> list[Any] | None:
-    """Written out, a loop may build sequences of any tensors. None if it may stop early."""
-    carried = list(initial)
-    pieces: list[list[Any]] = []
-    for number in range(times):
-        if numbers_of(condition) != [True]:
-            return None
-        condition, *results = body(Known.of(number), _TRUE, *carried)
-        carried = results[: len(carried)]
-        pieces.append(results[len(carried) :])
-    return [*carried, *(shapes.stack([*map(tensor_of, each)], 0) for each in zip(*pieces))] if times else None
+def _with_sequences(times: Size | None, condition: Value, initial: Sequence[Any], body: Body) -> list[Any]:
+    """Each sequence goes round the loop as the one tensor of a `Stack`, or the two of `Ragged`."""
+    if any(x is None for x in initial):
+        raise Undecided("an optional is empty before a loop")
+    places = [place for place, x in enumerate(initial) if _is_sequence(x)]
+    if not places:
+        return _as_one_loop(times, condition, initial, body)
+
+    def last_tensors(number: Size, tensors: list[Tensor]) -> list[Any]:
+        given = iter(tensors)
+        carried = [x if _is_sequence(x) else next(given) for x in initial]
+        results = body(Known.of(np.array(number, object)), _TRUE, *carried)[1 : 1 + len(initial)]
+        if any(results[place] == () for place in places):
+            raise Undecided("a sequence stays empty in a loop")
+        return [*(x for x in results if not _is_sequence(x)), *(at(results[place], -1) for place in places)]
+
+    # The sizes of the tensor that a round adds show in which form a sequence must be held.
+    added = _plan([tensor_of(x) for x in initial if not _is_sequence(x)], last_tensors).pieces
+    start = list(initial)
+    for place, (shape, dtype) in zip(places, added):
+        start[place] = _growing(initial[place], shape, dtype)
+
+    def flat(values: Sequence[Any]) -> list[Any]:
+        tensors = []
+        for x, first in zip(values, start):
+            if isinstance(first, Ragged) and not (isinstance(x, Ragged) and x.axis == first.axis):
+                raise Undecided("a loop rearranges a sequence")
+            tensors += (
+                [x.joined, x.bounds] if isinstance(first, Ragged) else [rows_of(x) if _is_sequence(x) else x]
+            )
+        return [*tensors, *values[len(start) :]]
+
+    def whole(tensors: Sequence[Any]) -> list[Any]:
+        rest = iter(tensors)
+        values = [
+            Ragged(next(rest), next(rest), x.axis)
+            if isinstance(x, Ragged)
+            else Stack(next(rest))
+            if isinstance(x, Stack)
+            else next(rest)
+            for x in start
+        ]
+        return [*values, *rest]
+
+    def on_tensors(number: Known, goes_on: Known, *carried: Any) -> list[Any]:
+        goes_on, *results = body(number, goes_on, *whole(carried))
+        return [goes_on, *flat(results)]
+
+    return whole(_as_one_loop(times, condition, flat(start), on_tensors))
 
 
-def _with_stacks(limit: Value | None, condition: Value, initial: Sequence[Any], body: Body) -> list[Any]:
-    """Each sequence goes round the loop as one tensor. An empty one learns its rank from the first round."""
-    places = [place for place, x in enumerate(initial) if isinstance(x, tuple | Stack)]
-
-    def each(function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
-        return [function(x) if place in places else x for place, x in enumerate(values)]
-
-    def on_rows(number: Known, goes_on: Known, *carried: Any) -> list[Any]:
-        goes_on, *results = body(number, goes_on, *each(Stack, carried))
-        return [goes_on, *each(rows_of, results)]
-
-    with control.rehearsal() as unknown:
-        first = each(rows_of, body(Known.of(np.array(unknown(), object)), _TRUE, *initial)[1:])
-    start = [
-        Stack(empty([0] * new.rank, new.dtype)) if old == () else old for old, new in zip(initial, first)
+def _growing(sequence: Any, added: Sequence[Size | None], dtype: DType) -> Stack | Ragged:
+    """A sequence in the form that can take tensors of this shape, in which None is a size that varies."""
+    if not isinstance(sequence, tuple):
+        return sequence  # type: ignore[no-any-return]
+    if any(x.rank != len(added) for x in sequence):
+        raise Undecided("the tensors of a sequence differ in rank")
+    varying = [
+        axis
+        for axis, n in enumerate(added)
+        if n is None or any(sizes.resolved(x.shape[axis]) != sizes.resolved(n) for x in sequence)
     ]
-    return each(Stack, loop(limit, condition, *each(rows_of, start), body=on_rows))
+    if not varying:
+        return Stack(rows_of(sequence) if sequence else empty([0] * (1 + len(added)), dtype))
+    if len(varying) > 1:
+        raise Undecided("the tensors of a sequence may differ in several sizes")
+    none = empty([0 if axis in varying else n or 0 for axis, n in enumerate(added)], dtype)
+    return reduce(insert, sequence, Ragged(none, full([1], 0, INT64), varying[0]))  # type: ignore[arg-type]
 
 
 @rule("Scan")
@@ -268,7 +370,15 @@ def scan(
             places = [times - 1 - number if back else number for back in backwards]
             return body(*carried, *map(shapes.select, rows, axes, places))
 
-        results = _rounds(times, initial, run, _plan(initial, run), stops=False)
+        plan = None
+        try:
+            plan = _plan(initial, run)
+        except Undecided:
+            # The first round shows what is the same in all of them.
+            if decided(sizes.least(times, 1), "whether the loop runs"):
+                run(0, list(initial))
+        with guessing(True):
+            results = _rounds(times, initial, run, plan or _plan(initial, run), stops=False)
         for number, back in enumerate(scan_output_directions, len(initial)):
             results[number] = shapes.flip(results[number], [0] * back)
         for number, axis in enumerate(scan_output_axes, len(initial)):

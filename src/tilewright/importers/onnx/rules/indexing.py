@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewright.importers.onnx.decisions import decided
 from tilewright.importers.onnx.nodes import Node, chosen, rule
 from tilewright.importers.onnx.values import Known, Value, axis_of, sizes_of, tensor_of
 from tilewright.importers.tensors import control, indexing, reductions, shapes, sizes, sorting
 from tilewright.importers.tensors.core import Position, Tensor, cast, compute, conform, full, scalar
 from tilewright.importers.tensors.elementwise import floor_divide, is_nan, modulo, where
 from tilewright.importers.tensors.indexing import Combine, from_end
-from tilewright.importers.tensors.scope import Unsupported
 from tilewright.importers.tensors.sizes import Size, replaced
 from tilewright.importers.tensors.types import BOOL, FLOAT64, INT64
 
@@ -41,9 +41,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def _tuples(x: Tensor, indices: Tensor, first: int = 0) -> tuple[int, Callable[[Position], list[Tensor]]]:
     """How many axes of `x`, from `first` on, a row of `indices` selects along, and a reader of a row."""
-    depth = indices.shape[-1]
-    if not isinstance(depth, int):
-        raise Unsupported("the last size of the indices is not known until the model runs")
+    depth = decided(indices.shape[-1], "the last size of the indices")
     return depth, lambda at: [from_end(indices[[*at, n]], x.shape[first + n]) for n in range(depth)]
 
 

@@ -1,4 +1,4 @@
-"""Sequences and optionals inside a graph. A sequence is a tuple or a `Stack`. An empty optional is None."""
+"""Sequences and optionals. A sequence is a tuple, a `Stack` or `Ragged`. An empty optional is None."""
 
 from __future__ import annotations
 
@@ -7,35 +7,50 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import Error
+from tilewright.importers.onnx.decisions import decided
 from tilewright.importers.onnx.nodes import Graph, rule
-from tilewright.importers.onnx.values import Known, Stack, Tensors, Value, axis_of, sizes_of, tensor_of
-from tilewright.importers.tensors import control, shapes, sizes
-from tilewright.importers.tensors.core import Tensor, scalar
-from tilewright.importers.tensors.scope import Unsupported
+from tilewright.importers.onnx.values import (
+    Known,
+    Ragged,
+    Stack,
+    Tensors,
+    Value,
+    axis_of,
+    sizes_of,
+    tensor_of,
+)
+from tilewright.importers.tensors import control, reductions, shapes, sizes
+from tilewright.importers.tensors.core import Tensor, as_size, cast, compute, full, scalar
 from tilewright.importers.tensors.sizes import Size
-
-
-def _static(number: Size, what: str) -> int:
-    if not isinstance(number, int):
-        raise Unsupported(f"{what} is not known until the model runs")
-    return number
+from tilewright.importers.tensors.types import INT64
 
 
 def _position(position: Size, length: int, last: int) -> int:
-    if not -length <= (number := _static(position, "the position in a sequence")) <= last:
+    if not -length <= (number := decided(position, "the position in a sequence")) <= last:
         raise Error(f"a sequence of {length} has no position {number}")
     return number + length if number < 0 else number
 
 
+def count_of(sequence: Tensors) -> Size:
+    if isinstance(sequence, Ragged):
+        return sizes.size(sequence.bounds.shape[0] - 1)
+    return sequence.rows.shape[0] if isinstance(sequence, Stack) else len(sequence)
+
+
 def _listed(sequence: Tensors) -> tuple[Value, ...]:
-    if not isinstance(sequence, Stack):
-        return sequence
-    count = _static(sequence.rows.shape[0], "the length of the sequence")
-    return tuple(shapes.select(sequence.rows, 0, number) for number in range(count))
+    return tuple(at(sequence, n) for n in range(decided(count_of(sequence), "the length of the sequence")))
 
 
 def rows_of(sequence: Tensors) -> Tensor:
-    return sequence.rows if isinstance(sequence, Stack) else shapes.stack([*map(tensor_of, sequence)], 0)
+    if isinstance(sequence, Stack):
+        return sequence.rows
+    return shapes.stack([*map(tensor_of, _listed(sequence))], 0)
+
+
+def _with_part(sequence: Ragged, x: Tensor) -> Ragged:
+    joined = shapes.concatenate([sequence.joined, x], sequence.axis)
+    end = full([1], scalar(joined.shape[sequence.axis]), INT64)
+    return Ragged(joined, shapes.concatenate([sequence.bounds, end], 0), sequence.axis)
 
 
 def _with_row(rows: Tensor, x: Tensor) -> Tensor:
@@ -54,23 +69,26 @@ def construct(*tensors: Value, dtype: int = 1) -> Tensors:
 
 @rule("SequenceLength")
 def length(sequence: Tensors) -> Known:
-    return Known.of(
-        np.array(sequence.rows.shape[0] if isinstance(sequence, Stack) else len(sequence), object)
-    )
+    return Known.of(np.array(count_of(sequence), object))
 
 
 @rule("SequenceAt")
 def at(sequence: Tensors, position: Size) -> Value:
-    if isinstance(sequence, Stack) or not isinstance(position, int):
-        rows = rows_of(sequence)
-        return shapes.select(rows, 0, sizes.if_less(position, 0, position + rows.shape[0], position))
-    return sequence[_position(position, len(sequence), len(sequence) - 1)]
+    if isinstance(sequence, tuple) and (isinstance(position, int) or len({x.shape for x in sequence}) != 1):
+        return sequence[_position(position, len(sequence), len(sequence) - 1)]
+    place = sizes.if_less(position, 0, position + count_of(sequence), position)
+    if not isinstance(sequence, Ragged):
+        return shapes.select(rows_of(sequence), 0, place)
+    start, end = sizes_of(shapes.narrow(sequence.bounds, 0, place, 2))
+    return shapes.narrow(sequence.joined, sequence.axis, start, end - start)
 
 
 @rule("SequenceInsert")
 def insert(sequence: Tensors, x: Value, position: Size | None = None) -> Tensors:
     if isinstance(sequence, Stack) and position is None:
         return Stack(_with_row(sequence.rows, tensor_of(x)))
+    if isinstance(sequence, Ragged) and position is None:
+        return _with_part(sequence, tensor_of(x))
     sequence = _listed(sequence)
     place = len(sequence) if position is None else _position(position, len(sequence), len(sequence))
     return (*sequence[:place], x, *sequence[place:])
@@ -85,7 +103,7 @@ def erase(sequence: Tensors, position: Size = -1) -> Tensors:
 
 @rule("SequenceMap")
 def map_over(*operands: Any, body: Graph) -> list[Tensors]:
-    operands = tuple(_listed(x) if isinstance(x, Stack) else x for x in operands)
+    operands = tuple(_listed(x) if isinstance(x, Stack | Ragged) else x for x in operands)
     rows = [body(*(x[n] if isinstance(x, tuple) else x for x in operands)) for n in range(len(operands[0]))]
     return [tuple(row[output] for row in rows) for output in range(body.output_count)]
 
@@ -96,12 +114,20 @@ def split(x: Tensor, split: Value | None = None, *, axis: int = 0, keepdims: int
     if split is None and not isinstance(x.shape[axis], int):
         rows = shapes.move_axis(x, axis, 0)
         return Stack(shapes.unsqueeze(rows, axis + 1) if keepdims else rows)
-    extent, lengths = x.shape[axis], [1] if split is None else sizes_of(split)
+    extent, message = x.shape[axis], "the parts must add up to the size that is split"
+    if isinstance(split, Tensor) and split.rank and not isinstance(split.shape[0], int):
+        control.require(reductions.smallest(split, [0])[()] >= 0, "the size of a part is negative")
+        bounds = reductions.running_total(shapes.pad(cast(split, INT64), [(1, 0)]), 0)
+        sizes.require_equal(as_size(bounds[[split.shape[0]]]), extent, message)
+        return Ragged(x, bounds, axis)
+    lengths = [1] if split is None else sizes_of(split)
     if split is None or not split.rank:
         [most] = lengths
-        count = _static(sizes.ceiling_quotient(extent, most), "the length of the sequence")
+        sizes.require_at_most(1, most, "the size of a part must be positive")
+        if not isinstance(count := sizes.ceiling_quotient(extent, most), int):
+            return Ragged(x, compute([count + 1], lambda n: scalar(sizes.least(n * most, extent))), axis)
         lengths = [sizes.least(most, extent - number * most) for number in range(count)]
-    sizes.require_equal(sum(lengths), extent, "the parts must add up to the size that is split")
+    sizes.require_equal(sum(lengths), extent, message)
     parts = shapes.split(x, axis, lengths)
     return tuple(shapes.squeeze(part, axis) if split is None and not keepdims else part for part in parts)
 
@@ -113,6 +139,9 @@ def concatenate(sequence: Tensors, *, axis: int, new_axis: int = 0) -> Tensor:
         moved = shapes.move_axis(sequence.rows, 0, axis)
         merged = [*moved.shape[:axis], sizes.count(moved.shape[axis : axis + 2]), *moved.shape[axis + 2 :]]
         return moved if new_axis else shapes.reshape(moved, merged)
+    if isinstance(sequence, Ragged) and not new_axis and axis_of(axis, sequence.joined.rank) == sequence.axis:
+        return sequence.joined
+    sequence = _listed(sequence)
     join = shapes.stack if new_axis else shapes.concatenate
     return join([*map(tensor_of, sequence)], axis_of(axis, sequence[0].rank + new_axis))
 
@@ -125,3 +154,10 @@ def optional(x: Any = None, *, type: object = None) -> list[Any]:
 @rule("OptionalHasElement")
 def has_element(x: Any = None) -> Known:
     return Known.of(x is not None)
+
+
+@rule("OptionalGetElement")
+def element(x: Any = None) -> Any:
+    if x is None:
+        raise Error("the optional is empty")
+    return x

@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.onnx.broadcasting import broadcast_to, common_shape
+from tilewright.importers.onnx.decisions import decided
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.folding import NO_END
 from tilewright.importers.onnx.nodes import Node, chosen, rule
@@ -46,8 +47,8 @@ def constant_value(**attributes: Any) -> Known:
     return Known.of(value, FLOAT32 if "float" in name else INT64 if "int" in name else None)
 
 
-@rule("Identity", "OptionalGetElement")
-def identity(x: Any) -> Any:
+@rule("Identity")
+def identity(x: Any = None) -> Any:
     return x
 
 
@@ -181,12 +182,8 @@ def _picked(entries: Shape, place: Size) -> Size:
 @rule("Squeeze")
 def squeeze(x: Tensor, axes: Sizes | None = None) -> Tensor:
     if not axes:
-        for extent in x.shape:
-            if not isinstance(extent, int):
-                control.require(
-                    scalar(extent).differs(1), "without axes, a dynamic size of 1 would change the rank"
-                )
-        return shapes.reshape(x, [extent for extent in x.shape if extent != 1])
+        what = "whether a size is 1, and so is squeezed,"
+        return shapes.reshape(x, [n for n in x.shape if not decided(sizes.if_equal(n, 1, 1, 0), what, 0)])
     dropped = per_axis(axes, [1] * len(axes), [0] * x.rank)
     shape: Sizes = [1] * (x.rank - (len(axes) if None in sizes.static(dropped) else dropped.count(1)))
     for axis, extent in enumerate(x.shape):
