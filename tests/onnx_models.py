@@ -53,6 +53,7 @@ def one_node(op, *operands, opset=21, outputs=1, given=1, dynamic=(), **attribut
         ],
     )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets.append(helper.make_opsetid("ai.onnx.ml", {"TreeEnsemble": 5, "LabelEncoder": 4}.get(op, 3)))
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), [x for _, x in inputs]
 
 

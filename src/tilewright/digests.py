@@ -36,6 +36,11 @@ def unchanging() -> Iterator[None]:
         _hashed.reset(token)
 
 
+def word_hash(word: bytes) -> int:
+    """An int64 that stands for a string in a model."""
+    return int.from_bytes(blake3(word).digest(8), "little", signed=True)
+
+
 def digest(*parts: object) -> str:
     return blake3(repr(parts).encode(errors="surrogatepass")).hexdigest()
 

@@ -385,3 +385,19 @@ def test_a_rounding_constant_does_not_join_the_bias_of_a_scaled_product():
         bias=np.float32([0.45, -0.15]),
     )
     agree(model, [np.float32(np.cos(np.arange(320).reshape(40, 8)))], tolerance=0)
+
+
+def test_an_error_lists_every_unsupported_op():
+    model = parsed("""
+        g (float[2] x, bool c) => (y) {
+            a = com.microsoft.First(x)
+            unused = com.microsoft.Unused(x)
+            b = If(c) <then_branch = t () => (p) { p = com.microsoft.InBranch(a) },
+                       else_branch = e () => (q) { q = Mish(a) }>
+            y = local.F(b)
+        }
+        <domain: "local", opset_import: ["com.microsoft" : 1]>
+        F (x) => (y) { y = com.microsoft.InFunction(x) }""")
+    listed = r"First.* not supported; nor are com.microsoft.InBranch, com.microsoft.InFunction, which"
+    with pytest.raises(tilewright.Error, match=listed):
+        tilewright.compile(model)

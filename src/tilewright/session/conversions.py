@@ -13,6 +13,7 @@ import numpy as np
 
 from tilewright.elements import DTYPES, Array
 from tilewright.errors import Error
+from tilewright.session import labels
 
 Entry = Mapping[str, Any]
 
@@ -56,7 +57,11 @@ def _parts(entry: Entry, arrays: Iterator[Array]) -> list[Array]:
     return [*map(np.ascontiguousarray, np.split(joined, bounds, entry["axis"])[1:-1])]
 
 
-FEEDS: dict[str, Callable[[Entry, Any], Any]] = {"tensor": _tensor, "sequence": _sequence}
+FEEDS: dict[str, Callable[[Entry, Any], Any]] = {
+    "tensor": _tensor,
+    "sequence": _sequence,
+    "strings": labels.hashes,
+}
 """Each gives the function's argument for a feed."""
 
 RESULTS: dict[str, Callable[[Entry, Iterator[Array]], Any]] = {
@@ -65,6 +70,8 @@ RESULTS: dict[str, Callable[[Entry, Iterator[Array]], Any]] = {
     "sequence": lambda entry, arrays: list(islice(arrays, entry["count"])),
     "rows": lambda entry, arrays: [*map(np.asarray, next(arrays))],
     "parts": _parts,
+    "strings": labels.strings,
+    "dictionaries": labels.dictionaries,
 }
 """Each takes as many of the function's results as stand for its output."""
 

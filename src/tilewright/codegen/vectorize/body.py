@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import i1
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilewright.codegen.vectorize.lanes import Lanes, Mask, Value, is_vector
 from tilewright.codegen.vectorize.memory import Buffer
@@ -23,6 +23,7 @@ _LANEWISE = ("arith.", "math.", "tw.dot")
 _UNDERSTOOD = frozenset(
     ["linalg.index", "linalg.yield", "memref.load", "memref.prefetch", "cf.assert", "scf.if", "scf.yield"]
 )
+_LOOPING = frozenset(["scf.while", "scf.condition"])
 
 
 def can_widen(body: Block) -> bool:
@@ -31,8 +32,9 @@ def can_widen(body: Block) -> bool:
     ops = [
         inner for op in body.ops for inner in walk(op) if not (is_scatter and inner.name == "memref.store")
     ]
+    understood = _UNDERSTOOD if is_scatter else _UNDERSTOOD | _LOOPING
     return not any(is_vector(result) for op in ops for result in op.results) and all(
-        op.name in _UNDERSTOOD or op.name.startswith(_LANEWISE) or _is_affine(op) for op in ops
+        op.name in understood or op.name.startswith(_LANEWISE) or _is_affine(op) for op in ops
     )
 
 
@@ -112,6 +114,8 @@ class Body:
             return [self.values.get(chosen := op.operands[1 if known else 2], chosen)]
         if isinstance(op, scf.IfOp):
             return self._branch(builder, op, mask)
+        if isinstance(op, scf.WhileOp) and self._depends_on_lane(op):
+            return self._loop(builder, op, mask)
         if op.name == "cf.assert":
             self._check(builder, op, mask)
             return []
@@ -205,6 +209,28 @@ class Body:
             for pair in zip(masked(blocks[0], True), masked(blocks[1], False))
         ]
 
+    def _loop(self, builder: Builder, op: scf.WhileOp, mask: Mask | None) -> Sequence[SSAValue]:
+        """Goes round until the last lane is done. One that is done keeps its values, and so stays done."""
+
+        def run(
+            inner: Builder, region: Region, values: Sequence[SSAValue], mask: Mask | None
+        ) -> list[SSAValue]:
+            self.values.update(zip(region.block.args, values))
+            return [self.lanes.vector(inner, value) for value in self.run(inner, region.block, mask)]
+
+        initial = [self.lanes.vector(builder, self.values.get(value, value)) for value in op.operands]
+        before = builder.inside(Block(arg_types=[value.type for value in initial]))
+        condition, *passed = run(before, op.before_region, before.block.args, mask)
+        state = [self._within(before, condition, True, mask), *before.block.args, *passed]
+        before.op("scf.condition", [horizontal(before, "or", state[0]), *state])
+        types = [value.type for value in state]
+        after = builder.inside(Block(arg_types=types))
+        active, *carried = after.block.args
+        updated = run(after, op.after_region, carried[len(initial) :], Mask(active))
+        after.op("scf.yield", [after.select(active, *pair) for pair in zip(updated, carried)])
+        loop = builder.op("scf.while", initial, types, regions=[Region(before.block), Region(after.block)])
+        return loop.results[1 + len(initial) :]
+
     def _depends_on_lane(self, op: Operation) -> bool:
         used = [self.values.get(value, value) for value in (*op.operands, *captures(op))]
         used += [self.loops[index.dim.value.data] for index in ops_of(op, IndexOp)]
@@ -213,7 +239,7 @@ class Body:
         )
 
     def _copy(self, builder: Builder, op: Operation) -> Sequence[SSAValue]:
-        """An op that `can_widen` refuses, which is met only in a scalar schedule."""
+        """An op that `can_widen` refuses, in a scalar schedule, or a loop that is the same in all lanes."""
         used = [value for value in (*op.operands, *captures(op)) if value in self.values]
         copy = builder.insert(op.clone({value: self._value(builder, value) for value in used}))
         for index in ops_of(copy, IndexOp):

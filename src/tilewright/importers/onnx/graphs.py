@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -18,7 +18,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilewright.errors import Error, Location
 from tilewright.frontend.signatures import describe
-from tilewright.importers.onnx import files, folding, interface, nodes, rules
+from tilewright.importers.onnx import files, folding, interface, nodes, order, rules, strings
 from tilewright.importers.onnx.nodes import RULES, Node
 from tilewright.importers.onnx.values import Known
 from tilewright.importers.sources import NO_SHAPES, Example, Shapes, Undecided
@@ -41,10 +41,13 @@ def read(
     # Protobuf accepts a file that ends between two fields, and the opsets follow the graph.
     if not model.graph.output or not model.opset_import:
         raise Error(f"{name} is cut short or not an ONNX model: it lacks a graph with outputs, or an opset")
+    model, forms = strings.numbered(model)
     functions = {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
     described = interface.description(model, shapes)
+    for entry in (*described["inputs"], *described["outputs"]):
+        entry.update(forms.get(entry["name"], {}))
     with Program() as program, _at(Location(name)):
-        scope = _Scope(_Model(name, path, functions, program), _opsets(model))
+        scope = _Scope(_Model(name, path, model, functions, program), _opsets(model))
         try:
             results = scope.run_graph(model.graph, interface.arguments_of(program, described, example))
         except Undecided as error:
@@ -81,6 +84,7 @@ def _at(place: Location) -> Iterator[None]:
 class _Model:
     name: str
     path: Path | None
+    proto: ModelProto
     functions: Mapping[tuple[str, str, str], FunctionProto]
     program: Program
     serial_numbers: Iterator[int] = field(default_factory=itertools.count)
@@ -125,8 +129,8 @@ class _Scope:
         return inner._run(graph.node, [output.name for output in graph.output])
 
     def _run(self, body: Sequence[NodeProto], outputs: Sequence[str]) -> list[Any]:
-        needed = _needed(body, outputs)
-        read = {name for node in needed for name in _uses(node)}
+        needed = order.needed(body, outputs)
+        read = {name for node in needed for name in order.uses(node)}
         for node in needed:
             name = "/".join([*(name for name, _ in self.calls), _name(node)])
             opset = self.opsets.get(_domain(node.domain), "missing")
@@ -185,7 +189,9 @@ class _Scope:
         if op not in RULES:
             if schema is None or (function := _body(schema, opset, node, inputs, attributes)) is None:
                 inner = f" (its definition uses {op})" if self.caller else ""
-                raise Unsupported(f"the op is not supported{inner}")
+                others = ", ".join(name for name in _unsupported(self.model.proto) if name != op)
+                rest = f"; nor are {others}, which the model uses too" if others else ""
+                raise Unsupported(f"the op is not supported{inner}{rest}")
             defaults = {name: each.default_value for name, each in schema.attributes.items()}
             given = {name: each for name, each in defaults.items() if each.type} | attributes
             return self._call(function, node, inputs, given, place)
@@ -258,37 +264,25 @@ def _described(value: Any) -> str:
     return f"{value.dtype}[{', '.join('?' if n is None else str(n) for n in sizes.static(value.shape))}]"
 
 
-def _uses(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and what its graphs take from around it."""
-    yield from node.input
-    for graph in (each.g for each in node.attribute if each.type == AttributeProto.GRAPH):
-        own = {each.name for each in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [
-            *(name for inner in graph.node for name in _uses(inner)),
-            *(each.name for each in graph.output),
-        ]
-        yield from (name for name in used if name not in own)
-
-
-def _needed(body: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
-    """The nodes that the outputs depend on, in the file's order where that has each after its inputs."""
-    makers = {name: number for number, node in enumerate(body) for name in node.output if name}
-    sources: dict[int, list[int]] = {}
-    pending = [makers[name] for name in outputs if name in makers]
-    while pending:
-        if (number := pending.pop()) not in sources:
-            sources[number] = [makers[name] for name in _uses(body[number]) if name in makers]
-            pending += sources[number]
-    order: list[NodeProto] = []
-    steps = [(number, False) for number in sorted(sources, reverse=True)]
-    while steps:
-        number, is_ready = steps.pop()
-        if is_ready:
-            order.append(body[number])
-        elif number in sources:
-            steps += [(number, True), *((source, False) for source in sources.pop(number))]
-    return order
+def _unsupported(model: ModelProto) -> list[str]:
+    """The ops without a rule or a definition, in all the graphs and functions that the model uses."""
+    functions = {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
+    pending = [(model.graph.node, [each.name for each in model.graph.output], _opsets(model))]
+    found = set()
+    for body, outputs, opsets in pending:
+        for node in order.needed(body, outputs):
+            domain = _domain(node.domain)
+            graphs = [each.g for each in node.attribute if each.type == AttributeProto.GRAPH]
+            pending += [(graph.node, [each.name for each in graph.output], opsets) for graph in graphs]
+            if (key := (domain, node.op_type, node.overload)) in functions:
+                if (function := functions[key]) is not None:
+                    pending.append((function.node, function.output, opsets | _opsets(function)))
+                functions[key] = None
+            elif _op_name(node) not in RULES:
+                schema = _schema(node.op_type, opsets.get(domain, 1), domain)
+                if not (schema and (schema.has_function or schema.has_context_dependent_function)):
+                    found.add(_op_name(node))
+    return sorted(found)
 
 
 @cache

@@ -17,6 +17,8 @@ from tilewright.importers.onnx.rules import (  # noqa: F401
     sequences,
     shapes,
     signals,
+    tabular,
+    trees,
     windows,
 )
 
