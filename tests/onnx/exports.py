@@ -166,7 +166,10 @@ def agree(model, columns):
 @pytest.mark.parametrize(("estimator", "x", "y"), ESTIMATORS, ids=name_of)
 def test_scikit_learn(estimator, x, y):
     estimator.fit(x[:300], None if y is None else y[:300])
-    agree(skl2onnx.to_onnx(estimator, x[:1], target_opset={"": 18, "ai.onnx.ml": 3}), {"X": x})
+    options = {"zipmap": False} if np.ndim(y) == 2 and hasattr(estimator, "classes_") else None
+    agree(
+        skl2onnx.to_onnx(estimator, x[:1], options=options, target_opset={"": 18, "ai.onnx.ml": 3}), {"X": x}
+    )
 
 
 @pytest.mark.parametrize(("booster", "y"), BOOSTERS, ids=name_of)

@@ -328,6 +328,62 @@ QUANTIZED = [
     microsoft("QLinearLeakyRelu", *CODED, F32(0.0317), ZERO, alpha=0.1),
     microsoft("QLinearGlobalAveragePool", *CODED, F32(0.0317), ZERO),
     microsoft("QLinearAveragePool", *CODED, F32(0.0317), ZERO, kernel_shape=[3, 3]),
+    microsoft("QLinearAveragePool", *CODED, F32(0.0317), ZERO, kernel_shape=[3, 3], channels_last=1),
+    microsoft(
+        "QLinearConv",
+        *CODED,
+        integers(0, 256, 5, 6, 3, 3, dtype=U8),
+        SCALE,
+        ZERO,
+        F32(3.17),
+        ZERO,
+        channels_last=1,
+    ),
+    microsoft("NhwcMaxPool", PIXELS, kernel_shape=[2, 3], pads=[1, 0, 0, 1]),
+    microsoft("QLinearWhere", IMAGE[0] > 0, *CODED, PIXELS[1], F32(0.0317), U8(9), F32(0.0731), ZERO),
+    microsoft("CDist", floats(3, 5), floats(4, 5), metric="euclidean"),
+    microsoft(
+        "QEmbedLayerNormalization",
+        KEEP * 3,
+        KEEP,
+        *integers(0, 256, 3, 7, 16, dtype=U8),
+        *BYTES[0, :2],
+        KEEP,
+        *[SCALE] * 5,
+        *[ZERO] * 5,
+        outputs=2,
+        epsilon=1e-5,
+    ),
+    *(
+        microsoft(
+            "MatMulBnb4",
+            floats(2, 21),
+            integers(0, 256, 32, dtype=U8),
+            floats(4),
+            K=21,
+            N=3,
+            block_size=16,
+            quant_type=kind,
+        )
+        for kind in (0, 1)
+    ),
+    *(
+        microsoft(
+            "DynamicQuantizeLSTM",
+            floats(5, 2, 16),
+            *(integers(-60, 60, 2, n, 12, dtype=I8) for n in (16, 3)),
+            floats(2, 24),
+            None,
+            floats(2, 2, 3),
+            None,
+            None,
+            *[abs(floats(*shape)) / 99, np.zeros(shape, I8)] * 2,
+            hidden_size=3,
+            direction="bidirectional",
+            outputs=3,
+        )
+        for shape in ([2], [2, 12])
+    ),
     microsoft("QLinearConcat", F32(0.0317), ZERO, *CODED, *CODED, axis=1, given=0),
     microsoft(
         "MatMulNBits",
@@ -399,7 +455,8 @@ def test_the_page_lists_the_ops():
     page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
     section = page.partition("## Ops")[2].partition("\n## ")[0]
     rows = [line.split("|")[1:3] for line in section.splitlines() if line.startswith("| ")]
-    listed = {"com.microsoft." * ("microsoft" in kind) + op for kind, ops in rows[1:] for op in ops.split()}
+    domains = {kind: f"{kind.split('`')[1]}." if "`" in kind else "" for kind, _ in rows}
+    listed = {domains[kind] + op for kind, ops in rows[1:] for op in ops.split()}
     functions = {
         schema.name
         for schema in onnx.defs.get_all_schemas()

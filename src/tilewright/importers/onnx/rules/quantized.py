@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 
 from tilewright.importers.onnx.files import dtype_of
-from tilewright.importers.onnx.nodes import RULES, refuse, rule
-from tilewright.importers.onnx.rules import attention, windows
+from tilewright.importers.onnx.nodes import RULES, Node, chosen, refuse, rule
+from tilewright.importers.onnx.rules import attention, microsoft, recurrent, windows
 from tilewright.importers.onnx.rules.elementwise import converted
 from tilewright.importers.onnx.rules.products import multiply
 from tilewright.importers.onnx.rules.reductions import over_rows
@@ -140,6 +140,21 @@ def dynamic_matmul(
     return scaled_matmul(codes, weights, own_scale, scale, own_zero, zero, bias)
 
 
+@rule("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_lstm(
+    x: Tensor, weights: Tensor, own_weights: Tensor, *inputs: Tensor, **options: Any
+) -> list[Tensor]:
+    """The whole input is quantized at once, and the state at each step."""
+
+    def product(scale: Tensor, zero: Tensor, number: int, x: Tensor, codes: Tensor) -> Tensor:
+        parameters = (shapes.select(each, 0, number) for each in (scale, zero))
+        return dynamic_matmul(x, products.swap_last(codes), *parameters)
+
+    multipliers = [partial(product, inputs[place], inputs[place + 1]) for place in (5, 7)]
+    codes = products.swap_last(weights), products.swap_last(own_weights)
+    return recurrent.with_memory(x, *codes, *inputs[:5], multipliers=multipliers, **options)
+
+
 def _requantized(
     sums: Tensor, axis: int, first: Tensor, second: Tensor, scale: Tensor, zero: Tensor, rows: int = 0
 ) -> Tensor:
@@ -220,17 +235,37 @@ def quantized_convolution(
     return _requantized(sums, 1, x_scale, weights_scale, scale, zero)
 
 
+def _in_either_layout(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """For an op on an image, which may have its channels last."""
+
+    def apply(x: Tensor, *others: Tensor, channels_last: int = 0, **options: Any) -> Tensor:
+        if not channels_last:
+            return function(x, *others, **options)
+        return shapes.move_axis(
+            function(shapes.move_axis(x, x.rank - 1, 1), *others, **options), 1, x.rank - 1
+        )
+
+    return apply
+
+
+RULES["com.microsoft.QLinearConv"] = _in_either_layout(quantized_convolution)
+
+
+@rule("com.microsoft.NhwcMaxPool")
+def max_pool_channels_last(node: Node, x: Tensor, **options: Any) -> Tensor:
+    return _in_either_layout(lambda image: windows.max_pool(node, image, **options)[0])(x, channels_last=1)
+
+
 def _on_reals(count: int, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """An op of `count` operands, each as codes, a scale and a zero point. The result's two follow."""
 
-    def apply(*inputs: Tensor, channels_last: int = 0, **options: Any) -> Tensor:
-        refuse(channels_last=channels_last)
+    def apply(*inputs: Tensor, **options: Any) -> Tensor:
         result = function(*(dequantize(*inputs[3 * n : 3 * n + 3]) for n in range(count)), **options)
         scale, zero, *_ = *inputs[3 * count :], None
         assert scale is not None
         return _rounded(result / shapes.reshape(scale, []), zero, inputs[0].dtype)
 
-    return apply
+    return _in_either_layout(apply)
 
 
 _ON_REALS: dict[str, tuple[int, Callable[..., Tensor]]] = {
@@ -251,6 +286,21 @@ def quantized_concatenation(scale: Tensor, zero: Tensor, *parts: Tensor, axis: i
         quantize(dequantize(*parts[start : start + 3]), scale, zero) for start in range(0, len(parts), 3)
     ]
     return shapes.concatenate(codes, axis_of(axis, codes[0].rank))
+
+
+@rule("com.microsoft.QLinearWhere")
+def quantized_choice(condition: Tensor, *inputs: Tensor) -> Tensor:
+    return _on_reals(2, partial(RULES["Where"], condition))(*inputs)
+
+
+@rule("com.microsoft.QEmbedLayerNormalization")
+def quantized_embedding(
+    words: Tensor, segments: Tensor | None = None, *inputs: Tensor, **options: Any
+) -> list[Tensor]:
+    """Three tables, a scale and a shift as codes; the mask; then five scales and five zero points."""
+    coded = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    tables: list[Any] = [None if each[0] is None else dequantize(*each) for each in coded]
+    return microsoft.embed_layer_norm(words, segments, *tables, *inputs[5:6], **options)
 
 
 @rule("com.microsoft.QAttention")
@@ -321,6 +371,37 @@ def block_matmul(
     if accuracy_level == 4 and isinstance(product := result.value.owner, Operation):
         product.attributes[ROUNDS_ACTIVATIONS] = UnitAttr()
     return cast(result if bias is None else result + cast(bias, FLOAT32), x.dtype)
+
+
+_FLOAT4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_NORMAL4 = (
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+
+
+@rule("com.microsoft.MatMulBnb4")
+def tabled_matmul(
+    x: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    """A code of bitsandbytes picks one of 16 numbers. The first of a byte is in its high bits."""
+    numbers = constant(
+        np.array(chosen("quant_type", quant_type, {0: [*_FLOAT4, *-_FLOAT4], 1: _NORMAL4}), FLOAT32)
+    )
+    codes = shapes.flatten(codes)
+    places = compute([*codes.shape, 2], lambda byte, half: codes[byte] >> scalar(4 - 4 * half, _BYTE) & 15)
+    values = indexing.take(numbers, 0, shapes.narrow(shapes.flatten(places), 0, 0, N * K))
+    weights = shapes.reshape(dequantize(values, cast(scales, FLOAT32), axis=0, block_size=block_size), [N, K])
+    return cast(products.matmul(x, products.swap_last(weights) if transB else weights, FLOAT32), x.dtype)
 
 
 @rule("com.microsoft.GatherBlockQuantized")

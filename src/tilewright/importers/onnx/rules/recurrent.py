@@ -17,6 +17,13 @@ from tilewright.importers.tensors.sizes import Size
 from tilewright.importers.tensors.types import INT64
 
 Activation = Callable[[Tensor], Tensor]
+Product = Callable[[int, Tensor, Tensor], Tensor]
+"""Of a direction's number, rows, and weights that have a row for each column of the result."""
+
+
+def _float_product(number: int, x: Tensor, weights: Tensor) -> Tensor:
+    rows = "tb"[: x.rank - 1]
+    return products.contract(x, f"{rows}k", weights, "nk", f"{rows}n", types.working(x.dtype))
 
 
 @dataclass(frozen=True)
@@ -29,12 +36,13 @@ class _Direction:
     """Of the recurrent product."""
     activations: Sequence[Activation]
     clip: float | None
+    multiply: Product
 
     def product(self, state: Tensor, first: int, count: int) -> list[Tensor]:
         """What the state adds to some gates."""
         weights, bias = (shapes.narrow(x, 0, first, count) for x in (self.recurrent, self.bias))
         _, width, depth = weights.shape
-        sums = products.contract(state, "bk", shapes.reshape(weights, [count * width, depth]), "nk", "bn")
+        sums = self.multiply(self.number, state, shapes.reshape(weights, [count * width, depth]))
         return shapes.split(sums + shapes.flatten(bias), 1, [width] * count)
 
     def gate(self, activation: int, x: Tensor) -> Tensor:
@@ -75,6 +83,7 @@ def _run(
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
+    multipliers: Sequence[Product] = (_float_product, _float_product),
 ) -> list[Tensor]:
     backwards = chosen(
         "direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -95,10 +104,9 @@ def _run(
             shapes.reshape(bias, [gates, width]),
             functions[number * len(defaults) :],
             clip,
+            multipliers[1],
         )
-        inputs = (
-            products.contract(x, "tbk", shapes.select(weights, 0, number), "nk", "tbn", wide) + input_bias
-        )
+        inputs = multipliers[0](number, x, shapes.select(weights, 0, number)) + input_bias
         states = [
             full([batch, width], 0, wide)
             if each is None

@@ -220,13 +220,7 @@ def label_if(is_second: Tensor, labels: Integers) -> Tensor:
 
 
 def _dots(x: Tensor, vectors: Floats, count: int) -> Tensor:
-    weights = table(np.reshape(vectors, (count, -1)))
-    return products.contract(weights, "vk", _features(x, weights), "rk", "vr")
-
-
-def _features(x: Tensor, weights: Tensor) -> Tensor:
-    x = cast(as_rows(x), FLOAT32)
-    return conform(x, [x.shape[0], weights.shape[1]])
+    return products.matmul(table(np.reshape(vectors, (count, -1))), swap_last(cast(as_rows(x), FLOAT32)))
 
 
 def _column(numbers: Floats) -> Tensor:
@@ -267,22 +261,32 @@ def _kernels(x: Tensor, vectors: Floats, count: int, kind: str, parameters: Floa
     """Of each support vector with each row."""
     gamma, shift, degree = parameters or (0, 0, 0)
     if kind == "RBF":
-        # Expanding the squares into a product would lose the digits of vectors that are close.
         centres = table(np.reshape(vectors, (count, -1)))
-        columns = swap_last(_features(x, centres))
-
-        def square(at: Sequence[Size], inner: Sequence[Size]) -> Tensor:
-            difference = columns[inner[0], at[1]] - centres[at[0], inner[0]]
-            return difference * difference
-
-        shape = [count, columns.shape[1]]
-        return exp(accumulate(shape, centres.shape[1:], scalar(0, FLOAT32), operator.add, square) * -gamma)
+        return exp(_squared_distances(centres, cast(as_rows(x), FLOAT32)) * -gamma)
     kernels: dict[str, Callable[[Tensor], Tensor]] = {
         "LINEAR": lambda dot: dot,
         "POLY": lambda dot: power(dot * gamma + shift, degree),
         "SIGMOID": lambda dot: tanh(dot * gamma + shift),
     }
     return chosen("kernel_type", kind, kernels)(_dots(x, vectors, count))
+
+
+def _squared_distances(first: Tensor, second: Tensor) -> Tensor:
+    """Between rows. Expanding the squares into a product would lose the digits of rows that are close."""
+    columns = swap_last(conform(second, [second.shape[0], first.shape[1]]))
+
+    def square(at: Sequence[Size], inner: Sequence[Size]) -> Tensor:
+        difference = columns[inner[0], at[1]] - first[at[0], inner[0]]
+        return difference * difference
+
+    shape = [first.shape[0], second.shape[0]]
+    return accumulate(shape, first.shape[1:], scalar(0, first.dtype), operator.add, square)
+
+
+@rule("com.microsoft.CDist")
+def distances(first: Tensor, second: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
+    squares = _squared_distances(first, second)
+    return sqrt(squares) if chosen("metric", metric, {"euclidean": True, "sqeuclidean": False}) else squares
 
 
 @rule("ai.onnx.ml.SVMRegressor")
