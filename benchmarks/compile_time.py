@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cases import HERE, Case, kernels, models
+from harness.cases import HERE, Case, kernels, models
 
 LONG_SECONDS = 5.0
 """A compile that takes longer than this runs once."""
@@ -89,8 +89,8 @@ def _beside_iree(what: str, cases: list[Case]) -> Figures:
 def _first_results(caches: str, *arguments: str) -> list[dict[str, Any]]:
     # Inductor keeps its precompiled headers with the temporary files.
     variables = dict.fromkeys(("TILEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), caches)
-    command = [sys.executable, str(HERE / "first_result.py"), *arguments]
-    lines = subprocess.check_output(command, env=os.environ | variables, text=True).splitlines()
+    command = [sys.executable, "-m", "harness.first_result", *arguments]
+    lines = subprocess.check_output(command, cwd=HERE, env=os.environ | variables, text=True).splitlines()
     return [json.loads(line) for line in lines]
 
 

@@ -21,8 +21,8 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
-from cache import CACHE, writing
-from race import undisturbed
+from harness.cache import CACHE, writing
+from harness.race import undisturbed
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 

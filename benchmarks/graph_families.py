@@ -11,8 +11,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from cache import CACHE, writing
-from cases import Case
+from harness.cache import CACHE, writing
+from harness.cases import Case
 
 MATRIX, DYNAMIC, SQUARE = "tensor<37x100xf32>", "tensor<?x100xf32>", "tensor<32x32xf32>"
 GROWTH = 4

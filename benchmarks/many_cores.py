@@ -12,7 +12,7 @@ import math
 from dataclasses import dataclass
 from itertools import product
 
-from cases import MODELS, Case, models
+from harness.cases import MODELS, Case, models
 from xdsl.dialects.func import FuncOp
 
 from tilewright import pipeline

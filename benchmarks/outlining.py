@@ -6,8 +6,8 @@ python benchmarks/outlining.py [KERNEL]
 import argparse
 from contextlib import ExitStack, closing
 
-from cases import kernels
-from race import Process, Side, race
+from harness.cases import kernels
+from harness.race import Process, Side, race
 
 from tilewright import driver
 from tilewright.options import Options

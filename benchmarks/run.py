@@ -13,15 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import attention
-import deployed
 import graph_families
-import machine
-import onnx_files
 import report
-from cases import MODELS, Case, jax_functions, kernels, models, onnx_models, training_steps
-from race import Process, Side, race
-from sweep import add, matmul, sweep
+from harness import machine
+from harness.cases import MODELS, Case, jax_functions, kernels, models, onnx_models, training_steps
+from harness.race import Process, Side, race
+from suites import attention, deployed, onnx_files
+from suites.sweep import add, matmul, sweep
 
 OURS = Side("Tilewright", "with_tilewright", is_peer=False)
 LIMIT = Side(report.LIMIT, "limit", is_peer=False)

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import torch
-from race import undisturbed
+from harness.race import undisturbed
 from torch import nn
 
 import tilewright

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-import models
 import numpy as np
 import torch
-from cases import Case
+from harness.cases import Case
+from suites import models
 
 import tilewright
 from sides import Way

@@ -6,11 +6,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-from cache import CACHE, writing
-from cases import Case, digest
+from harness.cache import CACHE, writing
+from harness.cases import Case, digest
+from harness.machine import processor
 from iree import runtime
 from iree.compiler.tools.binaries import find_tool
-from machine import processor
 
 from sides import THREADS, Way
 

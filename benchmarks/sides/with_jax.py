@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from cases import Case
-from jax_functions import FUNCTIONS
+from harness.cases import Case
+from suites.jax_functions import FUNCTIONS
 
 from sides import Way
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from cases import DTYPES, LAYERNORM_EPSILON, Case
+from harness.cases import DTYPES, LAYERNORM_EPSILON, Case
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sides import Way

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnxruntime
-from cases import DTYPES, LAYERNORM_EPSILON, Case
+from harness.cases import DTYPES, LAYERNORM_EPSILON, Case
 from onnx import TensorProto, helper, numpy_helper
 
 from sides import THREADS, Way

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import openvino
-from cases import Case
+from harness.cases import Case
 
 from sides import THREADS, Way
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from cases import Case
+from harness.cases import Case
 
 import tilewright
 from sides import Way

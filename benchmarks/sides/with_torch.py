@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import models
 import numpy as np
 import torch
-import training
-from cases import DTYPES, LAYERNORM_EPSILON, Case
+from harness.cases import DTYPES, LAYERNORM_EPSILON, Case
+from suites import models, training
 from torch._inductor import config as inductor
 from torch.nn import functional
 

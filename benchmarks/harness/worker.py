@@ -9,8 +9,9 @@ import sys
 import time
 from importlib import import_module
 
-from cases import Case
 from sides import Way
+
+from harness.cases import Case
 
 SHORTEST_SAMPLE = 1e-4
 """Quicker calls are timed in batches, so that reading the clock does not count."""

@@ -1,18 +1,17 @@
 """ONNX files as services run them: MiniLM with dynamic sizes, and files quantized by ONNX Runtime's tools.
 
-python benchmarks/deployed.py NAME writes a case's file, its inputs and the result that they should give.
+python -m suites.deployed NAME writes a case's file, its inputs and the result that they should give.
 """
 
 import shutil
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from cache import CACHE, writing
-from cases import Case
+from harness.cache import CACHE, writing
+from harness.cases import Case, run_module
 
 MINILM_SHAPES = ((1, 9), (1, 32), (1, 128), (2, 384))
 MINILM_FILES = {"minilm_dynamic": "onnx/model.onnx", "minilm_int8": "onnx/model_quantized.onnx"}
@@ -28,7 +27,7 @@ class DeployedCase(Case):
 
     def prepare(self) -> None:
         if not (self.program.exists() and self.data.exists()):
-            subprocess.run([sys.executable, __file__, self.name], check=True, stdout=sys.stderr)
+            run_module("suites.deployed", self.name)
 
     def fault(self, result: np.ndarray) -> str | None:
         [expected] = self.arrays("output")
@@ -55,9 +54,10 @@ def quantized() -> list[Case]:
 
 
 def _write_resnet(path: Path) -> None:
-    import models
     import torch
     from onnxruntime import quantization
+
+    from suites import models
 
     model, x = models.load("resnet50")
     batches = iter([{"x": torch.randn_like(x).numpy()} for _ in range(4)])

@@ -1,7 +1,8 @@
 """Attention at many lengths: causal, unmasked, and one query for each head against a cache."""
 
-from cases import Case
-from sweep import tensor, text_case
+from harness.cases import Case
+
+from suites.sweep import tensor, text_case
 
 DEPTH = 64
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cases import HERE, Case
+from harness.cases import HERE, Case
 
 HOPELESS = 3.0
 """A peer this many times slower than the fastest one leaves the race."""
@@ -43,7 +43,8 @@ class Process:
         dropped = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
         environment = {key: value for key, value in os.environ.items() if key not in dropped}
         self.process = subprocess.Popen(
-            [sys.executable, HERE / "worker.py", self.side.module],
+            [sys.executable, "-m", "harness.worker", self.side.module],
+            cwd=HERE,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment | dict(self.side.environment),

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Sequence
 
-from cache import CACHE, writing
-from cases import HERE, Case, digest
+from harness.cache import CACHE, writing
+from harness.cases import HERE, Case, digest
 
 ACCUMULATORS = {"bf16": "f32", "i8": "i32"}
 

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from cache import CACHE, writing
 from numpy.lib.stride_tricks import sliding_window_view
 
-HERE = Path(__file__).parent
+from harness.cache import CACHE, writing
+
+HERE = Path(__file__).parents[1]
 MODELS = ("mlp", "resnet50", "dinov2", "distilgpt2")
 LAYERNORM_EPSILON = 1e-5
 JAX_SHAPES = {
@@ -34,6 +35,11 @@ DTYPES = {
 }
 TOLERANCES = {"f64": 1e-12, "f32": 1e-4, "bf16": 8e-3, "i32": 0.0}
 """The largest error allowed, over the largest magnitude in the result."""
+
+
+def run_module(name: str, *arguments: str | Path) -> None:
+    """Runs it in a process of its own, so that this one never imports a framework."""
+    subprocess.run([sys.executable, "-m", name, *arguments], cwd=HERE, check=True, stdout=sys.stderr)
 
 
 @dataclass(frozen=True)
@@ -75,19 +81,15 @@ class Case:
         """Writes the inputs and the expected result, unless an earlier run did."""
         if self.program.suffix == ".onnx":
             if not self.data.exists():
-                subprocess.run(
-                    [sys.executable, HERE / "onnx_files.py", self.name], check=True, stdout=sys.stderr
-                )
+                run_module("suites.onnx_files", self.name)
         elif self.operation == "model":
             if not all(
                 self.program.with_suffix(suffix).exists() for suffix in (".pt2", ".mlir", ".onnx", ".npz")
             ):
-                subprocess.run([sys.executable, HERE / "models.py", self.name], check=True, stdout=sys.stderr)
+                run_module("suites.models", self.name)
         elif self.operation == "training":
             if not self.data.exists():
-                subprocess.run(
-                    [sys.executable, self.program, self.name, self.data], check=True, stdout=sys.stderr
-                )
+                run_module("suites.training", self.name, self.data)
         elif self.shapes and not self.data.exists():
             random = np.random.default_rng(0)
             inputs = [_random(random, shape, DTYPES[self.element]) for shape in self.shapes]
@@ -148,7 +150,7 @@ def _expected(case: Case, x: np.ndarray, *rest: np.ndarray) -> np.ndarray:
             return _attention(x, *rest, case.horizon)
         case "jax":
             import jax
-            from jax_functions import FUNCTIONS
+            from suites.jax_functions import FUNCTIONS
 
             with jax.enable_x64():
                 results = jax.tree.leaves(FUNCTIONS[case.name](*map(jax.numpy.asarray, (x, *rest))))
@@ -192,13 +194,15 @@ def training_steps() -> list[Case]:
     names = ("mlp", "resnet20", "resnet18", "minilm", "minilm_dropout")
     # A ReLU near 0 may open either way: eager's own gradients of ResNet-18 are 0.7% from those in f64.
     return [
-        Case(name, "training", HERE / "training.py", tolerance=2e-2 if "resnet" in name else None)
+        Case(name, "training", HERE / "suites/training.py", tolerance=2e-2 if "resnet" in name else None)
         for name in names
     ]
 
 
 def jax_functions() -> list[Case]:
-    return [Case(name, "jax", HERE / "jax_functions.py", shapes) for name, shapes in JAX_SHAPES.items()]
+    return [
+        Case(name, "jax", HERE / "suites/jax_functions.py", shapes) for name, shapes in JAX_SHAPES.items()
+    ]
 
 
 def models(names: tuple[str, ...] = MODELS) -> list[Case]:

@@ -1,6 +1,6 @@
 """Fetches a published ONNX file, or exports one of models.py, and writes inputs with the expected result.
 
-python benchmarks/onnx_files.py NAME
+python -m suites.onnx_files NAME
 """
 
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cache import CACHE, writing
+from harness.cache import CACHE, writing
 
 FOLDER = CACHE / "onnx"
 EXPORTERS = ("dynamo", "script")
@@ -89,8 +89,9 @@ def _difference(graph: Any, x: Any, _: Any, __: Any, before: Any, ___: Any) -> A
 
 def _export(name: str, path: Path) -> list[np.ndarray]:
     """The input, and then PyTorch's result."""
-    import models
     import torch
+
+    from suites import models
 
     name, _, exporter = name.rpartition("_")
     model, x = models.load(name)

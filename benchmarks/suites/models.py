@@ -1,6 +1,6 @@
 """Exports the benchmark's models as .pt2, MLIR and ONNX, and the inputs with PyTorch's outputs.
 
-python benchmarks/models.py [--directory DIR] [NAME...]
+python -m suites.models [--directory DIR] [NAME...]
 """
 
 import argparse
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cache import CACHE, writing
+from harness.cache import CACHE, writing
 from torch import nn
 
 Example = tuple[nn.Module, torch.Tensor]

@@ -1,6 +1,6 @@
 """The training steps that are raced: forward, loss, backward, and an update by SGD with momentum.
 
-Only the model is compiled. `python benchmarks/training.py NAME FILE` saves eager PyTorch's first gradients.
+Only the model is compiled. `python -m suites.training NAME FILE` saves eager PyTorch's first gradients.
 """
 
 import sys
@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cache import writing
-from models import FirstOutput
+from harness.cache import writing
 from torch import nn
 from torch.nn import functional
+
+from suites.models import FirstOutput
 
 Problem = tuple[nn.Module, torch.Tensor, int]
 """A classifier, a batch of inputs, and the number of classes."""

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from cases import JAX_SHAPES
+from harness.cases import JAX_SHAPES
 from jax import lax
 
 

@@ -1,6 +1,6 @@
 """One process that takes a Hugging Face model through `torch.compile` to its first results.
 
-python benchmarks/first_result.py BACKEND MODEL LENGTH...
+python -m harness.first_result BACKEND MODEL LENGTH...
 
 For each length, which is a graph of its own, it prints a line of JSON.
 """

@@ -1,0 +1,1 @@
+"""What runs a race: the cases, the processes of the sides, and the files kept between runs."""
