@@ -16,14 +16,12 @@ from harness.cases import MODELS, Case, models
 from xdsl.dialects.func import FuncOp
 
 from tilewright import pipeline
-from tilewright.codegen.schedule import Level, Schedule
-from tilewright.codegen.strategy.attention import plan_attention
+from tilewright.codegen.schedule import ATTRIBUTE, Level, Schedule, decode
+from tilewright.dialects.attention import AttentionOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.importers import sources
-from tilewright.ir.builder import Builder
-from tilewright.ir.linalg.attention import Attention, role_of
+from tilewright.ir.indexing.index import Index
 from tilewright.ir.passes import ops_of, run_passes
-from tilewright.machine import Machine
 from tilewright.options import Options
 from tilewright.targets.cpu import description
 from tilewright.tools.launches import functions_of, launches_of
@@ -43,13 +41,12 @@ class Estimate:
     """If its work were spread evenly over all threads, or left to one where that is quicker."""
 
 
-def _cuts(function: FuncOp, machine: Machine) -> list[tuple[int, int]]:
+def _cuts(function: FuncOp) -> list[tuple[int, int]]:
     """The extent and the tile size of each loop over tasks."""
     ops = ops_of(function, GenericOp)
-    if parts := [op for op in ops if role_of(op)]:
-        attention = Attention.of(parts, Builder.before(parts[-1]))
-        [blocks] = plan_attention(attention, machine)
-        return [(attention.extents[loop].static, blocks.rows.get(loop, 1)) for loop in range(attention.keys)]
+    for op in ops_of(function, AttentionOp):
+        task, *_ = decode(op.attributes[ATTRIBUTE])[-1]
+        return [(Index.of(op.extents[loop]).static, task.tiles[0][loop]) for loop in op.loops("o")]
     by_axis = {
         axis: (extent, size)
         for schedule in filter(None, map(Schedule.of, ops))
@@ -82,7 +79,7 @@ def estimates(case: Case, options: Options) -> list[Estimate]:
     run_passes(passes[: [each.name for each in passes].index("select-strategy") + 1], module)
     functions, found = functions_of(module), []
     for launch in launches:
-        shares = _shares(_cuts(functions[launch.name], machine) if launch.is_dispatch else [])
+        shares = _shares(_cuts(functions[launch.name]) if launch.is_dispatch else [])
         work = max(launch.operations / machine.vector_bytes, launch.bytes / BYTES_PER_CYCLE)
         cycles = work * _longest(shares, machine.threads) + (machine.timings.launch if shares[1:] else 0)
         ideal = min(work, work / machine.threads + machine.timings.launch)

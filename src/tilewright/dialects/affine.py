@@ -1,37 +1,17 @@
 """The `affine` dialect: loops, conditions and accesses whose indices are affine maps."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import islice
 from typing import Any, Self
 
 import numpy as np
 from xdsl.dialects import affine
-from xdsl.dialects.builtin import (
-    AffineMapAttr,
-    AffineSetAttr,
-    ArrayAttr,
-    IndexType,
-    IntegerAttr,
-    MemRefType,
-    TensorType,
-    i32,
-    i64,
-)
+from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, ArrayAttr, IntegerAttr, TensorType, i32, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineExpr, AffineMap, AffineSymExpr
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_op_definition,
-    operand_def,
-    prop_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
 
 from tilewright.dialects.arith import ATOMIC_KINDS
 from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
@@ -39,8 +19,9 @@ from tilewright.dialects.memref import PREFETCH_HINTS
 from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.affine import InlineMap, expression_text
 from tilewright.dialects.syntax.codecs import Flag, Keyword
-from tilewright.dialects.syntax.define import PURE, YIELD, amend, amended, define
+from tilewright.dialects.syntax.define import PURE, YIELD, Deferred, amend, amended, define
 from tilewright.dialects.syntax.pieces import INDEX
+from tilewright.dialects.syntax.template import RESULTS, Custom, Parsed, bodies, element_of
 
 _ONE_SYMBOL = AffineMapAttr(AffineMap(0, 1, (AffineSymExpr(0),)))
 
@@ -85,132 +66,37 @@ def _print_inline(
         printer.print_string(text)
 
 
-class _Application(IRDLOperation):
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        map, values = _parse_application(parser)
-        return pieces.assemble(cls, [values], [INDEX], parser.parse_optional_attr_dict() | {"map": map})
+def _applied(group: str, name: str) -> Custom:
+    """The map or set in the property `name`, applied to a group of operands."""
 
-    def print(self: Any, printer: Printer) -> None:
-        printer.print_string(" ")
-        _print_application(printer, self.map, self.operands)
-        pieces.print_attributes(printer, self, ["map"])
+    def parse(parsed: Parsed) -> None:
+        parsed.named[name], parsed.values[group] = _parse_application(parsed.parser)
 
-
-@amended()
-class ApplyOp(_Application, affine.ApplyOp):
-    name = "affine.apply"
+    return Custom(
+        parse, lambda printer, op: _print_application(printer, getattr(op, name), op.operands), [name]
+    )
 
 
-@amended(traits=[Pure()])
-class MinOp(_Application, affine.MinOp):
-    name = "affine.min"
+def _parse_indices(parsed: Parsed) -> None:
+    parser, inline = parsed.parser, InlineMap(parsed.parser)
+    map, parsed.values["indices"] = inline.finish(
+        parser.parse_comma_separated_list(parser.Delimiter.SQUARE, inline.expression)
+    )
+    parsed.named["map"] = AffineMapAttr(map)
 
 
-@irdl_op_definition
-class MaxOp(_Application):
-    name = "affine.max"
-
-    arguments = var_operand_def(IndexType)
-    map = prop_def(AffineMapAttr)
-    result = result_def(IndexType)
-
-    traits = traits_def(Pure())
+def _print_indices(printer: Printer, op: Any) -> None:
+    with printer.in_square_brackets():
+        _print_inline(printer, op.map.data, op.map.data.results, op.indices)
 
 
-def _parse_indices(parser: Parser) -> tuple[AffineMapAttr, list[SSAValue]]:
-    inline = InlineMap(parser)
-    map, values = inline.finish(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, inline.expression))
-    return AffineMapAttr(map), values
+_INDICES = Custom(_parse_indices, _print_indices, ["map"])
+"""The indices of an access, as in `[%i + 1, symbol(%n)]`."""
 
 
-class _Access(IRDLOperation):
-    """`[%value,] %memref[%i + 1, symbol(%n)] : memref type[, vector type]`."""
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        stores = cls.name.endswith("store")
-        operands = pieces.parse_operands(parser)
-        map, indices = _parse_indices(parser)
-        named = pieces.parse_attributes(parser) | {"map": map}
-        parser.parse_punctuation(":")
-        memref = parser.parse_type()
-        if not isinstance(memref, MemRefType):
-            parser.raise_error(f"expected a memref type, but got {memref}")
-        type = memref.element_type
-        if "vector" in cls.name:
-            parser.parse_punctuation(",")
-            type = parser.parse_type()
-        values = parser.resolve_operands(operands, [type, memref] if stores else [memref], parser.pos)
-        return pieces.assemble(cls, [values, indices], [] if stores else [type], named)
-
-    def print(self: Any, printer: Printer) -> None:
-        pieces.print_values(printer, [self.memref] if self.results else [self.value, self.memref], (" ", "["))
-        _print_inline(printer, self.map.data, self.map.data.results, self.indices)
-        printer.print_string("]")
-        pieces.print_attributes(printer, self, ["map"])
-        printer.print_string(" : ")
-        moved = (self.results or self.operands)[0]
-        printer.print_list(
-            [self.memref.type, moved.type][: 1 + ("vector" in self.name)], printer.print_attribute
-        )
-
-
-@amended(optional=["alignment"])
-class LoadOp(_Access, affine.LoadOp):
-    name = "affine.load"
-
-
-@amended(optional=["alignment"])
-class StoreOp(_Access, affine.StoreOp):
-    name = "affine.store"
-
-
-@amended(optional=["alignment"])
-class VectorLoadOp(_Access, affine.VectorLoadOp):
-    name = "affine.vector_load"
-
-
-@amended(optional=["alignment"])
-class VectorStoreOp(_Access, affine.VectorStoreOp):
-    name = "affine.vector_store"
-
-
-@irdl_op_definition
-class PrefetchOp(IRDLOperation):
-    name = "affine.prefetch"
-
-    memref = operand_def(MemRefType)
-    indices = var_operand_def(IndexType)
-    map = prop_def(AffineMapAttr)
-    isWrite = prop_def()
-    localityHint = prop_def()
-    isDataCache = prop_def()
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        memref = parser.parse_unresolved_operand()
-        map, indices = _parse_indices(parser)
-        named: dict[str, Attribute] = {"map": map}
-        for (name, codec), words in zip(PREFETCH_HINTS.items(), (",", ", locality <", "> ,")):
-            for word in words.split():
-                parser.parse_characters(word)
-            named[name] = parser.expect(partial(codec.parse, parser), f"expected the op's '{name}'")
-        named |= parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        return pieces.assemble(
-            cls, [[parser.resolve_operand(memref, parser.parse_type())], indices], [], named
-        )
-
-    def print(self, printer: Printer) -> None:
-        pieces.print_values(printer, [self.memref], (" ", "["))
-        _print_inline(printer, self.map.data, self.map.data.results, self.indices)
-        for (name, codec), words in zip(PREFETCH_HINTS.items(), ("], ", ", locality<", ">, ")):
-            printer.print_string(words)
-            codec.print(printer, self.properties[name])
-        pieces.print_attributes(printer, self, self.properties)
-        printer.print_string(" : ")
-        printer.print_attribute(self.memref.type)
+def _access(base: type[IRDLOperation], before: str, after: str = "", **fields: Any) -> Deferred:
+    text = f"{before}%memref@at attributes : type(memref){after}"
+    return amend(base, text, optional=["alignment"], at=_INDICES, **fields)
 
 
 def _parse_bound(parser: Parser, extreme: str) -> tuple[Attribute, Sequence[SSAValue]]:
@@ -263,23 +149,6 @@ class ForOp(affine.ForOp):
         pieces.print_carried(printer, "iter_args", arguments, self.inits)
         pieces.print_body(printer, self.body)
         pieces.print_attributes(printer, self, ["lowerBoundMap", "upperBoundMap", "step"])
-
-
-@amended()
-class IfOp(affine.IfOp):
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        condition, values = _parse_application(parser)
-        types, regions = pieces.parse_branches(parser, "affine.yield")
-        return pieces.assemble(
-            cls, [values], types, parser.parse_optional_attr_dict() | {"condition": condition}, regions
-        )
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        _print_application(printer, self.condition, self.args)
-        pieces.print_branches(printer, self)
-        pieces.print_attributes(printer, self, ["condition"])
 
 
 @amended(required=dict.fromkeys(["lowerBoundsGroups", "upperBoundsGroups", "reductions"]))
@@ -357,8 +226,36 @@ def _print_groups(
 
 
 OPS = [
-    *(ApplyOp, MinOp, MaxOp, LoadOp, StoreOp, VectorLoadOp, VectorStoreOp, PrefetchOp),
-    *(ForOp, IfOp, ParallelOp, amend(affine.YieldOp, YIELD)),
+    ForOp,
+    ParallelOp,
+    amend(affine.YieldOp, YIELD),
+    amend(
+        affine.IfOp,
+        " @set@types@sides attributes",
+        set=_applied("args", "condition"),
+        types=RESULTS,
+        sides=bodies("affine.yield", "else"),
+    ),
+    amend(affine.ApplyOp, " @map attributes", map=_applied("mapOperands", "map")),
+    amend(affine.MinOp, " @map attributes", traits=PURE, map=_applied("arguments", "map")),
+    define(
+        "affine.max",
+        "arguments:index* $map:map -> result:index",
+        " @map attributes",
+        PURE,
+        map=_applied("arguments", "map"),
+    ),
+    _access(affine.LoadOp, "", result=element_of("memref")),
+    _access(affine.StoreOp, "%value, ", value=element_of("memref")),
+    _access(affine.VectorLoadOp, "", ", type(result)"),
+    _access(affine.VectorStoreOp, "%value, ", ", type(value)"),
+    define(
+        "affine.prefetch",
+        "memref:memref indices:index* $map:map $isWrite $localityHint $isDataCache",
+        "%memref@at, $isWrite, locality<$localityHint>, $isDataCache attributes : type(memref)",
+        at=_INDICES,
+        **PREFETCH_HINTS,
+    ),
     define(
         "affine.delinearize_index",
         "linear_index:index dynamic_basis:index* $static_basis:array -> multi_index:index*",

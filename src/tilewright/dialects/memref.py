@@ -15,7 +15,7 @@ from tilewright.dialects.syntax import pieces
 from tilewright.dialects.syntax.affine import map_text
 from tilewright.dialects.syntax.codecs import Codec, Integer, Keyword
 from tilewright.dialects.syntax.define import TERMINATOR, amend, amended, define
-from tilewright.dialects.syntax.template import Template, element_of, same_as
+from tilewright.dialects.syntax.template import RESULTS, Template, bodies, element_of, same_as
 from tilewright.dialects.tensor import SLICE
 
 
@@ -61,20 +61,6 @@ class GlobalOp(memref.GlobalOp):
         )
 
 
-@amended()
-class AllocaScopeOp(memref.AllocaScopeOp):
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        types = pieces.parse_arrow_types(parser)
-        body = pieces.parse_body(parser, "memref.alloca_scope.return")
-        return pieces.assemble(cls, [], types, parser.parse_optional_attr_dict(), [body])
-
-    def print(self, printer: Printer) -> None:
-        pieces.print_arrow_types(printer, self.result_types)
-        pieces.print_body(printer, self.scope)
-        pieces.print_attributes(printer, self)
-
-
 class _BareMap(Codec):
     def parse(self, parser: Parser) -> Attribute:
         return AffineMapAttr(parser.parse_affine_map())
@@ -93,7 +79,12 @@ _ALLOCATION = Template("(%dynamic_sizes)|[%symbol_operands]| attributes : type(m
 _CAST = Template("%source attributes : type(source) to type(dest)")
 
 OPS = [
-    AllocaScopeOp,
+    amend(
+        memref.AllocaScopeOp,
+        "@types@body attributes",
+        types=RESULTS,
+        body=bodies("memref.alloca_scope.return"),
+    ),
     amend(memref.AllocaScopeReturnOp, " attributes| %ops : type(ops)|"),
     GlobalOp,
     amend(memref.AllocOp, _ALLOCATION),

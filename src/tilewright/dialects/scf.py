@@ -21,9 +21,10 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, NoTerminator, RecursiveMemoryEffect
 
 from tilewright.dialects.syntax import pieces
+from tilewright.dialects.syntax.codecs import Flag
 from tilewright.dialects.syntax.define import YIELD, amend, amended, define
 from tilewright.dialects.syntax.pieces import INDEX
-from tilewright.dialects.syntax.template import Parsed, always
+from tilewright.dialects.syntax.template import RESULTS, Parsed, always, bodies
 
 
 @amended(optional=["unsignedCmp"])
@@ -60,20 +61,6 @@ class ForOp(scf.ForOp):
 
 
 @amended()
-class IfOp(scf.IfOp):
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        condition = parser.parse_operand(i1)
-        types, regions = pieces.parse_branches(parser, "scf.yield")
-        return pieces.assemble(cls, [[condition]], types, parser.parse_optional_attr_dict(), regions)
-
-    def print(self, printer: Printer) -> None:
-        pieces.print_values(printer, [self.cond], (" ", ""))
-        pieces.print_branches(printer, self)
-        pieces.print_attributes(printer, self)
-
-
-@amended()
 class WhileOp(scf.WhileOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -97,24 +84,6 @@ class WhileOp(scf.WhileOp):
         printer.print_string(" do ")
         printer.print_region(self.after_region)
         pieces.print_attributes(printer, self, keyword=True)
-
-
-@amended(optional=["no_inline"])
-class ExecuteRegionOp(scf.ExecuteRegionOp):
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        types = pieces.parse_arrow_types(parser)
-        named: dict[str, Attribute] = (
-            {"no_inline": UnitAttr()} if parser.parse_optional_keyword("no_inline") else {}
-        )
-        region = parser.parse_region()
-        return pieces.assemble(cls, [], types, parser.parse_optional_attr_dict() | named, [region])
-
-    def print(self, printer: Printer) -> None:
-        pieces.print_arrow_types(printer, self.result_types)
-        printer.print_string(" no_inline " if "no_inline" in self.properties else " ")
-        printer.print_region(self.region)
-        pieces.print_attributes(printer, self, ["no_inline"])
 
 
 @amended()
@@ -265,15 +234,27 @@ class ForallOp(IRDLOperation):
 
 
 OPS = [
-    ExecuteRegionOp,
     ForallOp,
     ForOp,
-    IfOp,
     IndexSwitchOp,
     ParallelOp,
     ReduceOp,
     WhileOp,
     amend(scf.YieldOp, YIELD),
+    amend(
+        scf.IfOp,
+        "%cond@types@sides attributes",
+        cond=always(i1),
+        types=RESULTS,
+        sides=bodies("scf.yield", "else"),
+    ),
+    amend(
+        scf.ExecuteRegionOp,
+        "@types| $no_inline| region(region) attributes",
+        optional=["no_inline"],
+        types=RESULTS,
+        no_inline=Flag("no_inline"),
+    ),
     # It ends an `scf.forall`, and holds its `tensor.parallel_insert_slice`s.
     define(
         "scf.forall.in_parallel",

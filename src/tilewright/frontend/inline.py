@@ -16,9 +16,9 @@ from xdsl.ir import Operation, OpResult
 
 from tilewright.frontend.graphs import postorder
 from tilewright.frontend.rewriting import instantiate
-from tilewright.frontend.signatures import is_public
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.passes import Pass, walk
+from tilewright.ir.program import is_public
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,9 @@ def apply(rule: Rule, op: Operation) -> None:
 
 
 def conform(builder: Builder, value: SSAValue, type: Attribute) -> SSAValue:
-    """A tensor under a type that states more or fewer of its sizes."""
+    """Gives a tensor or a memref a type that states more or fewer of its sizes."""
+    if isinstance(type, MemRefType):
+        return cast_memref(builder, value, type)
     if value.type == type or not isinstance(type, TensorType):
         return value
     return reshape(builder, value, sizes_of(builder, value), type)
@@ -120,6 +122,10 @@ def cast_index(builder: Builder, value: SSAValue, type: Attribute = INDEX) -> SS
     return value if value.type == type else builder.pure("arith.index_cast", value, type=type)
 
 
+def cast_memref(builder: Builder, memref: SSAValue, type: Attribute) -> SSAValue:
+    return memref if memref.type == type else builder.pure("memref.cast", memref, type=type)
+
+
 def operand_groups(op: Operation) -> list[Sequence[SSAValue]]:
     operands = iter(op.operands)
     return [list(islice(operands, count)) for count in integers_property(op, "operandSegmentSizes")]
@@ -162,7 +168,7 @@ def placeholder(builder: Builder, type: Attribute) -> SSAValue:
     strides, offset = static_layout(type) or ([0] * len(sizes), 0)
     base = builder.op("memref.alloca", [], [cell], segments(0, 0)).results[0]
     result = reinterpret(builder, base, offset or 0, sizes, [Index(stride or 0) for stride in strides])
-    return result if result.type == type else builder.pure("memref.cast", result, type=type)
+    return cast_memref(builder, result, type)
 
 
 def tabulate(

@@ -30,6 +30,7 @@ from tilewright.elements import DTYPES, FLOATS, INTEGERS
 from tilewright.errors import Error
 from tilewright.ir.builder import Builder
 from tilewright.ir.passes import Pass, error_at, ops_of
+from tilewright.ir.program import is_public
 from tilewright.ir.types import element_name, shape_of, tensor_type
 from tilewright.runtime.signature import Signature, ValueType
 
@@ -114,10 +115,6 @@ def compiled_dispatches(module: ModuleOp) -> list[FuncOp]:
         return []
     called = {op.function.root_reference for op in ops_of(module, hal.DispatchOp)}
     return [op for op in module.ops if isinstance(op, FuncOp) and op.sym_name in called]
-
-
-def is_public(function: FuncOp) -> bool:
-    return function.sym_visibility is None or function.sym_visibility.data == "public"
 
 
 def signatures_of(module: ModuleOp) -> dict[str, Signature]:

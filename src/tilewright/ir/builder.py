@@ -28,7 +28,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap, AffineSymExpr
 
-from tilewright.dialects import op_class
+from tilewright.dialects import arith, op_class
 from tilewright.dialects.array import ArrayElementsAttr, Elements, ElementsData
 from tilewright.elements import Array
 from tilewright.ir.constants import array_attribute, splat
@@ -40,11 +40,7 @@ from tilewright.ir.types import INDEX, SHAPED, dtype_of, is_float, static_shape,
 
 OpT = TypeVar("OpT", bound=Operation)
 
-INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-FLOAT_PREDICATES = (
-    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-)
+INTEGER_PREDICATES, FLOAT_PREDICATES = arith.INTEGER_PREDICATES, arith.FLOAT_PREDICATES
 
 
 @lru_cache(maxsize=1024)

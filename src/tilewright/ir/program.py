@@ -29,6 +29,10 @@ def functions(module: ModuleOp) -> list[func.FuncOp]:
     return [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.first_block is not None]
 
 
+def is_public(function: func.FuncOp) -> bool:
+    return function.sym_visibility is None or function.sym_visibility.data == "public"
+
+
 def _exported(module: ModuleOp) -> set[str]:
     return {op.function.root_reference.data for op in module.ops if isinstance(op, hal.ExportOp)}
 

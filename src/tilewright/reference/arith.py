@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
+from tilewright.dialects.arith import ROUNDING_MODES
 from tilewright.elements import FLOATS, Array
 from tilewright.errors import Error
 from tilewright.ir.types import bit_width
@@ -193,14 +194,11 @@ def _bitcast(frame: Frame, op: Operation, value: Array) -> Array:
     return value.view(storage(op.results[0].type))
 
 
-_ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
-
-
 @implements("arith.extf", "arith.truncf", "arith.convertf")
 def _convert_float(frame: Frame, op: Operation, value: Array) -> Array:
     nearest = round_to(value, storage(op.results[0].type))
     mode = attribute(op, "roundingmode")
-    return nearest if mode is None else _round_directed(value, nearest, _ROUNDING_MODES[mode.value.data])
+    return nearest if mode is None else _round_directed(value, nearest, ROUNDING_MODES[mode.value.data])
 
 
 def _round_directed(value: Array, nearest: Array, mode: str) -> Array:

@@ -34,6 +34,7 @@ from tilewright.ir.linalg.nest import Access, Nest, loop_indices
 from tilewright.ir.memrefs.layouts import index_range, is_identity, layout_indices, strided_layout
 from tilewright.ir.memrefs.scopes import name_of
 from tilewright.ir.passes import Pass, decline, walk
+from tilewright.ir.program import is_public
 from tilewright.ir.shaped import fill_shape, reinterpret, size_of
 from tilewright.ir.types import memref_type, shape_of
 
@@ -88,7 +89,7 @@ class NormalizeMemrefs(Pass):
 
     def _required_layout(self, web: Web) -> _Layout:
         layout = _layout_of(web, self.normalizable_ops)
-        is_exposed = any(slot.function.is_declaration or _is_public(slot.function) for slot in web.slots)
+        is_exposed = any(slot.function.is_declaration or is_public(slot.function) for slot in web.slots)
         if isinstance(layout, str) or is_exposed or any(self._obstacles(web, layout)):
             return _Layout(web.type, loop_indices(len(web.type.shape)))
         return layout
@@ -121,10 +122,6 @@ class NormalizeMemrefs(Pass):
 
 def _owner(value: SSAValue) -> Operation:
     return cast(Operation, value.op if isinstance(value, OpResult) else value.owner.parent_op())
-
-
-def _is_public(function: func.FuncOp) -> bool:
-    return function.sym_visibility is None or function.sym_visibility.data == "public"
 
 
 def _functions_of(web: Web) -> set[Operation]:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from xdsl.dialects import affine
 from xdsl.dialects.builtin import AffineMapAttr, IntegerAttr
-from xdsl.ir import Block, BlockArgument, OpResult, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
 
-from tilewright.ir.builder import Builder, segments
+from tilewright.ir.builder import Builder, is_affine_variable, segments
 from tilewright.ir.indexing.index import Index, NotAffine, evaluate_map
 from tilewright.ir.types import INDEX
 
@@ -20,16 +20,8 @@ def _sides(loop: affine.ForOp) -> list[tuple[AffineMapAttr, Sequence[SSAValue]]]
     return [(loop.lowerBoundMap, loop.lowerBoundOperands), (loop.upperBoundMap, loop.upperBoundOperands)]
 
 
-def _is_symbol(value: SSAValue) -> bool:
-    """Of an operand of an affine map, which is a symbol unless it follows an affine loop."""
-    if isinstance(value, OpResult):
-        return value.op.name != "affine.apply" or all(map(_is_symbol, value.op.operands))
-    parent = value.block.parent_op() if isinstance(value, BlockArgument) else None
-    return parent is None or parent.name not in ("affine.for", "affine.parallel")
-
-
 def has_symbolic_count(loop: affine.ForOp) -> bool:
-    if all(_is_symbol(value) for _, operands in _sides(loop) for value in operands):
+    if not any(is_affine_variable(value) for _, operands in _sides(loop) for value in operands):
         return True
     try:
         lower, upper = (evaluate_map(map.data, [Index.of(v) for v in values]) for map, values in _sides(loop))

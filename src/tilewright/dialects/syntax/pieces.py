@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, IntegerAttr, i32, i64
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.irdl import AttrSizedOperandSegments, IRDLOperation
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
@@ -256,21 +256,3 @@ def print_body(printer: Printer, region: Region) -> None:
     printer.print_region(
         region, print_entry_block_args=False, print_empty_block=False, print_block_terminators=says_something
     )
-
-
-def parse_branches(parser: Parser, terminator: str) -> tuple[list[Attribute], list[Region]]:
-    """`-> (types) {...} else {...}`."""
-    types = parse_arrow_types(parser)
-    then = parse_body(parser, terminator)
-    return types, [
-        then,
-        parse_body(parser, terminator) if parser.parse_optional_keyword("else") else Region(),
-    ]
-
-
-def print_branches(printer: Printer, op: Operation) -> None:
-    print_arrow_types(printer, op.result_types)
-    print_body(printer, op.regions[0])
-    if op.regions[1].blocks:
-        printer.print_string(" else")
-        print_body(printer, op.regions[1])

@@ -6,7 +6,7 @@
     type(name)       a group's types           signature    `(operand types) -> result types`
     [#name]          values and numbers mixed  attributes   the attribute dictionary
     region(name)     a region                  |...|        optional, and printed if its fields are there
-    ^name            a successor
+    ^name            a successor               @name        a part that a `Custom` reads and writes
 
 Keywords give a property's codec, or the type of a group that the text leaves out: else it is `index`.
 xDSL's `assembly_format` cannot be set on a class that already has one, and checks every constraint
@@ -37,12 +37,48 @@ class Parsed:
     parser: Parser
     variadic: frozenset[str]
     operands: dict[str, list[UnresolvedOperand]] = field(default_factory=dict)
+    values: dict[str, Sequence[SSAValue]] = field(default_factory=dict)
+    """The groups of operands that a `Custom` has resolved itself."""
     types: dict[str, Sequence[Attribute]] = field(default_factory=dict)
     named: dict[str, Attribute] = field(default_factory=dict)
     regions: list[Region] = field(default_factory=list)
     successors: list[Block] = field(default_factory=list)
     inputs: Sequence[Attribute] | None = None
     outputs: Sequence[Attribute] | None = None
+
+
+class Custom(NamedTuple):
+    parse: Callable[[Parsed], object]
+    print: Callable[[Printer, Any], object]
+    shown: Sequence[str] = ()
+    """The properties that it writes."""
+
+
+def _parse_results(parsed: Parsed) -> None:
+    parsed.outputs = pieces.parse_arrow_types(parsed.parser)
+
+
+RESULTS = Custom(_parse_results, lambda printer, op: pieces.print_arrow_types(printer, op.result_types))
+"""`-> (types)`, or nothing."""
+
+
+def bodies(terminator: str, second: str = "") -> Custom:
+    """A region that may leave out its terminator. With a keyword `second`, one more may follow that."""
+
+    def parse(parsed: Parsed) -> None:
+        parser = parsed.parser
+        parsed.regions.append(pieces.parse_body(parser, terminator))
+        if second:
+            is_there = parser.parse_optional_keyword(second)
+            parsed.regions.append(pieces.parse_body(parser, terminator) if is_there else Region())
+
+    def print(printer: Printer, op: IRDLOperation) -> None:
+        for keyword, region in zip(("", f" {second}"), op.regions):
+            if region.blocks:
+                printer.print_string(keyword)
+                pieces.print_body(printer, region)
+
+    return Custom(parse, print)
 
 
 Implied = Callable[[Parsed], Sequence[Attribute]]
@@ -86,7 +122,8 @@ class _Piece(NamedTuple):
 _PIECE = re.compile(
     r"\|(?P<optional>[^|]*)\| | %(?P<operands>\w+) | \$(?P<property>\w+) | type\((?P<types>\w+)\)"
     r"| [(\[]\#(?P<mixed>\w+)[)\]] | region\((?P<region>\w+)\) | \ ?(?P<attributes>attributes)"
-    r"| (?P<signature>signature) | \^(?P<successor>\w+) | (?P<space>\ ) | (?P<literal>\w+|->|.)",
+    r"| @(?P<custom>\w+) | (?P<signature>signature) | \^(?P<successor>\w+)"
+    r"| (?P<space>\ ) | (?P<literal>\w+|->|.)",
     re.VERBOSE,
 )
 
@@ -111,12 +148,12 @@ class Template:
         /,
         complete: Callable[[Parsed], object] = lambda parsed: None,
         printed: str | None = None,
-        **fields: Codec | Implied | str,
+        **fields: Codec | Custom | Implied | str,
     ):
         """`complete` works out what the text left unsaid. Where `text` reads several spellings, `printed` is
         the one to write. A string among `fields` names a mixed list's property, if not `static_<name>`.
         """
-        self.text = text if text.startswith(("(", "[", "|", " ")) else f" {text}"
+        self.text = text if text.startswith(("(", "[", "|", " ", "@")) else f" {text}"
         self.fields: dict[str, Any] = fields
         self.complete = complete
         self.printed = self if printed is None else Template(printed, complete, None, **fields)
@@ -128,7 +165,10 @@ class Template:
     @cached_property
     def _shown(self) -> frozenset[str]:
         every = [inner for piece in self._pieces for inner in (piece, *piece.inner)]
-        return frozenset(self._property(piece) for piece in every if piece.kind in ("property", "mixed"))
+        names = [self._property(piece) for piece in every if piece.kind in ("property", "mixed")]
+        return frozenset(names).union(
+            *(self.fields[piece.name].shown for piece in every if piece.kind == "custom")
+        )
 
     def _property(self, piece: _Piece) -> str:
         return self.fields.get(piece.name, f"static_{piece.name}") if piece.kind == "mixed" else piece.name
@@ -174,6 +214,8 @@ class Template:
         return [] if isinstance(group, VariadicDef) else [pieces.INDEX]
 
     def _resolve(self, parsed: Parsed, name: str) -> Sequence[SSAValue]:
+        if name in parsed.values:
+            return parsed.values[name]
         operands = parsed.operands.get(name, [])
         types = parsed.types.get(name)
         if parsed.inputs is not None:
@@ -210,6 +252,8 @@ class Template:
                 parsed.operands[name], parsed.named[self._property(piece)] = values, static
             case "region":
                 parsed.regions.append(parser.parse_region())
+            case "custom":
+                self.fields[name].parse(parsed)
             case "successor":
                 parsed.successors.append(parser.parse_successor())
             case "signature":
@@ -266,6 +310,8 @@ class Template:
                 pieces.print_mixed(printer, _group(op, name), static, piece.text[0] + piece.text[-1])
             case "region":
                 printer.print_region(getattr(op, name), print_empty_block=False)
+            case "custom":
+                self.fields[name].print(printer, op)
             case "successor":
                 printer.print_block_name(getattr(op, name))
             case "signature":

@@ -14,10 +14,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tilewright.frontend.rewriting import cast_index
-from tilewright.frontend.signatures import argument_name, is_public
+from tilewright.frontend.signatures import argument_name
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.indexing.index import Index, product
+from tilewright.ir.program import is_public
 from tilewright.ir.shaped import Slice, sizes_of
 from tilewright.ir.types import shape_of
 

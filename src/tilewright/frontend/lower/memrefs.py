@@ -31,12 +31,6 @@ from tilewright.ir.shaped import Slice, allocate, empty, fill_shape, reinterpret
 from tilewright.ir.types import element_type, shape_of
 
 
-def _as_type(builder: Builder, memref: SSAValue, op: Operation) -> Sequence[SSAValue]:
-    """A memref under the type of an op's result."""
-    type = op.results[0].type
-    return [memref if memref.type == type else builder.pure("memref.cast", memref, type=type)]
-
-
 def _allocate_like(builder: Builder, op: Operation, sizes: Sequence[Index]) -> SSAValue:
     type = op.results[0].type
     assert isinstance(type, MemRefType)
@@ -44,13 +38,13 @@ def _allocate_like(builder: Builder, op: Operation, sizes: Sequence[Index]) -> S
 
 
 def _to_buffer(builder: Builder, op: Operation) -> Sequence[SSAValue]:
-    return _as_type(builder, as_new_memref(builder, op.operands[0]), op)
+    return [as_new_memref(builder, op.operands[0])]
 
 
 def _clone(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     memref = _allocate_like(builder, op, sizes_of(builder, op.operands[0]))
     builder.op("memref.copy", [op.operands[0], memref])
-    return _as_type(builder, memref, op)
+    return [memref]
 
 
 def _alloc_tensor(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -73,7 +67,7 @@ def _realloc(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     kept = Slice.whole([builder.minimum(*sizes_of(builder, old), *sizes)])
     builder.op("memref.copy", [subview(builder, old, kept), subview(builder, new, kept)])
     builder.op("memref.dealloc", [old])
-    return _as_type(builder, new, op)
+    return [new]
 
 
 def _reshape(builder: Builder, op: Operation) -> Sequence[SSAValue]:
@@ -83,7 +77,7 @@ def _reshape(builder: Builder, op: Operation) -> Sequence[SSAValue]:
         [Index.of(cast_index(builder, load(builder, shape, [axis]))) for axis in range(rank)]
     )
     checks.same_count(source, sizes)
-    return _as_type(builder, reinterpret(builder, source, 0, sizes), op)
+    return [reinterpret(builder, source, 0, sizes)]
 
 
 def _atomic(builder: Builder, op: Operation) -> Sequence[SSAValue]:

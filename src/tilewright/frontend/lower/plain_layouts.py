@@ -30,12 +30,14 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
+from tilewright.frontend.rewriting import cast_memref
 from tilewright.ir.builder import Builder, replace, segments
 from tilewright.ir.indexing.index import Index, evaluate_map
 from tilewright.ir.memrefs.descriptors import VIEWS, spanning
 from tilewright.ir.memrefs.layouts import is_identity, strided_layout, type_of
 from tilewright.ir.memrefs.scopes import retype
 from tilewright.ir.passes import Pass, ops_of, walk
+from tilewright.ir.program import is_public
 from tilewright.ir.shaped import allocate, dynamic_sizes, fill_shape, reinterpret, sizes_of
 from tilewright.ir.types import memref_type, shape_of
 
@@ -55,12 +57,8 @@ class PlainLayouts(Pass):
                 op.properties["type"] = _respelled(op.properties["type"])
         for function in ops_of(module, func.FuncOp):
             signature = function.function_type
-            is_public = function.sym_visibility is None or function.sym_visibility.data == "public"
-            if (
-                is_public
-                and function.body.blocks
-                and any(map(_has_strides, (*signature.inputs, *signature.outputs)))
-            ):
+            is_entry = is_public(function) and function.body.blocks
+            if is_entry and any(map(_has_strides, (*signature.inputs, *signature.outputs))):
                 _adapt_signature(module, function)
 
 
@@ -114,11 +112,7 @@ def _strided_buffer(
     flat = memref_type([length.static], type.element_type, None, type.memory_space)
     dynamic = dynamic_sizes(builder, flat, [length])
     [buffer] = builder.op(allocator, dynamic, [flat], segments(len(dynamic), 0)).results
-    return buffer, _cast(builder, reinterpret(builder, buffer, offset, sizes, strides), type)
-
-
-def _cast(builder: Builder, memref: SSAValue, type: Attribute) -> SSAValue:
-    return memref if memref.type == type else builder.pure("memref.cast", memref, type=type)
+    return buffer, cast_memref(builder, reinterpret(builder, buffer, offset, sizes, strides), type)
 
 
 def _adapt_signature(module: ModuleOp, function: func.FuncOp) -> None:
@@ -154,7 +148,7 @@ def _row_major_copy(builder: Builder, memref: SSAValue) -> SSAValue:
     type = type_of(memref)
     copy = allocate(builder, sizes_of(builder, memref), type.element_type, None, type.memory_space)
     builder.op("memref.copy", [memref, copy])
-    return _cast(builder, copy, _row_major(type))
+    return cast_memref(builder, copy, _row_major(type))
 
 
 def _adapt_argument(entry: Builder, exit: Builder, argument: SSAValue) -> None:
@@ -174,7 +168,7 @@ def _adapt_argument(entry: Builder, exit: Builder, argument: SSAValue) -> None:
     else:
         start = Index(offset)
     if spanning(array, start, sizes, strides).is_contiguous and start == 0:
-        view = _cast(entry, reinterpret(entry, array, 0, sizes, strides), declared)
+        view = cast_memref(entry, reinterpret(entry, array, 0, sizes, strides), declared)
     else:
         buffer, view = _strided_buffer(entry, "memref.alloc", declared, start, sizes, strides)
         entry.op("memref.copy", [array, view])

@@ -20,7 +20,8 @@ from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects.arith import FLOAT_PREDICATES, INTEGER_PREDICATES, ROUNDING_MODES
 from tilewright.dialects.array import ArrayElementsAttr
-from tilewright.frontend.verifier.common import compatible, need, one_of, rule, same_types
+from tilewright.dialects.linalg.structured import compatible
+from tilewright.frontend.verifier.common import need, one_of, rule, same_types
 from tilewright.ir.types import bit_width, element_type, shape_of
 from tilewright.scalar_ops import SCALAR_OPS
 

@@ -38,11 +38,6 @@ def _show(detail: object) -> str:
     return "?" if detail is None else str(detail)
 
 
-def compatible(left: Shape, right: Shape) -> bool:
-    """Whether two lists of sizes can be equal at run time."""
-    return len(left) == len(right) and all(a is None or b is None or a == b for a, b in zip(left, right))
-
-
 def same_element(left: Attribute, right: Attribute) -> None:
     need(element_type(left) == element_type(right), "mixes the element types of {} and {}", left, right)
 

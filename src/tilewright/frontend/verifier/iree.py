@@ -7,8 +7,8 @@ from xdsl.ir import Operation
 
 from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.dialects.flow import DispatchTensorType
+from tilewright.dialects.linalg.structured import compatible
 from tilewright.frontend.verifier.common import (
-    compatible,
     need,
     one_index_each,
     one_size_each,

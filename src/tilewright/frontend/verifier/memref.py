@@ -6,7 +6,8 @@ from xdsl.dialects.builtin import AffineMapAttr, IntegerAttr, NoneAttr, StridedL
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineDimExpr
 
-from tilewright.frontend.verifier.common import compatible, mixed, need, one_size_each, rule, same_element
+from tilewright.dialects.linalg.structured import compatible
+from tilewright.frontend.verifier.common import mixed, need, one_size_each, rule, same_element
 from tilewright.frontend.verifier.shaped import check_slice, layout_of, times
 from tilewright.ir.types import shape_of
 

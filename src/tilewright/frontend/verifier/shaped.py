@@ -16,9 +16,9 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 
 from tilewright.dialects.arith import ATOMIC_KINDS
+from tilewright.dialects.linalg.structured import compatible
 from tilewright.frontend.verifier.common import (
     combines,
-    compatible,
     mixed,
     need,
     one_index_each,

@@ -8,8 +8,9 @@ from xdsl.ir import Operation, TypedAttribute
 from xdsl.traits import SymbolTable
 
 from tilewright.dialects.array import ArrayElementsAttr
+from tilewright.dialects.linalg.structured import compatible
 from tilewright.dialects.syntax.codecs import VISIBILITY
-from tilewright.frontend.verifier.common import compatible, need, rule, same_types
+from tilewright.frontend.verifier.common import need, rule, same_types
 from tilewright.frontend.verifier.control import exits
 from tilewright.ir.types import element_type, shape_of, static_shape
 

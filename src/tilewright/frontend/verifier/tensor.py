@@ -5,8 +5,8 @@ from typing import Any
 from xdsl.dialects.builtin import IndexType, IntegerType, TensorType, UnrankedTensorType
 from xdsl.ir import Operation
 
+from tilewright.dialects.linalg.structured import compatible
 from tilewright.frontend.verifier.common import (
-    compatible,
     ends_with,
     mixed,
     need,

@@ -6,6 +6,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.errors import Error
 from tilewright.ir.constants import constant_integer
+from tilewright.ir.memrefs.scopes import defined_by
 from tilewright.ir.passes import walk
 from tilewright.runtime.native.subset import LINE
 from tilewright.targets.llvm.arithmetic import constant
@@ -24,7 +25,7 @@ def _parallel(function: Function, op: Operation) -> None:
             "the cpu target needs an scf.parallel of one dimension, from 0 in steps of 1, without results"
         )
     inside = walk(op)[1:]
-    defined = {value for each in (op, *inside) for value in _defined_by(each)}
+    defined = {value for each in (op, *inside) for value in defined_by(each)}
     used = dict.fromkeys(operand for each in inside for operand in each.operands if operand not in defined)
 
     closure = _Closure(Function(function.llvm, function.name, function.rules, is_kernel=True))
@@ -43,10 +44,6 @@ def _parallel(function: Function, op: Operation) -> None:
     count = function.value(op.operands[1])
     function.service("tw_launch", Value(POINTER, f"@{symbol}"), closure.fill(function), count, scratch_size)
     function.unwind_if_failed()
-
-
-def _defined_by(op: Operation) -> list[SSAValue]:
-    return [*op.results, *(value for region in op.regions for block in region.blocks for value in block.args)]
 
 
 def _is_scratch(alloc: Operation, loop: Operation, defined: set[SSAValue]) -> bool:

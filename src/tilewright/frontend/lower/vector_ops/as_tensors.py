@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from xdsl.dialects.builtin import TensorType, i1
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.frontend.lower.vector_ops.arithmetic import (
@@ -16,12 +16,13 @@ from tilewright.frontend.lower.vector_ops.arithmetic import (
 from tilewright.frontend.lower.vector_ops.lanes import Rule, Site
 from tilewright.frontend.lower.vector_ops.memory import split
 from tilewright.frontend.lower.vector_ops.movement import position_of
+from tilewright.frontend.rewriting import all_of, load, tabulate
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg import nest
 from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
-from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, reshape, sizes_of
+from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, sizes_of
 from tilewright.ir.types import element_type
 
 Point = Sequence[Index]
@@ -37,7 +38,7 @@ def _tabulate(
     def body(inner: Builder, _: Sequence[SSAValue]) -> SSAValue:
         return formula(inner, [Index.of(loop_value(inner, loop)) for loop in loop_indices(len(shape))])
 
-    return nest.elementwise(builder, [], empty(builder, _sizes(shape), element), body).results[0]
+    return tabulate(builder, _sizes(shape), element, [], body)
 
 
 def _result(site: Site, formula: Callable[[Builder, Point], SSAValue]) -> list[SSAValue]:
@@ -46,13 +47,7 @@ def _result(site: Site, formula: Callable[[Builder, Point], SSAValue]) -> list[S
 
 def _at(builder: Builder, tensor: SSAValue, point: Point) -> SSAValue:
     """An element. A scalar stands for a tensor that repeats it."""
-    if not isinstance(tensor.type, TensorType):
-        return tensor
-    return builder.pure("tensor.extract", tensor, *map(builder.index, point), type=element_type(tensor.type))
-
-
-def _all(builder: Builder, conditions: Sequence[SSAValue]) -> SSAValue:
-    return reduce(partial(builder.pure, "arith.andi"), conditions or [builder.constant(1, i1)])
+    return load(builder, tensor, point) if isinstance(tensor.type, TensorType) else tensor
 
 
 def elementwise(site: Site) -> list[SSAValue]:
@@ -97,7 +92,7 @@ def _mask(site: Site) -> list[SSAValue]:
     counts = site.op.operands or [site.builder.constant(count) for count in site.integers("mask_dim_sizes")]
 
     def formula(inner: Builder, point: Point) -> SSAValue:
-        return _all(
+        return all_of(
             inner, [inner.compare("slt", inner.index(i), n) for i, n in zip(point or [Index(0)], counts)]
         )
 
@@ -209,25 +204,26 @@ def _guarded(
     ]
 
     def checked(side: Builder) -> Sequence[SSAValue]:
-        inside = _all(side, [side.compare("ult", index, size) for index, size in zip(at, sizes)])
+        inside = all_of(side, [side.compare("ult", index, size) for index, size in zip(at, sizes)])
         side.require(inside, f"{site.op.name}: an index is out of bounds")
         return access(side, at)
 
     return (
-        inner.branch(_all(inner, conditions), checked, lambda _: otherwise) if conditions else checked(inner)
+        inner.branch(all_of(inner, conditions), checked, lambda _: otherwise)
+        if conditions
+        else checked(inner)
     )
 
 
 def _read(site: Site) -> list[SSAValue]:
     source, _, rest = split(site, 0)
-    name = "tensor.extract" if isinstance(source.type, TensorType) else "memref.load"
     others = rest[:1] if site.op.name == "vector.transfer_read" else rest[1:]
 
-    def load(side: Builder, at: list[SSAValue]) -> Sequence[SSAValue]:
-        return side.op(name, [source, *at], [element_type(source.type)]).results
+    def fetch(side: Builder, at: list[SSAValue]) -> Sequence[SSAValue]:
+        return [load(side, source, at)]
 
     return _result(
-        site, lambda b, point: _guarded(site, 0, b, point, load, [_at(b, v, point) for v in others])[0]
+        site, lambda b, point: _guarded(site, 0, b, point, fetch, [_at(b, v, point) for v in others])[0]
     )
 
 

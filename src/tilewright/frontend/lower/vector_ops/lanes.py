@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import DenseArrayBase, VectorType, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilewright.elements import Array
+from tilewright.frontend.rewriting import integers_property
 from tilewright.ir.builder import Builder, segments
 from tilewright.ir.indexing.index import Index, IndexLike
 from tilewright.ir.types import dtype_of, element_type, memref_type, shape_of, vector_type
@@ -36,9 +37,7 @@ class Site:
         return self.op.properties.get(name, self.op.attributes.get(name))
 
     def integers(self, name: str) -> list[int]:
-        if isinstance(attribute := self.setting(name), DenseArrayBase):
-            return [int(number) for number in attribute.get_values()]
-        return [member.value.data for member in attribute]
+        return integers_property(self.op, name)
 
 
 Rule = Callable[[Site], Sequence[SSAValue]]

@@ -24,6 +24,7 @@ from tilewright.frontend.lower.vector_ops.lanes import (
     splat,
     take,
 )
+from tilewright.frontend.rewriting import load, store
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.reduction import Combiner
@@ -90,14 +91,11 @@ class _Transfer:
         self.check()
         if not self._moves_rows():
             buffer = lanes.spill(builder, others or builder.constant(0, vector_type(self.lanes, element)))
-            name = "tensor.extract" if isinstance(self.source.type, TensorType) else "memref.load"
 
             def fetch(
                 inner: Builder, lane: SSAValue, at: list[SSAValue], _: Sequence[SSAValue]
             ) -> list[SSAValue]:
-                inner.op(
-                    "memref.store", [*inner.op(name, [self.source, *at], [element]).results, buffer, lane]
-                )
+                store(inner, load(inner, self.source, at), buffer, [lane])
                 return []
 
             self._each_lane(fetch, [])
@@ -123,7 +121,7 @@ class _Transfer:
             def put(
                 inner: Builder, lane: SSAValue, at: list[SSAValue], tensor: Sequence[SSAValue]
             ) -> Sequence[SSAValue]:
-                [element] = inner.op("memref.load", [buffer, lane], [element_type(vector.type)]).results
+                element = load(inner, buffer, [lane])
                 if tensor:
                     return inner.op("tensor.insert", [element, *tensor, *at], [self.source.type]).results
                 return inner.op("memref.store", [element, self.source, *at]).results
@@ -163,12 +161,10 @@ class _Transfer:
         def body(inner: Builder, lane: SSAValue, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
             at = self._indices(inner, Index.atom(lane))
             if offsets is not None:
-                at[-1] = inner.pure(
-                    "arith.addi", at[-1], *inner.op("memref.load", [offsets, lane], [INDEX]).results
-                )
+                at[-1] = inner.pure("arith.addi", at[-1], load(inner, offsets, [lane]))
             if mask is None:
                 return move(inner, lane, at, values)
-            [takes_part] = inner.op("memref.load", [mask, lane], [i1]).results
+            takes_part = load(inner, mask, [lane])
             return inner.branch(takes_part, lambda side: move(side, lane, at, values), lambda _: values)
 
         return self.builder.loop(0, self.lanes, 1, carried, body)
