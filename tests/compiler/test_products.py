@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from programs import WORKLOADS, Program, convolved, normal, softmax, whole_numbers
+from programs import WORKLOADS, Program, convolved, lowered, named, normal, softmax, whole_numbers
 
 import tilewright
 
@@ -79,3 +79,26 @@ def test_an_epilogue_with_a_branch_writes_one_element_for_each_sum():
         program.generic("i->i", [sums], "%r = math.cos %a : f64"), program.full([48], "f64", 7), [0]
     )
     np.testing.assert_allclose(program.run(whole), [*np.cos(x.sum(1)), *[7] * 18])
+
+
+@pytest.mark.parametrize("element", ["f32", "i8"])
+@pytest.mark.parametrize(
+    "loops", ["mk,kab->mab", "mk,bka->mab", "kab,mk->mab", "cmk,ckab->cmab", "mk,kcab->mcab"]
+)
+def test_columns_in_small_groups_are_one_loop(loops, element):
+    sizes, sources = {"m": 9, "k": 200, "a": 3, "b": 2, "c": 5}, loops.split("->")[0].split(",")
+    arrays = [whole_numbers(*map(sizes.get, own), element=element) for own in sources]
+    program = Program()
+    operands = [(program.argument if "m" in own else program.constant)(x) for own, x in zip(sources, arrays)]
+    body = {
+        "f32": "%p = arith.mulf %a, %b : f32\n%r = arith.addf %out, %p : f32",
+        "i8": """%x = arith.extsi %a : i8 to i32
+                 %y = arith.extsi %b : i8 to i32
+                 %p = arith.muli %x, %y : i32
+                 %r = arith.addi %out, %p : i32""",
+    }
+    product = program.generic(loops, operands, body[element], WIDE.get(element), start=3)
+    np.testing.assert_array_equal(program.run(product), np.einsum(loops, *arrays, dtype=float) + 3)
+    generics = named(lowered(program.text(product), "graph", cpu="znver3"), "linalg.generic")
+    widths = [op.res[0].type.get_shape()[-1] for op in generics if any(op.reductions)]
+    assert widths and all(width % 6 == 0 for width in widths)

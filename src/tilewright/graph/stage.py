@@ -19,6 +19,7 @@ from tilewright.graph.fusion.propagate_reshapes import PropagateReshapes
 from tilewright.graph.layouts.assign import AssignLayouts
 from tilewright.graph.layouts.fill_borders import FillBorders
 from tilewright.graph.layouts.materialize import MaterializeLayouts
+from tilewright.graph.layouts.merge_columns import MergeColumns
 from tilewright.graph.layouts.prepare_operands import PrepareOperands
 from tilewright.graph.quantization.find import FindQuantized
 from tilewright.graph.quantization.narrow import NarrowWeights
@@ -109,6 +110,7 @@ def _arrange(options: Options, machine: Machine) -> Phase:
 def _pack(options: Options, target: Capabilities) -> Phase:
     """Afterwards each operand lies as its kernel reads it. Nothing fuses any more, which would undo that."""
     passes = [
+        MergeColumns(target.machine),
         # The weights of convolutions have waited for their scales to be folded in.
         NarrowWeights(options.weights, target) if options.weights else None,
         PrepareOperands(target.machine, may_flush=options.weights == "bf16"),
