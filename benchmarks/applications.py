@@ -24,7 +24,7 @@ LINES = [
     "Pack my box with five dozen jugs.",
     "It is 42 degrees.",
 ]
-SECONDS = 0.7
+SECONDS = 0.5
 """For how long a process repeats its work."""
 
 
@@ -126,9 +126,7 @@ def main():
             (theirs, *_), (ours, first, _) = (measure(name, side, folder) for side in SIDES)
             if not (largest := difference(ours, theirs)) < 2e-3:
                 sys.exit(f"{name}: the answers differ by {largest}\n{ours}\n{theirs}")
-            print(
-                f"{name}: {len(ours)} answers agree to {largest:.1e}; Tilewright's first took {first:.1f} s"
-            )
+            print(f"{name}: {len(ours)} answers agree to {largest:.1e}, ours after {first:.1f} s")
             if arguments.check:
                 continue
             rounds = [
@@ -136,9 +134,7 @@ def main():
             ]
             for column, label in ((1, "first answer"), (2, "later answers")):
                 peer, own = (1e3 * statistics.median(each[column] for each in side) for side in zip(*rounds))
-                print(
-                    f"  {label:14} ONNX Runtime {peer:7.1f} ms, Tilewright {own:7.1f} ms, ratio {peer / own:.2f}"
-                )
+                print(f"  {label:14} ONNX Runtime {peer:7.1f} ms, ours {own:7.1f} ms: {peer / own:.2f}x")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -133,10 +134,10 @@ class _Variants:
     __name__ = "main"
 
     def __call__(self, /, *arguments: object, **keywords: object) -> Any:
-        names = [entry["name"] for entry in self.model["inputs"]]
         if self.first is not None:
             with suppress(Error):
                 return self.first.main(*arguments, **keywords)
+        names = [entry["name"] for entry in self.model["inputs"]]
         if len(arguments) > len(names) or not keywords.keys().isdisjoint(names[: len(arguments)]):
             raise Error(f"@main takes {len(names)} arguments, each once: {', '.join(names)}")
         return self._vary({**dict(zip(names, arguments)), **keywords})[1]
@@ -212,23 +213,17 @@ class _Variants:
                 variant = self._variant(form, sources.Example(self.origin.content(), arguments, untied))
             yield variant
 
-    def _identity(self, form: str, decisions: tuple[int, ...] | None) -> object:
+    @cached_property
+    def _source(self) -> object:
         from tilewright.cache import installed
 
-        return (
-            bytes_digest(self.origin.content()),
-            self.origin.path,
-            self.shapes,
-            installed("onnx"),
-            form,
-            decisions,
-        )
+        return bytes_digest(self.origin.content()), self.origin.path, self.shapes, installed("onnx")
 
     def _listed(self, form: str) -> tuple[str, list[tuple[int, ...]]]:
         """Where the cache lists the decisions of a form's variants, and that list."""
         from tilewright.cache import key, load
 
-        place = key(self._identity(form, None), self.options)
+        place = key((self._source, form), self.options)
         return place, [*map(tuple, json.loads(load(place) or "[]"))]
 
     def _from_cache(self, form: str) -> dict[tuple[int, ...], Module]:
@@ -237,7 +232,7 @@ class _Variants:
         from tilewright.cache import key, programs
 
         found = {
-            each: programs.load(key(self._identity(form, each), self.options))
+            each: programs.load(key((self._source, form, each), self.options))
             for each in self._listed(form)[1]
         }
         return {decisions: module for decisions, module in found.items() if module is not None}
@@ -252,7 +247,7 @@ class _Variants:
             source = driver.Source(
                 path.name if path else "the model",
                 lambda: program,
-                self._identity(form, decisions),
+                (self._source, form, decisions),
                 lambda: files,
                 lambda: self.origin.require_unchanged(files or []),
             )

@@ -1,6 +1,8 @@
 """`torch.export`'s programs and files, against the model that they came from."""
 
+import collections
 import copy
+import io
 import struct
 import subprocess
 import sys
@@ -267,3 +269,27 @@ def test_an_argument_with_the_name_of_a_buffer(written):
     for _ in range(2):
         assert module.main(ours).tolist() == model(theirs).tolist()
         assert ours.tolist() == theirs.tolist()
+
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+@pytest.mark.parametrize(
+    ("returned", "names"),
+    [
+        (lambda x: (x + 1, None, -x), ("result0", "result1")),
+        (lambda x: {"a b": x + 1, "no": None, "rest": [-x, {"é\n": x * 2}]}, ("a b", "rest.0", "rest.1.é\n")),
+        (lambda x: Pair(x - 1, x + 1), ("low", "high")),
+    ],
+)
+def test_keys_name_the_results(returned, names):
+    class Model(nn.Module):
+        def forward(self, x):
+            return returned(x)
+
+    tilewright.compile(export(Model(), (torch.ones(2),))).save(file := io.BytesIO())
+    assert tilewright.load(file.getvalue()).signatures["main"].result_names == names
+
+
+def test_the_bytes_of_a_file(saved):
+    assert tilewright.compile(saved.read_bytes()).signatures == tilewright.compile(saved).signatures

@@ -190,6 +190,7 @@ def test_artifacts_of_format_version_1_still_run(name):
     if "x86" in name and host.architecture() != "x86_64":
         pytest.skip("needs x86-64")
     module = tilewright.load(FIXTURES / name)
+    assert (module.signatures["main"].result_names, module.metadata) == (("result0", "result1"), {})
     x = np.arange(4 * 50_000, dtype=np.float32).reshape(-1, 4) % 7
     expected = np.maximum(x @ np.array([[1, -2], [3, 4], [-5, 6], [7, -8]], np.float32), 0)
     for call in (1, 2):

@@ -69,6 +69,7 @@ _ONNX_START = b"\x08"
 """The tag of a model's first field, its version. No text starts so."""
 
 
+ARTIFACT = "an artifact, which is compiled already: open it with `tilewright.load`"
 _EXPORT = "load it with its own framework, and export that to ONNX"
 _WEIGHTS = (
     "which holds weights but no program: load them into the PyTorch model, and compile its `torch.export`"
@@ -76,7 +77,7 @@ _WEIGHTS = (
 _FOREIGN = {
     rb"GGUF": f"a GGUF file, {_WEIGHTS}. `transformers` reads one with `gguf_file=`",
     rb"....\0\0\0\0\{": f"a safetensors file, {_WEIGHTS}",
-    rb"PK\x03\x04.{26}manifest\.json": "an artifact, compiled already: open it with `tilewright.load`",
+    rb"PK\x03\x04.{26}manifest\.json": ARTIFACT,
     rb"PK\x03\x04.{26}[^/]*/data\.pkl": f"a file of `torch.save` or TorchScript: {_EXPORT}",
     rb"PK\x03\x04.{26}metadata\.json|\x89HDF": f"a Keras or HDF5 file: {_EXPORT}",
     rb"....TFL3": "a TensorFlow Lite model: convert it to ONNX, as `tf2onnx` does",
@@ -89,7 +90,7 @@ _FOREIGN = {
 """Files that are mistaken for programs, by how they start."""
 
 
-def _foreign(start: bytes) -> str | None:
+def foreign_kind(start: bytes) -> str | None:
     return next((kind for pattern, kind in _FOREIGN.items() if re.match(pattern, start, re.DOTALL)), None)
 
 
@@ -107,7 +108,7 @@ def _importer_of(source: object) -> _Importer | None:
     suffix = source.suffix.lower() if isinstance(source, Path) else ""
     if suffix not in (".onnx", ".pt2"):
         start = start_of(source)
-        if start.startswith(_ONNX_START) and not _foreign(start):
+        if start.startswith(_ONNX_START) and not foreign_kind(start):
             suffix = ".onnx"
         elif (
             isinstance(source, bytes)
@@ -167,7 +168,7 @@ def read(
     from tilewright.frontend.signatures import pinned
 
     importer = _importer_of(source) if example is None else _ONNX
-    if example is None and (kind := _foreign(start_of(source))):
+    if example is None and (kind := foreign_kind(start_of(source))):
         raise Error(f"{source if isinstance(source, Path) else 'the data'} is {kind}")
     if importer is None:
         return pinned(_read_text(source, name), shapes)

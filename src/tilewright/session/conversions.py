@@ -5,7 +5,6 @@ form, give it a function in `FEEDS` or `RESULTS`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -25,14 +24,9 @@ def type_of(dtype: np.dtype[Any]) -> str:
     return f"tensor({_SPELLINGS.get(dtype.name, dtype.name.replace('_', ''))})"
 
 
-@cache
-def _dtype_in(type: str) -> np.dtype[Any]:
-    return next(dtype for dtype in DTYPES.values() if type_of(dtype) in type)
-
-
 def _tensor(entry: Entry, feed: Any) -> Any:
     """A list or a number takes the input's element type. An array must have it already."""
-    dtype = _dtype_in(entry["type"])
+    dtype = DTYPES[entry["element"]]
     if isinstance(feed, list | tuple) or type(feed) in (bool, int, float):
         try:
             return np.array(feed, dtype)

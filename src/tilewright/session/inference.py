@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -176,9 +177,13 @@ def _opened(source: object, threads: int | None) -> Module:
     if isinstance(source, Module):
         return source
     content = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else as_path(source)
-    if not sources.is_model(content) and sources.start_of(content).startswith(b"PK"):
+    if sources.is_onnx(content):
+        return api.compile(content, threads=threads)
+    start = sources.start_of(content)
+    if (kind := sources.foreign_kind(start)) == sources.ARTIFACT or (not start and isinstance(content, Path)):
         return api.load(content, threads=threads)
-    return api.compile(content, threads=threads)
+    name = content if isinstance(content, Path) else "the data"
+    raise Error(f"{name} is {kind or 'neither an ONNX model nor an artifact'}")
 
 
 def _described(signature: Signature) -> dict[str, Any]:
@@ -186,7 +191,12 @@ def _described(signature: Signature) -> dict[str, Any]:
 
     def entries(names: Sequence[str], types: Sequence[ValueType]) -> list[Entry]:
         return [
-            {"name": name, "type": type_of(DTYPES[type.element]), "shape": type.shape}
+            {
+                "name": name,
+                "type": type_of(DTYPES[type.element]),
+                "shape": type.shape,
+                "element": type.element,
+            }
             for name, type in zip(names, types)
         ]
 

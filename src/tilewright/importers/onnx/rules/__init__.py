@@ -6,6 +6,7 @@ from tilewright.importers.onnx.rules import (  # noqa: F401
     detection,
     elementwise,
     indexing,
+    loops,
     microsoft,
     normalization,
     products,
