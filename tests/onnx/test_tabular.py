@@ -146,7 +146,7 @@ LAYOUTS = {
 def test_compiled_trees_take_any_number_of_rows(layout, aggregate, depth):
     attributes = trees("target", 21, depth, LAYOUTS[layout]) | {"base_values": numbers(3), "n_targets": 3}
     model, _ = node("TreeEnsembleRegressor", ROWS, dynamic=[0], aggregate_function=aggregate, **attributes)
-    agree(model, *([rows(count)] for count in (1, 7, 8, 101, 60_000)))
+    agree(model, *([rows(count)] for count in (1, 5, 6, 101, 60_000)))
 
 
 @pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])

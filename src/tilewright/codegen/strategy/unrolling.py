@@ -53,6 +53,9 @@ def plan_vectors(nest: Nest, machine: Machine) -> Schedule:
             )
         elif _fills_bytes(nest, vector, machine):
             lanes = machine.vector_bytes
+        elif any(op.name == "scf.while" for op in nest.body.ops):
+            # Copies of a loop would run one after the other. A wider vector overlaps their waits.
+            lanes *= 2 if assumed(extents[vector]) > 2 * lanes else 1
         else:
             _unroll(nest, unroll, order, vector, lanes, machine)
         for loop in _field_loops(nest) - {vector}:

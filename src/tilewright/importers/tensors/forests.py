@@ -8,6 +8,7 @@ made on a whole vector of one feature, and selects pick the path.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from tilewright.importers.tensors.types import INT32, INT64
 
 _SELECTED_LEVELS = 5
 """A further level would double the tests, and cost about as much as its gathers."""
-_FEWEST_ROWS_IN_LANES = 8
+_FEWEST_ROWS_IN_LANES = 6
 _LEAVES_IN_A_BLOCK = 1 << 20
 """Rows are taken in blocks, so that the leaves that they reach need no more memory than this many."""
 
@@ -183,7 +184,7 @@ def totals(x: Tensor, forest: Forest, leaves: Leaves, targets: int, combine: np.
     }[combine.__name__]
     by_node = np.full((targets if groups is None else 1, len(forest.is_leaf)), start, x.dtype)
     combine.at(by_node, (leaves.targets * (groups is None), leaves.nodes), leaves.weights)
-    weights, walk = constant(np.ascontiguousarray(sign * by_node[:, slots.nodes])), slots.walker()
+    weights, walk = constant(np.ascontiguousarray(sign * by_node.T[slots.nodes])), slots.walker()
     count, depth, rows = slots.trees if groups is None else groups.shape[1], len(levels) - 1, x.shape[0]
     sizes.require_at_most(slots.width, x.shape[1], "the trees test more features than the input has")
 
@@ -191,32 +192,33 @@ def totals(x: Tensor, forest: Forest, leaves: Leaves, targets: int, combine: np.
         def term(at: Sequence[Size], inner: Sequence[Size]) -> Tensor:
             (target, row), [tree] = at, inner
             if groups is None:
-                return weights[target, _inside(leaf(tree, row), len(slots.nodes))]
-            return weights[0, _inside(leaf(target * count + tree, row), len(slots.nodes))]
+                return weights[_inside(leaf(tree, row), len(slots.nodes)), target]
+            return weights[_inside(leaf(target * count + tree, row), len(slots.nodes)), 0]
 
         return accumulate([targets, rows], [count], scalar(start, x.dtype), step, term)
 
-    def trees_in_lanes() -> list[Tensor]:
-        ends = compute([rows, slots.trees], lambda row, tree: walk(x, row, scalar(tree, INT32)))
-        return [combined(rows, lambda tree, row: ends[row, tree])]
+    def trees_in_lanes(first: Size) -> Tensor:
+        ends = compute([slots.trees], lambda tree: walk(x, first, scalar(tree, INT32)))
+        return combined(1, lambda tree, _: ends[tree])
 
-    def rows_in_lanes(x: Tensor) -> Tensor:
-        top = slots.selected(x, max(1, min(depth, _SELECTED_LEVELS)))
+    def rows_in_lanes(first: Size) -> Tensor:
+        part = shapes.narrow(x, 0, first, sizes.least(block, rows - first))
+        top = slots.selected(part, max(1, min(depth, _SELECTED_LEVELS)))
         ends = compute(
-            [slots.trees, x.shape[0]],
-            top if depth <= _SELECTED_LEVELS else lambda tree, row: walk(x, row, top(tree, row)),
+            [slots.trees, part.shape[0]],
+            top if depth <= _SELECTED_LEVELS else lambda tree, row: walk(part, row, top(tree, row)),
         )
-        return combined(x.shape[0], lambda tree, row: ends[tree, row])
+        return combined(part.shape[0], lambda tree, row: ends[tree, row])
 
-    def in_blocks() -> list[Tensor]:
-        block = 256 * max(1, _LEAVES_IN_A_BLOCK // 256 // slots.trees)
+    def in_steps(size: int, part_from: Callable[[Size], Tensor]) -> list[Tensor]:
+        return control.repeat(
+            sizes.ceiling_quotient(rows, size),
+            [empty([targets, rows], x.dtype)],
+            lambda number, so_far: [shapes.insert(so_far[0], part_from(number * size), [0, number * size])],
+        )
 
-        def one(number: Size, results: list[Tensor]) -> list[Tensor]:
-            part = shapes.narrow(x, 0, number * block, sizes.least(block, rows - number * block))
-            return [shapes.insert(results[0], rows_in_lanes(part), [0, number * block])]
-
-        return control.repeat(sizes.ceiling_quotient(rows, block), [empty([targets, rows], x.dtype)], one)
-
+    block = 256 * max(1, _LEAVES_IN_A_BLOCK // 256 // slots.trees)
+    few, many = partial(in_steps, 1, trees_in_lanes), partial(in_steps, block, rows_in_lanes)
     if isinstance(rows, int):
-        return (trees_in_lanes if rows < _FEWEST_ROWS_IN_LANES else in_blocks)()[0]
-    return control.branch(scalar(rows) < _FEWEST_ROWS_IN_LANES, trees_in_lanes, in_blocks)[0]
+        return (few if rows < _FEWEST_ROWS_IN_LANES else many)()[0]
+    return control.branch(scalar(rows) < _FEWEST_ROWS_IN_LANES, few, many)[0]

@@ -1,7 +1,7 @@
 """`ai.onnx.ml`, but for its trees: preprocessing, linear models and support vectors.
 
 ONNX says little about these ops, so the details are ONNX Runtime's. Scores are kept as [classes, rows], since
-there are too few classes to fill a vector. Strings arrive as numbers (`strings.py`).
+there are too few classes to fill a vector. Strings arrive as numbers (`../strings.py`).
 """
 
 from __future__ import annotations
@@ -219,8 +219,13 @@ def label_if(is_second: Tensor, labels: Integers) -> Tensor:
     return where(shapes.flatten(is_second), scalar(labels[1]), labels[0])
 
 
-def _dots(x: Tensor, vectors: Floats, count: int) -> Tensor:
-    return products.matmul(table(np.reshape(vectors, (count, -1))), swap_last(cast(as_rows(x), FLOAT32)))
+def _dots(x: Tensor, vectors: Any, count: int) -> Tensor:
+    """Of each row with each of so many vectors."""
+    return products.matmul(cast(as_rows(x), FLOAT32), table(np.reshape(vectors, (count, -1)).T))
+
+
+def _scores(x: Tensor, weights: Any, count: int, shifts: Floats) -> Tensor:
+    return swap_last(_dots(x, weights, count) + table(shifts))
 
 
 def _column(numbers: Floats) -> Tensor:
@@ -236,8 +241,8 @@ def linear_regressor(
     targets: int = 1,
     post_transform: str = "NONE",
 ) -> Tensor:
-    scores = _dots(x, coefficients, targets)
-    return transformed(scores + _column(intercepts) if len(intercepts) == targets else scores, post_transform)
+    scores = _scores(x, coefficients, targets, intercepts if len(intercepts) == targets else [0])
+    return transformed(scores, post_transform)
 
 
 @rule("ai.onnx.ml.LinearClassifier")
@@ -251,18 +256,18 @@ def linear_classifier(
     post_transform: str = "NONE",
 ) -> list[Tensor]:
     intercepts = intercepts or [0] * len(classlabels_ints)
-    scores = _dots(x, coefficients, len(intercepts)) + _column(intercepts)
+    scores = _scores(x, coefficients, len(intercepts), intercepts)
     if len(intercepts) > 1:
         return [best_label(scores, classlabels_ints), transformed(scores, post_transform)]
     return [label_if(scores > 0, classlabels_ints), both_classes(scores, post_transform, True)]
 
 
 def _kernels(x: Tensor, vectors: Floats, count: int, kind: str, parameters: Floats) -> Tensor:
-    """Of each support vector with each row."""
+    """Of each row with each support vector."""
     gamma, shift, degree = parameters or (0, 0, 0)
     if kind == "RBF":
         centres = table(np.reshape(vectors, (count, -1)))
-        return exp(_squared_distances(centres, cast(as_rows(x), FLOAT32)) * -gamma)
+        return exp(_squared_distances(cast(as_rows(x), FLOAT32), centres) * -gamma)
     kernels: dict[str, Callable[[Tensor], Tensor]] = {
         "LINEAR": lambda dot: dot,
         "POLY": lambda dot: power(dot * gamma + shift, degree),
@@ -303,11 +308,9 @@ def support_vector_regressor(
     post_transform: str = "NONE",
 ) -> Tensor:
     if n_supports:
-        kernels = _kernels(x, support_vectors, n_supports, kernel_type, kernel_params)
-        scores = products.matmul(table([coefficients]), kernels) + rho[0]
-    else:
-        scores = _dots(x, coefficients, 1) + rho[0]
-    return swap_last(where(scores > 0, scalar(1, FLOAT32), -1) if one_class else scores)
+        x = _kernels(x, support_vectors, n_supports, kernel_type, kernel_params)
+    scores = _dots(x, coefficients, 1) + rho[0]
+    return where(scores > 0, scalar(1, FLOAT32), -1) if one_class else scores
 
 
 @rule("ai.onnx.ml.SVMClassifier")
@@ -328,7 +331,7 @@ def support_vector_classifier(
     """There is a score for each pair of classes, which is a vote for the first if it is positive."""
     classes, count = len(classlabels_ints), sum(vectors_per_class)
     if not count:
-        scores = _dots(x, coefficients, classes) + rho[0]
+        scores = _scores(x, coefficients, classes, rho[:1])
         labels = best_label(scores, classlabels_ints)
         if classes == 2 and not prob_a:
             best = reductions.largest(scores, [0])
@@ -338,7 +341,7 @@ def support_vector_classifier(
     owners, own = np.repeat(range(classes), vectors_per_class), np.reshape(coefficients, (classes - 1, count))
     weights = own[second - 1] * (owners == first[:, None]) + own[first] * (owners == second[:, None])
     kernels = _kernels(x, support_vectors, count, kernel_type, kernel_params)
-    scores = products.matmul(table(weights), kernels) + _column(rho)
+    scores = _scores(kernels, weights, len(weights), rho)
     labels = best_label(reductions.total(_against(cast(scores > 0, INT32), classes), [1]), classlabels_ints)
     if prob_a:
         chances = clamp(sigmoid(-(scores * _column(prob_a) + _column(prob_b))), 1e-7, 1 - 1e-7)
