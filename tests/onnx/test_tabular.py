@@ -73,6 +73,7 @@ CASES = [
     ),
     linear(1, classlabels_ints=[7, 2], post_transform="LOGISTIC"),
     linear(1, classlabels_ints=[7, 2]),
+    case("LinearClassifier", ROWS, coefficients=numbers(12), intercepts=numbers(2), classlabels_ints=[0, 1]),
     vectors([2, 3], "RBF"),
     vectors([2, 3], "LINEAR", post_transform="LOGISTIC"),
     vectors([2, 3], "SIGMOID", has_chances=True),
@@ -146,7 +147,7 @@ LAYOUTS = {
 def test_compiled_trees_take_any_number_of_rows(layout, aggregate, depth):
     attributes = trees("target", 21, depth, LAYOUTS[layout]) | {"base_values": numbers(3), "n_targets": 3}
     model, _ = node("TreeEnsembleRegressor", ROWS, dynamic=[0], aggregate_function=aggregate, **attributes)
-    agree(model, *([rows(count)] for count in (1, 5, 6, 101, 60_000)))
+    agree(model, *([rows(count)] for count in (0, 1, 5, 6, 101, 51_000)))
 
 
 @pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])

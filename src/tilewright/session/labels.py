@@ -34,7 +34,9 @@ def dictionaries(entry: Mapping[str, Any], arrays: Iterator[Array]) -> list[dict
     """One for each row. Filling them by columns takes half the time of `dict(zip(...))`."""
     scores = np.atleast_2d(next(arrays))
     if scores.shape[1] != len(entry["labels"]):
-        raise Error(f"the output '{entry['name']}' has {scores.shape[1]} scores for {len(entry['labels'])} labels")
+        raise Error(
+            f"the output '{entry['name']}' has {scores.shape[1]} scores for {len(entry['labels'])} labels"
+        )
     rows: list[dict[Any, float]] = [{} for _ in range(len(scores))]
     for label, column in zip(entry["labels"], scores.T.tolist()):
         for row, score in zip(rows, column):

@@ -195,7 +195,7 @@ class _Scope:
             defaults = {name: each.default_value for name, each in schema.attributes.items()}
             given = {name: each for name, each in defaults.items() if each.type} | attributes
             return self._call(function, node, inputs, given, place)
-        values = {name: self._attribute(each, place) for name, each in attributes.items()}
+        values = {name: self._attribute(each, place, op) for name, each in attributes.items()}
         own = Node(opset, node.output, self.model.program, self.model.serial_numbers, is_read)
         if op in rules.UNSHARED or any(each.type == AttributeProto.GRAPH for each in attributes.values()):
             return nodes.apply(RULES[op], own, inputs, values)
@@ -226,7 +226,9 @@ class _Scope:
             function.node, [name if used else "" for name, used in zip(function.output, node.output)]
         )
 
-    def _attribute(self, attribute: AttributeProto, place: Location) -> Any:
+    def _attribute(self, attribute: AttributeProto, place: Location, op: str) -> Any:
+        if op in rules.TABULATED and (entries := attribute.ints or attribute.floats or attribute.strings):
+            return entries
         value = helper.get_attribute_value(attribute)
         match attribute.type:
             case AttributeProto.STRING:

@@ -25,3 +25,6 @@ from tilewright.importers.onnx.rules import (  # noqa: F401
 
 UNSHARED = frozenset({"Constant", *random.OPS})
 """Two such nodes are never taken for one, however alike. Comparing constants would only waste time."""
+
+TABULATED = frozenset(f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor"))
+"""These get their lists as protobuf holds them, since NumPy reads millions of entries quicker from there."""

@@ -256,6 +256,8 @@ def linear_classifier(
     post_transform: str = "NONE",
 ) -> list[Tensor]:
     intercepts = intercepts or [0] * len(classlabels_ints)
+    if isinstance(width := x.shape[-1], int):  # ONNX Runtime's own example has weights to spare.
+        coefficients = coefficients[: width * len(intercepts)]
     scores = _scores(x, coefficients, len(intercepts), intercepts)
     if len(intercepts) > 1:
         return [best_label(scores, classlabels_ints), transformed(scores, post_transform)]

@@ -72,8 +72,9 @@ def _read_listed(attributes: Attributes, prefix: str, dtype: DType) -> tuple[For
             raise Error(f"{name} names a node that its tree does not have")
         return found
 
-    codes = {name: chosen("mode", name, dict(zip(_MODES, range(8)))) for name in {*attributes["nodes_modes"]}}
-    modes = np.fromiter(map(codes.get, attributes["nodes_modes"]), np.int8)
+    names, known = attributes["nodes_modes"][:], {name: code for code, name in enumerate(_MODES)}
+    codes = {name: chosen("mode", name.decode(), known) for name in set(names)}
+    modes = np.fromiter(map(codes.get, names), np.int8)
     sides = (find(trees, f"nodes_{side}nodeids", modes != _LEAF) for side in ("true", "false"))
     roots = np.sort(np.unique(trees, return_index=True)[1])
     forest = _forest(attributes, roots, modes, _array(attributes, "nodes_values", dtype), *sides)
