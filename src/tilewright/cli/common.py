@@ -214,7 +214,7 @@ class Source:
             return file.readline(1 << 16)
 
     def destination(self, output: str | None) -> Path | None:
-        """Where to write what is made of this source; None for standard output."""
+        """Returns where to write what is made of this source, or None for standard output."""
         if output is None or output == "-":
             return None
         if isinstance(self.content, Path) and Path(output).resolve() == self.content.resolve():

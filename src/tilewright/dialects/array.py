@@ -46,7 +46,7 @@ class Elements:
 
     make: Callable[[], Array]
     name: str | None = None
-    """Its key in the file's `dialect_resources`, if it came from there."""
+    """The array's key in the file's `dialect_resources`, if it came from there."""
     digest: str | None = None
     """Equal digests mean equal arrays. `name_all` fills it in."""
     recipe: Recipe | None = None

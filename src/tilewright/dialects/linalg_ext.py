@@ -173,7 +173,7 @@ class AttentionOp(DestinationOp):
     body = region_def("single_block")
 
     def loops(self) -> list[Sequence[int]]:
-        """For each operand, the loop that indexes each of its dimensions."""
+        """Returns, for each operand, the loop that indexes each of its dimensions."""
         return [
             [index.position for index in map.data.results if isinstance(index, AffineDimExpr)]
             for map in self.indexing_maps
@@ -224,7 +224,7 @@ class OnlineAttentionOp(AttentionOp):
 
     @property
     def base(self) -> float:
-        """That of the powers."""
+        """The base to which the scores are raised: 2, or e."""
         config = self.decomposition_config
         stated = config.data.get("use_exp2") if isinstance(config, DictionaryAttr) else None
         return math.e if isinstance(stated, IntegerAttr) and not stated.value.data else 2.0

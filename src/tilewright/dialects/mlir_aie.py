@@ -18,7 +18,7 @@ from tilewright.dialects.syntax.template import always
 from tilewright.runtime.aie.device import DEVICES
 
 VERSION = "1.4.5"
-"""Of mlir-aie. Its pull requests 3306 and 3308, of July 2026, gave `dma_bd` and `use_lock` these forms."""
+"""The release of mlir-aie. Its pull requests 3306 and 3308 gave `dma_bd` and `use_lock` these forms."""
 
 _NUMBER, _DIRECTION, _BUNDLE = Integer(i32), Word(("S2MM", "MM2S")), Word(("DMA",))
 
@@ -124,4 +124,4 @@ _DEFINITIONS = [
 OPS = {each.name: each.make() for each in _DEFINITIONS} | {_RuntimeSequenceOp.name: _RuntimeSequenceOp}
 
 INTRINSIC_PREFIX = "xllvm.intr.aie2."
-"""Their op for `llvm.aie2.X`, which has only the generic syntax."""
+"""Their op for `llvm.aie2.X` has this prefix, and only the generic syntax."""

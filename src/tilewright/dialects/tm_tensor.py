@@ -123,7 +123,7 @@ class DestinationOp(IRDLOperation):
         )
 
     def _verify_choice(self) -> None:
-        """For an op whose inputs and outputs are values and perhaps indices, and whose body compares."""
+        """Checks an op whose inputs and outputs are values and perhaps indices, and whose body compares."""
         for group in (self.inputs, self.outputs):
             require_shapes(*map(shape_of, group))
         require(

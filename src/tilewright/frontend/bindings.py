@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial, reduce
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, MemRefType, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
@@ -101,7 +102,7 @@ def _convert(function: FuncOp, interface: Sequence[Operation]) -> None:
 
     types = [tensor_type(shape_of(memref.type), element_type(memref.type)) for memref in written]
     for block in function.body.blocks:
-        if block.last_op is not None and block.last_op.name == "func.return":
+        if isinstance(block.last_op, func.ReturnOp):
             block.last_op.operands = [release(Builder.before(block.last_op), memref) for memref in written]
     function.function_type = FunctionType.from_lists(entry.arg_types, types)
     function.sym_visibility = None
@@ -176,7 +177,7 @@ class _Binding:
         return is_read, is_written
 
     def _place(self, builder: Builder, subspan: hal.SubspanOp) -> tuple[Index, list[Index]]:
-        """Where a subspan starts, in elements, and its sizes."""
+        """Returns the element at which a subspan starts, and its sizes."""
         type = _shaped(subspan)
         start, rest = Index.of(subspan.byte_offset or 0).divide(element_bytes(type))
         Requirements(builder, subspan).require(

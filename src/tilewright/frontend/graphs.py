@@ -28,7 +28,7 @@ def postorder(roots: Iterable[Node], successors: Callable[[Node], Iterable[Node]
 def immediate_dominators(
     order: Sequence[Node], successors: Callable[[Node], Iterable[Node]]
 ) -> dict[Node, Node]:
-    """For each node but the entry, given in postorder. The iteration is Cooper, Harvey and Kennedy's."""
+    """Takes the nodes in postorder; the entry has none. The iteration is Cooper, Harvey and Kennedy's."""
     number = {node: position for position, node in enumerate(order)}
     predecessors: dict[Node, list[Node]] = {node: [] for node in order}
     for node in order:

@@ -9,4 +9,4 @@ MAX_ELEMENTS = 1 << 40
 """The product of a type's static sizes, so that no byte offset overflows."""
 
 MAX_ALIAS_TEXT = 1 << 20
-"""Characters that an alias draws from other aliases. A few lines of them can stand for gigabytes."""
+"""The most characters that an alias may draw from other aliases. A few lines can stand for gigabytes."""

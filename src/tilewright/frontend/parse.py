@@ -19,7 +19,7 @@ from tilewright.frontend.verify import MALFORMED, verify
 from tilewright.frontend.weights import Content, Hex, cut_weights
 
 _MAPPED_FROM = 1 << 20
-"""Bytes. A smaller file, or a pipe, is simply read."""
+"""A file of this many bytes or more is mapped. A smaller one, or a pipe, is simply read."""
 
 
 def parse(
@@ -86,7 +86,7 @@ def read_module(reader: Reader) -> ModuleOp:
 
 @contextmanager
 def located_errors(source: Source, op_place: Callable[[], int]) -> Iterator[None]:
-    """Around reading a text. `op_place` gives the place of the op that is being read."""
+    """Turns the faults of reading a text into located errors. `op_place` says which op is being read."""
     try:
         yield
     except ParseError as problem:

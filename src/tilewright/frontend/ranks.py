@@ -9,6 +9,7 @@ Runs after inlining, when the cast that lost a rank is in sight of its users.
 
 from collections.abc import Sequence
 
+from xdsl.dialects import scf, tensor
 from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType, UnrankedMemRefType, UnrankedTensorType
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -56,12 +57,12 @@ def _unknown_rank(op: Operation) -> Exception:
 
 
 def _shape(op: Operation, position: int) -> Sequence[int | None]:
-    """Of an unranked result, from the op's operands or from what its branches yield."""
-    if op.name in ("scf.if", "scf.index_switch", "scf.execute_region"):
+    """Infers the shape of an unranked result from the op's operands, or from what its branches yield."""
+    if isinstance(op, scf.IfOp | scf.IndexSwitchOp | scf.ExecuteRegionOp):
         ends = [end for region in op.regions if (end := region.block.last_op) is not None]
         return _unify(op, [(end, position) for end in ends])
     shapes = [shape_of(operand.type) for operand in op.operands if isinstance(operand.type, TensorType)]
-    if op.name == "tensor.reshape" and (rank := shapes[1][0]) is not None:
+    if isinstance(op, tensor.ReshapeOp) and (rank := shapes[1][0]) is not None:
         return [None] * rank
     if op.name.startswith(("arith.", "math.")) or op.name == "tensor.bitcast":
         return _unify(

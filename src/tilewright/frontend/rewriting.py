@@ -70,7 +70,7 @@ def splice(builder: Builder, block: Block, arguments: Sequence[SSAValue]) -> lis
 
 
 def instantiate(builder: Builder, block: Block, arguments: Sequence[SSAValue]) -> list[SSAValue]:
-    """As `splice`, but with copies of the ops."""
+    """Works like `splice`, but inserts copies of the ops."""
     values: dict[SSAValue, SSAValue] = dict(zip(block.args, arguments, strict=True))
     *ops, terminator = block.ops
     for op in ops:

@@ -32,7 +32,7 @@ from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import bit_width, dtype_of, element_name, integer, with_element
 
 _Change = Callable[[Attribute], Attribute]
-"""Of a scalar type. It returns the same object for one that stays."""
+"""Changes a scalar type, or returns the same object if the type stays."""
 
 
 class MakeSignless(Pass):
@@ -43,7 +43,7 @@ class MakeSignless(Pass):
 
 
 class StoreAsIntegers(Pass):
-    """For complex numbers and integers of odd widths, once no op computes on them."""
+    """Stores complex numbers and integers of odd widths as plain integers, once no op computes on them."""
 
     name = "store-as-integers"
 

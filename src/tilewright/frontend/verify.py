@@ -1,6 +1,6 @@
 """Checks a module, so that no pass meets invalid IR. The first fault is a located error.
 
-This file has what holds for all ops: terminators, dominance and symbols. `rules/` has the rest.
+This file has what holds for all ops: terminators, dominance and symbols. `verifier/` has the rest.
 """
 
 import struct
@@ -25,7 +25,7 @@ MALFORMED = (
 
 
 def verify(module: ModuleOp) -> None:
-    """Also gives each op that has no location, such as a terminator left implicit, that of its parent."""
+    """Raises the first fault. An op with no location, such as an implicit terminator, gets its parent's."""
     _Verifier().visit(module, {})
 
 
@@ -39,7 +39,7 @@ def _located(op: Operation, check: Callable[[Operation], None]) -> None:
 
 
 class _Dominance:
-    """Of the blocks of one region. xDSL's takes cubic time, and lets a dead block break a live one's."""
+    """Says which blocks dominate which. xDSL's takes cubic time, and lets a dead block break a live one."""
 
     def __init__(self, region: Region):
         self.entry = region.blocks[0]

@@ -33,7 +33,7 @@ class Hex:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The number of bytes that the digits stand for."""
         if (self.end - self.start) % 2:
             raise LiteralError("a hexadecimal string has an odd number of digits")
         return (self.end - self.start) // 2

@@ -5,6 +5,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from xdsl.dialects import arith
 from xdsl.ir import Operation
 
 from tilewright.dialects.arith import ROUNDING_MODES
@@ -98,7 +99,7 @@ def _with_borrow(frame: Frame, op: Operation, a: Array, b: Array) -> list[Value]
 @implements("arith.mulsi_extended", "arith.mului_extended")
 def _multiply_extended(frame: Frame, op: Operation, a: Array, b: Array) -> list[Value]:
     type = op.results[0].type
-    width, reading = bit_width(type), signed if op.name == "arith.mulsi_extended" else unsigned
+    width, reading = bit_width(type), signed if isinstance(op, arith.MulSIExtendedOp) else unsigned
     product = np.asarray(reading(a, width)).astype(object) * np.asarray(reading(b, width)).astype(object)
     return [wrap(np.asarray(half % (1 << width), np.uint64), type) for half in (product, product >> width)]
 
@@ -228,7 +229,7 @@ def _scale(frame: Frame, op: Operation, value: Array, scale: Array) -> Array:
 
 @implements("arith.sitofp", "arith.uitofp")
 def _to_float(frame: Frame, op: Operation, value: Array) -> Array:
-    reading = signed if op.name == "arith.sitofp" else unsigned
+    reading = signed if isinstance(op, arith.SIToFPOp) else unsigned
     return numbers.integer_to_float(
         reading(value, bit_width(op.operands[0].type)), storage(op.results[0].type)
     )
@@ -236,7 +237,7 @@ def _to_float(frame: Frame, op: Operation, value: Array) -> Array:
 
 @implements("arith.fptosi", "arith.fptoui")
 def _to_integer(frame: Frame, op: Operation, value: Array) -> Array:
-    return numbers.float_to_integer(value, op.results[0].type, op.name == "arith.fptosi")
+    return numbers.float_to_integer(value, op.results[0].type, isinstance(op, arith.FPToSIOp))
 
 
 @implements("builtin.unrealized_conversion_cast")

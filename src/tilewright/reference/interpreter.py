@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
 
@@ -137,7 +138,7 @@ class Frame(dict[SSAValue, Value]):
         """The lanes that control flow has brought here. The others compute too, but never fail."""
 
     def __missing__(self, value: SSAValue) -> Value:
-        assert isinstance(value, OpResult) and value.op.name == "arith.constant", f"{value} has no value"
+        assert isinstance(value, OpResult) and isinstance(value.op, arith.ConstantOp), f"{value} has no value"
         self.step(value.op)
         return self[value]
 

@@ -10,6 +10,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.elements import FLOATS, Array
@@ -86,7 +87,7 @@ def _match(result: SSAValue, accumulator: SSAValue, block: Block) -> _Reduction 
     if kind not in combiners.KINDS or accumulator not in op.operands:
         return None
     (term,) = (operand for operand in op.operands if operand is not accumulator)
-    is_product = isinstance(term, OpResult) and term.op.name in ("arith.mulf", "arith.muli")
+    is_product = isinstance(term, OpResult) and isinstance(term.op, arith.MulfOp | arith.MuliOp)
     if kind in ("addf", "addi") and isinstance(term, OpResult) and is_product and is_private(term):
         return _Reduction(kind, term.op.operands, [op, term.op])
     return _Reduction(kind, [term], [op])
@@ -196,7 +197,7 @@ def _contract_integers(left: Array, right: Array, axes: Sequence[int], width: in
 
 
 def _digits(number: Array) -> list[tuple[int, Array]]:
-    """As few base-2^16 digits as the values need, each with its shift. The last has the sign."""
+    """Splits numbers into as few base-2^16 digits as they need, each with its shift. The last is signed."""
     digits: list[tuple[int, Array]] = []
     while max(-int(number.min()), int(number.max())) >= 1 << 16:
         digits.append((16 * len(digits), number & 0xFFFF))

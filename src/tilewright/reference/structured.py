@@ -9,6 +9,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from xdsl.dialects import arith, func
 from xdsl.ir import Operation, Region
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 
@@ -35,13 +36,15 @@ _LANEWISE = (
 def is_lanewise(frame: Frame, region: Region, callers: Sequence[Operation] = ()) -> bool:
     """Whether a region can run many iterations at once."""
     for op in (op for block in region.blocks for child in block.ops for op in walk(child)):
-        if op.name == "func.call":
+        if isinstance(op, func.CallOp):
             callee = frame.program.lookup(attribute(op, "callee"))
             if callee in callers or not is_lanewise(frame, callee.regions[0], [*callers, callee]):
                 return False
         elif not op.name.startswith(_LANEWISE) or op.name == "scf.forall":
             return False
-        if op.name != "arith.constant" and any(isinstance(result.type, SHAPED) for result in op.results):
+        if not isinstance(op, arith.ConstantOp) and any(
+            isinstance(result.type, SHAPED) for result in op.results
+        ):
             return False
     return True
 

@@ -29,7 +29,7 @@ class Backend(Protocol):
     def units(self, module: ModuleOp) -> list[Unit]: ...
 
     def unit_passes(self, options: Options) -> list[Pass]:
-        """For the units of this target."""
+        """What runs on each unit of this target."""
 
     def translate(self, unit: ModuleOp, options: Options) -> object:
         """The code of a unit that has been through `unit_passes`, as data that can be pickled."""

@@ -49,7 +49,7 @@ class Report:
     code_bytes: int | None
     dispatches: Sequence[Dispatch]
     estimates: Sequence[Estimate] = ()
-    """One for each launch on the NPU. If there are any, no time is measured."""
+    """There is an estimate for each launch on the NPU. If there are any, no time is measured."""
 
     @property
     def operations(self) -> int | None:

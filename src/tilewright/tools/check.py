@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 
@@ -35,7 +36,7 @@ class _Check:
     name: str
     location: Location | None
     results: slice
-    """Where its operands are among the function's results."""
+    """The positions of the check's operands among the function's results."""
     stated: Array | None
     """The expected value, if the op holds it."""
     tolerance: Tolerance | None
@@ -69,7 +70,7 @@ def run_checks(module: ModuleOp, options: Options) -> list[Error]:
 
 def _prepare(module: ModuleOp) -> dict[str, list[_Check]]:
     """Returns the functions to run, each with the checks that it has given up for us to do."""
-    functions = {name: op for name, op in Program(module).symbols.items() if op.name == "func.func"}
+    functions = {name: op for name, op in Program(module).symbols.items() if isinstance(op, func.FuncOp)}
     callees = {
         name: {
             callee.root_reference.data

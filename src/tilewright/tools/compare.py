@@ -50,7 +50,7 @@ def _agree(actual: Array, expected: Array, tolerance: Tolerance | None) -> Any:
 
 
 def difference(actual: Array, expected: Array, tolerance: Tolerance | None = None) -> str | None:
-    """None if the arrays agree. Without a tolerance they need the same bits, but all NaNs are alike."""
+    """Returns None if the arrays agree. With no tolerance they need the same bits, but NaNs are alike."""
     if actual.shape != expected.shape:
         return f"the shape is {list(actual.shape)}, expected {list(expected.shape)}"
     is_signless = (

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 def total(numbers: Iterable[int | None]) -> int | None:
-    """None if any term is unknown."""
+    """Returns None if any term is unknown."""
     known = list(numbers)
     return None if None in known else sum(number or 0 for number in known)
 

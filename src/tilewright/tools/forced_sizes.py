@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from xdsl.dialects import arith, cf, memref, tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
@@ -47,8 +48,8 @@ def forced_shapes(module: ModuleOp, name: str, guess: int) -> list[tuple[int, ..
 
 def _asserted(op: Operation, predicate: str) -> list[tuple[SSAValue, SSAValue]]:
     """The two sides, if the op asserts such a comparison."""
-    test = op.operands[0].owner if op.name == "cf.assert" else None
-    if not isinstance(test, Operation) or test.name != "arith.cmpi":
+    test = op.operands[0].owner if isinstance(op, cf.AssertOp) else None
+    if not isinstance(test, arith.CmpiOp):
         return []
     is_wanted = INTEGER_PREDICATES[integer_property(test, "predicate")] == predicate
     return [(test.operands[0], test.operands[1])] if is_wanted else []
@@ -68,10 +69,10 @@ def _equal_sizes(op: Operation) -> Iterator[tuple[_Size, _Size]]:
                     yield loops.setdefault(index.position, size), size
         for result, output in zip(op.results, op.operands[op.input_count :]):
             yield from zip(_dimensions(result), _dimensions(output))
-    elif op.name in ("tensor.dim", "memref.dim"):
+    elif isinstance(op, tensor.DimOp | memref.DimOp):
         if (dimension := constant_integer(op.operands[1])) in range(len(shape_of(op.operands[0].type))):
             yield (op.results[0], None), (op.operands[0], dimension)
-    elif op.name in ("tensor.empty", "memref.alloc"):
+    elif isinstance(op, tensor.EmptyOp | memref.AllocOp):
         dynamic = [d for d, size in enumerate(shape_of(op.results[0].type)) if size is None]
         yield from (((op.results[0], d), (operand, None)) for d, operand in zip(dynamic, op.operands))
     elif op.name.startswith(("arith.", "math.", "linalg.softmax", "tensor.cast", "memref.cast")):

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects import func
+from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.memref import CopyOp, ReinterpretCastOp, ViewOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright import reference
@@ -34,7 +35,7 @@ _FREE = ("constant", "select", "bitcast", "index_cast", "ext", "trunc", "sitofp"
 
 @dataclass(frozen=True)
 class Region:
-    """Bytes of a buffer of the host program. None stands for a number that depends on the data."""
+    """A range of bytes in a buffer of the host program. None stands for a number that depends on data."""
 
     buffer: SSAValue
     offset: int | None
@@ -62,11 +63,11 @@ class Launch:
     """The regions that it writes only part of."""
     operations: int | None
     bytes: int | None
-    """Counting each element that it loads or stores once."""
+    """The bytes that it moves, counting each element that it loads or stores once."""
     element: str | None
     """The type that most of the operations work on."""
     places: Sequence[Location] = ()
-    """Where in the source its ops come from, the one that does the most work first."""
+    """The places in the source that its ops come from, starting with the one that does the most work."""
 
     @property
     def is_dispatch(self) -> bool:
@@ -83,14 +84,14 @@ def functions_of(module: ModuleOp) -> dict[str, func.FuncOp]:
 
 
 def launches_of(module: ModuleOp, name: str, arguments: Sequence[Array]) -> list[Launch]:
-    """In program order, with the dynamic sizes of these arguments. One in a loop is listed once."""
+    """Lists the launches in order, with the sizes of these arguments. One in a loop is listed once."""
     functions = functions_of(module)
     host = _Numbers(dict(zip(functions[name].body.block.args, arguments)))
     launches = []
     for op in walk(functions[name]):
         if isinstance(op, hal.DispatchOp):
             launches.append(_launch(op, functions[op.function.root_reference.data], host))
-        elif op.name == "memref.copy" or isinstance(op, GenericOp):
+        elif isinstance(op, CopyOp | GenericOp):
             launches.append(_on_host(op, host))
     return launches
 
@@ -146,7 +147,7 @@ def _launch(op: hal.DispatchOp, function: func.FuncOp, host: _Numbers) -> Launch
 
 
 def _bytes_touched(tensor: SSAValue, numbers: _Numbers) -> int | None:
-    """Of a table that is only looked up in, no more than an element for each lookup."""
+    """A table that is only looked up in counts no more than one element for each lookup."""
     whole, readers = numbers.bytes_of(tensor), [use.operation for use in tensor.uses]
     owners = [owner for op in readers if isinstance(owner := op.parent_op(), GenericOp)]
     lookups = total(_iterations(Nest.of(owner), numbers) for owner in owners)
@@ -156,9 +157,8 @@ def _bytes_touched(tensor: SSAValue, numbers: _Numbers) -> int | None:
 
 
 def _computes(op: Operation) -> bool:
-    return (
-        op.name.startswith(("linalg.", "arith.", "math.", "tensor.extract")) and op.name != "arith.constant"
-    )
+    is_work = op.name.startswith(("linalg.", "arith.", "math.", "tensor.extract"))
+    return is_work and not isinstance(op, arith.ConstantOp)
 
 
 def _summary(generics: Sequence[GenericOp]) -> str:
@@ -279,13 +279,13 @@ class _Numbers:
         return product([element_bytes(value.type), *self.shape(value)])
 
     def region(self, memref: SSAValue) -> Region:
-        """Where a contiguous memref of the host program lies."""
+        """Finds where a contiguous memref of the host program lies."""
         buffer, size = memref, self.bytes_of(memref)
         offsets: list[int | None] = []
         while isinstance(buffer, OpResult) and buffer.op.name in _VIEWS:
-            if buffer.op.name == "memref.view":
+            if isinstance(buffer.op, ViewOp):
                 offsets.append(self.integer(buffer.op.operands[1]))
-            elif buffer.op.name == "memref.reinterpret_cast":
+            elif isinstance(buffer.op, ReinterpretCastOp):
                 offsets.append(
                     product([self.index(Slice.of(buffer.op).offsets[0]), element_bytes(buffer.type)])
                 )

@@ -80,7 +80,7 @@ def peak_operations(options: Options, element: str) -> float:
 
 
 def bandwidth(options: Options, in_cache: bool = False) -> float:
-    """Bytes a second that all threads read from main memory, or each from its L2."""
+    """Measures the bytes a second that all threads read from main memory, or each from its L2."""
     machine = description.machine(options)
     size = machine.l2_bytes // 2 if in_cache else _MEMORY_BYTES // machine.threads
     data = [_ones(size // 4096 * 1024, i32) for _ in range(machine.threads)]

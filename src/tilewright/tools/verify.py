@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 
 from tilewright import pipeline, reference
@@ -109,5 +110,5 @@ def _rounded_types(module: ModuleOp, name: str) -> set[np.dtype[Any]]:
 
 def _is_called(module: ModuleOp, name: str) -> bool:
     return any(
-        op.name == "func.call" and op.properties["callee"] == SymbolRefAttr(name) for op in walk(module)
+        isinstance(op, func.CallOp) and op.properties["callee"] == SymbolRefAttr(name) for op in walk(module)
     )

@@ -112,7 +112,7 @@ def _symbols_of(nodes: Sequence[Node]) -> set[Any]:
 
 
 def _stand_in(program: Program, importer: Importer, example: Any) -> Any:
-    """For the result of a refused node, so that one walk finds all such nodes."""
+    """Makes a stand-in for the result of a refused node, so that one walk finds all such nodes."""
     if not isinstance(example, torch.Tensor):
         return example
     shape = [None if isinstance(size, torch.SymInt) else size for size in example.shape]

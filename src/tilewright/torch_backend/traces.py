@@ -33,7 +33,7 @@ class _Trace:
     """What the sizes must satisfy, as Python."""
     graph: bytes
     dynamic_dimensions: list[set[int] | None]
-    """Of each result. The graph that takes it next is then compiled for any size at once."""
+    """The dynamic dimensions of each result. The next graph is then compiled for any size at once."""
 
 
 class Traces:

@@ -13,6 +13,7 @@ base, and `memref.dim` folds. Assumes strided layouts, and vectors of one dimens
 """
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.memref import DeallocOp, ReinterpretCastOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.ir.builder import Builder, replace
@@ -55,7 +56,7 @@ class FlattenMemrefs(Pass):
                 displaced += _flatten_access(builder, op, ACCESSES[op.name])
             elif op.name == "memref.dim":
                 replace(op, [_size(builder, *op.operands)])
-            elif op.name == "memref.dealloc":
+            elif isinstance(op, DeallocOp):
                 op.operands = [root_of(op.operands[0])]
             else:
                 op.operands = [_single_view(builder, operand) for operand in op.operands]
@@ -79,7 +80,7 @@ def _flatten_access(builder: Builder, op: Operation, position: int) -> list[SSAV
 
 
 def _is_flat_view(memref: SSAValue) -> bool:
-    if not isinstance(memref, OpResult) or memref.op.name != "memref.reinterpret_cast":
+    if not isinstance(memref, OpResult) or not isinstance(memref.op, ReinterpretCastOp):
         return False
     base = memref.op.operands[0].owner
     return (

@@ -17,8 +17,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from xdsl.dialects import func
+from xdsl.dialects import affine, func
 from xdsl.dialects.builtin import AffineMapAttr, FunctionType, MemRefType, ModuleOp, SymbolRefAttr
+from xdsl.dialects.memref import CopyOp, GetGlobalOp, GlobalOp
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
@@ -177,7 +178,7 @@ def _obstacle(op: Operation, position: int, layout: _Layout) -> str | None:
             return "the layout would change how far a loop runs"
         others = {i.only_loop for a in parts.accesses if _is_plain(a.value.type) for i in a.indices}
         needed = [d for d, index in enumerate(access.indices) if index.only_loop not in {None, *others}]
-    elif op.name == "memref.copy":
+    elif isinstance(op, CopyOp):
         needed = [] if any(map(_is_plain, op.operand_types)) else needed
     else:
         return f"{name_of(op)} cannot be rewritten for another layout"
@@ -200,13 +201,13 @@ class _Rewrite:
     def run(self, module: ModuleOp) -> None:
         values = {value for web in self.webs for value in web.values}
         for op in walk(module):
-            if op.name == "memref.copy" and values.intersection(op.operands):
+            if isinstance(op, CopyOp) and values.intersection(op.operands):
                 nest.copy(Builder.before(op), *op.operands)
                 erase(op)
         for web, layout in self.webs.items():
             self._retype(web, layout)
         for op in walk(module):
-            if op.name == "memref.global" and strided_layout(type := _global_type(op)) is None:
+            if isinstance(op, GlobalOp) and strided_layout(type := _global_type(op)) is None:
                 self._retype_global(op, type)
             elif op.name in _ALLOCATIONS and op.results[0] in self.layouts:
                 self._resize(op)
@@ -228,7 +229,7 @@ class _Rewrite:
     def _retype_global(self, op: Operation, type: MemRefType[Attribute]) -> None:
         """Follows the `memref.get_global` ops of that type, which only the required mode changes."""
         for value, layout in self.layouts.items():
-            if _owner(value).name == "memref.get_global" and layout.logical == type:
+            if isinstance(_owner(value), GetGlobalOp) and layout.logical == type:
                 op.properties["type"] = value.type
 
     def _resize(self, op: Operation) -> None:
@@ -261,7 +262,7 @@ class _Rewrite:
         elif op.name == "memref.dim" and (dimension := constant_integer(operands[1])) is not None:
             replace(op, [builder.index(self._size(builder, operands[0], dimension))])
         elif op.name in _AFFINE_ACCESSES:
-            layout = self.layouts[operands[op.name == "affine.store"]]
+            layout = self.layouts[operands[isinstance(op, affine.StoreOp)]]
             access = cast(AffineMapAttr, op.properties["map"]).data
             op.properties["map"] = AffineMapAttr(
                 indexing_map(len(access.results), layout.indices).compose(access)

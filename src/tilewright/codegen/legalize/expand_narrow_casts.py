@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import Attribute
 
@@ -35,7 +36,7 @@ class ExpandNarrowCasts(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in walk(module):
-            if op.name not in ("arith.extf", "arith.truncf"):
+            if not isinstance(op, arith.ExtFOp | arith.TruncFOp):
                 continue
             source, target = op.operands[0].type, element_type(op.results[0].type)
             if self.converts_f16 and {element_name(source), element_name(target)} == {"f16", "f32"}:

@@ -52,7 +52,7 @@ def _bounds(x: Term) -> tuple[float, float]:
     """What a signed integer is known to lie between."""
     if (number := x.constant) is not None:
         return number, number
-    if isinstance(x.value, OpResult) and x.value.op.name == "arith.andi":
+    if isinstance(x.value, OpResult) and isinstance(x.value.op, arith.AndIOp):
         mask = Term(x.scope, x.value.op.operands[1]).constant
         if mask is not None and mask >= 0:
             return 0, mask
@@ -139,7 +139,7 @@ def _saturate(x: Term, width: int, signed: bool) -> Term:
 
 def _convert(op: Operation) -> Term:
     """A code that is widened again at once, as between quantizing and dequantizing, is never narrowed."""
-    [result], signed = op.results, op.name == "arith.fptosi"
+    [result], signed = op.results, isinstance(op, arith.FPToSIOp)
     wide = _saturate(operands_of(op)[0], bit_width(result.type), signed)
     for user in users(result):
         if user.name == ("arith.extsi" if signed else "arith.extui") and user.results[0].type == wide.type:
@@ -152,9 +152,9 @@ def _unclamped(x: Term, low: int, high: int) -> Term | None:
     op = x.value.owner
     if not isinstance(op, Operation):
         return None
-    if op.name in ("arith.maximumf", "arith.minimumf"):
-        (inner, limit), is_lower = op.operands, op.name == "arith.maximumf"
-    elif op.name == "arith.select" and isinstance(test := op.operands[0].owner, arith.CmpfOp):
+    if isinstance(op, arith.MaximumfOp | arith.MinimumfOp):
+        (inner, limit), is_lower = op.operands, isinstance(op, arith.MaximumfOp)
+    elif isinstance(op, arith.SelectOp) and isinstance(test := op.operands[0].owner, arith.CmpfOp):
         limit, inner = op.operands[1:]
         predicate = FLOAT_PREDICATES[test.predicate.value.data]
         if predicate not in ("olt", "ogt") or list(test.operands) != [inner, limit]:

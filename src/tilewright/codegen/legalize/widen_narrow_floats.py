@@ -11,6 +11,7 @@ a narrow float is only moved, extended to f32, or truncated from f32 or f64 to t
 
 import math
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import Float8E8M0FNUType, IntegerAttr, ModuleOp, f32, f64
 from xdsl.ir import Attribute, Operation
 
@@ -61,8 +62,8 @@ def _widened(op: Operation) -> Term | list[Term]:
     first = operands[0]
     if op.name in _FLOAT_CASTS:
         return _convert(first, target, _rounding(op))
-    if op.name in ("arith.sitofp", "arith.uitofp"):
-        return _from_integer(first, target, op.name == "arith.sitofp")
+    if isinstance(op, arith.SIToFPOp | arith.UIToFPOp):
+        return _from_integer(first, target, isinstance(op, arith.SIToFPOp))
     if op.name == "math.isnormal":
         magnitude = abs(_widen(first))
         return (magnitude >= first.format.smallest_normal) & (magnitude < math.inf)

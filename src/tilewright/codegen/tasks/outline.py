@@ -31,6 +31,7 @@ from xdsl.dialects.builtin import (
     SymbolRefAttr,
     UnitAttr,
 )
+from xdsl.dialects.memref import AllocOp
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 
 from tilewright.codegen.schedule import Schedule
@@ -105,7 +106,7 @@ class OutlineCompute(Pass):
 
     strategy: Literal["none", "all", "balanced"] = "balanced"
     minimum_work: int = 1 << 16
-    """For `balanced`, the iterations that an op in a loop must run. Outside loops 1/256 of it is enough."""
+    """The iterations that `balanced` asks of an op in a loop. Outside loops, 1/256 of them is enough."""
 
     def run(self, module: ModuleOp) -> None:
         for scope in ops_of(module, ModuleOp) if self.strategy != "none" else ():
@@ -138,7 +139,7 @@ class OutlineCompute(Pass):
         # The call takes the last op's place. The schedule lets what starts the accumulators move that far.
         reduction = next((op for op in ops if any(op.reductions)), ops[0])
         between = [op for op in _span(reduction, ops[-1]) if op not in ops]
-        if not all(is_pure(op) or op.name == "memref.alloc" for op in between):
+        if not all(is_pure(op) or isinstance(op, AllocOp) for op in between):
             return "other work lies between it and the ops that run on its accumulators"
         is_repeated = any(ancestor.name in _LOOPS for ancestor in _ancestors(ops[0], None))
         needed = self.minimum_work if is_repeated else self.minimum_work // 256

@@ -39,6 +39,8 @@ def _serialize(loop: scf.ParallelOp) -> None:
         builder = builder.inside(body)
     move_ops(old, builder.block)
     for level in levels:
-        builder.inside(level.regions[0].block).op("scf.yield" if level.name == "scf.for" else "scf.reduce")
+        builder.inside(level.regions[0].block).op(
+            "scf.yield" if isinstance(level, scf.ForOp) else "scf.reduce"
+        )
     levels[0].attributes.update(loop.attributes)
     erase(loop)

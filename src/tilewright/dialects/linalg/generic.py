@@ -34,7 +34,7 @@ _ITERATORS = (IteratorTypeAttr("parallel"), IteratorTypeAttr("reduction"))
 
 
 class _Same(tuple[AffineMap, ...]):
-    """Equal to a tuple of the same objects. Hashing a map would read all of it."""
+    """Compares and hashes its maps by identity, since hashing a map would read all of it."""
 
     def __hash__(self) -> int:
         return hash(tuple(map(id, self)))

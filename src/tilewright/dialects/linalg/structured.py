@@ -50,7 +50,7 @@ class StructuredOp(OpWithLoops):
 
     @property
     def maps(self) -> list[AffineMap]:
-        """One for each operand."""
+        """Returns the indexing map of each operand."""
         raise NotImplementedError
 
     @property

@@ -20,7 +20,7 @@ from xdsl.parser import AttrParser, Parser
 from tilewright.dialects.syntax.pieces import INDEX
 
 MAX_TERMS = 128
-"""Operands in one expression. Expressions are trees that recursive code walks."""
+"""The most operands that one expression may have. Expressions are trees that recursive code walks."""
 
 _ADD, _MULTIPLY = AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul
 _DIVISIONS = {
@@ -187,7 +187,7 @@ class InlineMap:
 
 
 def expression_text(expression: AffineExpr, leaf: Callable[[AffineExpr], str] = str) -> str:
-    """With parentheses where MLIR puts them."""
+    """Writes an expression with parentheses where MLIR puts them."""
 
     def text(node: AffineExpr, tight: bool = False) -> str:
         if not isinstance(node, AffineBinaryOpExpr):

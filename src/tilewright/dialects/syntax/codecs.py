@@ -23,7 +23,7 @@ class Codec:
     """A whole attribute. Subclasses leave out what the op's syntax implies."""
 
     def parse(self, parser: Parser) -> Attribute | None:
-        """None if the text here is something else."""
+        """Returns None if the text here is something else."""
         return parser.parse_optional_attribute()
 
     def print(self, printer: Printer, attribute: Any) -> None:

@@ -107,7 +107,7 @@ def next_is(parser: Parser, start: str) -> bool:
 
 
 def parse_operands(parser: Parser) -> list[UnresolvedOperand]:
-    """Operands between commas, or none."""
+    """Reads any number of operands, with commas between them."""
     if not next_is(parser, "%"):
         return []
     return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)

@@ -68,7 +68,7 @@ def _generic(checks: Requirements) -> None:
 
 
 def _derived_index(checks: Requirements, access: Access, dimension: int, extents: Sequence[Index]) -> None:
-    """For an index that is more than one loop, as in a convolution."""
+    """Checks an index that combines several loops, as in a convolution."""
     builder, index = checks.builder, access.indices[dimension]
     size, loops = size_of(builder, access.value, dimension), sorted(index.loops())
     ranged = [Index.atom(Variable(loop, extent.static)) for loop, extent in enumerate(extents)]
@@ -89,7 +89,7 @@ def _derived_index(checks: Requirements, access: Access, dimension: int, extents
 
 
 def _access(position: int) -> Callable[[Requirements], None]:
-    """For an op whose operand at `position` is indexed by all those after it."""
+    """Makes the check for an op whose operand at `position` is indexed by all the operands after it."""
 
     def check(checks: Requirements) -> None:
         source, *indices = checks.op.operands[position:]

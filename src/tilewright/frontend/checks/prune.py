@@ -9,7 +9,7 @@ Before:  cf.assert %m == %n                          After:  cf.assert %m == %n
 from collections import ChainMap
 from collections.abc import Hashable
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, cf, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
@@ -40,7 +40,7 @@ class PruneChecks(Pass):
 
 def _prune(block: Block, facts: Facts, checked: ChainMap[Hashable, None], dropped: list[Operation]) -> None:
     for op in block.ops:
-        if op.name == "cf.assert":
+        if isinstance(op, cf.AssertOp):
             condition = op.operands[0]
             key = _key(facts, condition)
             if key in checked or _holds(facts, condition):
@@ -78,12 +78,14 @@ def _parts(condition: SSAValue, name: str) -> list[SSAValue]:
 
 
 def _key(facts: Facts, condition: SSAValue) -> Hashable:
-    """Equal for two conditions that are an "or" of "and"s of the same comparisons."""
+    """Two conditions get the same key if they are an "or" of "and"s of the same comparisons."""
 
     def single(value: SSAValue) -> Hashable:
-        if not isinstance(value, OpResult) or value.op.name not in ("arith.cmpi", "arith.cmpf"):
+        if not isinstance(value, OpResult) or not isinstance(value.op, arith.CmpiOp | arith.CmpfOp):
             return value
-        return _comparison(facts, value.op) if value.op.name == "arith.cmpi" else _float_key(facts, value)
+        return (
+            _comparison(facts, value.op) if isinstance(value.op, arith.CmpiOp) else _float_key(facts, value)
+        )
 
     return frozenset(
         frozenset(map(single, _parts(option, "arith.andi"))) for option in _parts(condition, "arith.ori")
@@ -91,7 +93,7 @@ def _key(facts: Facts, condition: SSAValue) -> Hashable:
 
 
 def _float_key(facts: Facts, value: SSAValue, depth: int = 8) -> Hashable:
-    """For the check that a product of sizes is not too large."""
+    """Makes a key for the check that a product of sizes is not too large."""
     if not isinstance(value, OpResult) or value.op.name not in _SIZE_CHECK_OPS or depth == 0:
         return value if is_float(value.type) else facts.values.form(value)
     settings = map(attribute_key, value.op.properties.values())
@@ -114,7 +116,7 @@ def _holds(facts: Facts, condition: SSAValue) -> bool:
 
 
 def _is_true(facts: Facts, condition: SSAValue) -> bool:
-    if not isinstance(condition, OpResult) or condition.op.name != "arith.cmpi":
+    if not isinstance(condition, OpResult) or not isinstance(condition.op, arith.CmpiOp):
         return bool(constant_integer(condition))
     predicate, left, right = _comparison(facts, condition.op)
     if predicate == "eq":
@@ -128,7 +130,7 @@ def _is_true(facts: Facts, condition: SSAValue) -> bool:
 
 def _assume(facts: Facts, condition: SSAValue, is_true: bool) -> None:
     for part in _parts(condition, "arith.andi" if is_true else "arith.ori"):
-        if not isinstance(part, OpResult) or part.op.name != "arith.cmpi":
+        if not isinstance(part, OpResult) or not isinstance(part.op, arith.CmpiOp):
             continue
         predicate, left, right = _comparison(facts, part.op, is_true)
         if predicate == "eq":

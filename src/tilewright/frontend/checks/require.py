@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import f64, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
+from tilewright.dialects.linalg import GenericOp
 from tilewright.frontend.rewriting import cast_index
 from tilewright.frontend.signatures import argument_name
 from tilewright.ir.builder import Builder
@@ -83,7 +84,7 @@ class Requirements:
 
     def _message(self, cause: str) -> str:
         # A generic may have been written as any other op.
-        return cause if self.op.name == "linalg.generic" else f"{self.op.name}: {cause}"
+        return cause if isinstance(self.op, GenericOp) else f"{self.op.name}: {cause}"
 
     def _join(self, name: str, conditions: Sequence[SSAValue]) -> SSAValue:
         return reduce(lambda left, right: self.builder.pure(name, left, right, type=i1), conditions)
@@ -116,12 +117,12 @@ class Requirements:
         return final
 
     def valid_sizes(self, sizes: Sequence[Index]) -> None:
-        """For the sizes of a new tensor or memref."""
+        """Checks the sizes of a new tensor or memref."""
         self.require("a size is negative", *(at_most(0, size) for size in sizes))
         self.addressable(sizes)
 
     def addressable(self, sizes: Sequence[Index]) -> None:
-        """That a count of elements does not overflow, where it comes from data rather than from shapes."""
+        """Checks that a count of elements does not overflow, if it comes from data and not from shapes."""
         if all(_is_dim(leaf) for size in sizes for leaf in size.leaves()):
             return
         if math.prod(max(size.bounds()[1], 1) for size in sizes) <= _MOST_ELEMENTS:

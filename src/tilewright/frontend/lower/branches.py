@@ -18,6 +18,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from xdsl.dialects import cf, scf
 from xdsl.dialects.builtin import ModuleOp, i1
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -86,7 +87,7 @@ class _Graph:
         self.children: dict[_Node, list[_Node]] = {node: [] for node in self.nodes.values()}
         for block, dominator in immediate_dominators(blocks, _successors).items():
             self.children[self.nodes[dominator]].append(self.nodes[block])
-        self.terminator = "scf.yield" if owner.name == "scf.execute_region" else "func.return"
+        self.terminator = "scf.yield" if isinstance(owner, scf.ExecuteRegionOp) else "func.return"
         types = owner.function_type.outputs.data if isinstance(owner, FuncOp) else owner.result_types
         self.exit = _Node(Block(arg_types=types))
         for node in self.nodes.values():
@@ -273,12 +274,12 @@ def _joined(head: Block, tail: Block) -> Block:
 
 
 def _edges(builder: Builder, op: Operation) -> list[_Edge]:
-    """One for each successor of a terminator."""
-    if op.name not in ("cf.cond_br", "cf.switch"):
+    """Returns an edge for each successor of a terminator."""
+    if not isinstance(op, cf.ConditionalBranchOp | cf.SwitchOp):
         return [_Edge(None, list(op.operands))]
     (flag,), first, rest = operand_groups(op)
     true = builder.constant(1, i1)
-    if op.name == "cf.cond_br":
+    if isinstance(op, cf.ConditionalBranchOp):
         return [_Edge(flag, first), _Edge(builder.pure("arith.xori", flag, true), rest)]
     cases, unmatched, arguments = [], true, iter(rest)
     values = integers_property(op, "case_values") if len(op.successors) > 1 else []

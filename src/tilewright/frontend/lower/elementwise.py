@@ -9,6 +9,7 @@ A select of one whole tensor or the other is an `scf.if` when their sizes may di
 
 from collections.abc import Sequence
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation, SSAValue
 
@@ -36,7 +37,7 @@ class ElementwiseToGeneric(Pass):
 def _to_generic(builder: Builder, op: Operation) -> Sequence[SSAValue]:
     first = op.operands[0]
     if (
-        op.name == "arith.select"
+        isinstance(op, arith.SelectOp)
         and not isinstance(first.type, TensorType)
         and static_shape(op.results[0].type) is None
     ):

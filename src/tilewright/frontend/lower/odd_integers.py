@@ -8,6 +8,7 @@ After:   %q = (arith.divsi (%a << 16 >> 16), (%b << 16 >> 16) : i64) & 0xFFFFFFF
 
 from collections.abc import Sequence
 
+from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IntegerType, ModuleOp, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -39,7 +40,7 @@ class WidenOddIntegers(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in walk(module):
-            if op.name in ("arith.constant", "arith.select") or not op.operands:
+            if isinstance(op, arith.ConstantOp | arith.SelectOp) or not op.operands:
                 continue
             if (
                 _is_odd(op.operands[-1].type)
@@ -48,7 +49,7 @@ class WidenOddIntegers(Pass):
             ):
                 if op.name.startswith(("arith.", "math.")):
                     apply(_widen, op)
-                elif op.name == "scf.for" and _is_odd(op.operands[0].type):
+                elif isinstance(op, scf.ForOp) and _is_odd(op.operands[0].type):
                     raise error_at(op, f"cannot count a loop in {op.operands[0].type}")
 
 

@@ -27,6 +27,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     SymbolRefAttr,
 )
+from xdsl.dialects.memref import AllocaOp, AllocOp, GlobalOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
@@ -49,11 +50,11 @@ class PlainLayouts(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in walk(module):
-            if op.name in ("memref.alloc", "memref.alloca") and _has_strides(op.results[0].type):
+            if isinstance(op, AllocOp | AllocaOp) and _has_strides(op.results[0].type):
                 _flatten_allocation(op)
         for op in walk(module):
             retype(op, _respelled)
-            if op.name == "memref.global":
+            if isinstance(op, GlobalOp):
                 op.properties["type"] = _respelled(op.properties["type"])
         for function in ops_of(module, func.FuncOp):
             signature = function.function_type

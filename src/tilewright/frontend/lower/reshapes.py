@@ -6,6 +6,7 @@ After:   %r = flow.tensor.reshape %t : tensor<?x4xf32>{%n} -> tensor<?xf32>{%n *
 
 from collections.abc import Sequence
 
+from xdsl.dialects import tensor
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.frontend.checks.require import Requirements
@@ -49,7 +50,7 @@ def _reshape(builder: Builder, op: Operation) -> Sequence[SSAValue]:
 
 def _entry(builder: Builder, shape: SSAValue, position: int) -> Index:
     """One element of a shape, read from the ops that put the shape together where they show it."""
-    while isinstance(shape, OpResult) and shape.op.name == "tensor.insert":
+    while isinstance(shape, OpResult) and isinstance(shape.op, tensor.InsertOp):
         value, rest, index = shape.op.operands
         if (written := constant_integer(index)) is None:
             break

@@ -42,12 +42,12 @@ class _Scatter:
     op: Operation
     updates: SSAValue
     indices: SSAValue
-    """With a last dimension for the coordinates."""
+    """The indices always have a last dimension, which holds the coordinates."""
     destination: SSAValue
     indexed: Sequence[int]
     """The destination's dimensions that the indices give."""
     window: Sequence[int]
-    """Those that an update has."""
+    """The destination's dimensions that an update spans."""
     mask: SSAValue | None = None
 
     def lower(self, builder: Builder) -> Sequence[SSAValue]:
@@ -84,7 +84,7 @@ class _Scatter:
         return [release(builder, memref)] if is_tensor else []
 
     def _coordinates(self, builder: Builder, batch: Sequence[Index], depth: int) -> SSAValue:
-        """For each slice, its place along each of the first `depth` dimensions."""
+        """Computes the place of each slice along each of the first `depth` dimensions."""
         indices, rank = as_tensor(builder, self.indices), len(shape_of(self.indices.type)) - 1
         if list(self.indexed) == list(range(depth)) and rank == len(batch):
             return indices

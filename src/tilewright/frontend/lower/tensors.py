@@ -143,7 +143,7 @@ def concatenate(
 
 
 def _starts(builder: Builder, parts: Sequence[SSAValue], dimension: int) -> list[Index]:
-    """Of each part, and then the end. Each goes by way of a value, which stands for a sum grown long."""
+    """Returns where each part starts, and then the end. Each sum becomes a value, so none grows long."""
     starts = [Index(0)]
     for part in parts:
         start = starts[-1] + sizes_of(builder, part)[dimension]

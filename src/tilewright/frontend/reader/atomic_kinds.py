@@ -18,7 +18,7 @@ OLD = (
     *("addf", "addi", "assign", "maximumf", "maxs", "maxu", "minimumf", "mins", "minu"),
     *("mulf", "muli", "ori", "andi", "maxnumf", "minnumf"),
 )
-"""Up to MLIR 21."""
+"""The kinds in the order that they had up to MLIR 21."""
 
 _PROPERTIES = {"memref.atomic_rmw": "kind", "affine.parallel": "reductions"}
 _SINCE_22 = ("unsignedCmp", "invariant")

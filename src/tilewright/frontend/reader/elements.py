@@ -24,7 +24,7 @@ _WORD = re.compile(r"[^\s\[\],]+")
 _PAIR = re.compile(r"\(\s*+([^\s,()]++)\s*+,\s*+([^\s,()]++)\s*+\)")
 _ENTRIES = re.compile(r"(\d+|\[(?:[^\[\]]|\[[^\[\]]*+\])*+\])\s*,(.*)", re.DOTALL)
 _DECODED_AT_ONCE = 4096
-"""Bytes. A longer string waits until a pass needs it."""
+"""A string of up to this many bytes is decoded at once. A longer one waits until a pass needs it."""
 
 
 @dataclass

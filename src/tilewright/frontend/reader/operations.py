@@ -36,9 +36,9 @@ class Reader(AttributeReader):
         self._nesting = 0
         self._atomic_kinds = AtomicKinds()
         self._early_uses: dict[str, int] = {}
-        """Where each value that has no definition yet was first used."""
+        """The place of the first use of each value that has no definition yet."""
         self.op_place = 0
-        """Where the op being read has its name."""
+        """The place of the name of the op that is being read."""
 
     def parse_file(self) -> ModuleOp:
         self._resume_from(0)

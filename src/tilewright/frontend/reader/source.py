@@ -6,7 +6,7 @@ from bisect import bisect_right
 from tilewright.errors import Error, Location
 
 _SHOWN = 400
-"""Characters of a line that an error shows."""
+"""An error shows at most this many characters of a line."""
 
 
 class Source:
@@ -19,7 +19,7 @@ class Source:
         return line, place - self._line_starts[line - 1] + 1
 
     def error(self, message: str, place: int) -> Error:
-        """At an offset into the text. The end of the file counts as the end of its last line with any."""
+        """Makes an error at an offset. One at the end of the file points at the last line that has text."""
         place = place if place < len(self.text) else len(self.text.rstrip())
         return self.with_line(Error(message, Location(self.name, *self.line_and_column(place))))
 

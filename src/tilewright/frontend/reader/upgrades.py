@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from xdsl.dialects import memref
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DenseArrayBase
 from xdsl.ir import Operation
 
@@ -20,7 +21,7 @@ def has_old_form(op: Operation) -> bool:
         return isinstance(op.properties.get(_LISTS[op.name]), ArrayAttr)
     if op.name == "affine.delinearize_index":
         return "static_basis" not in op.properties
-    return op.name == "memref.assume_alignment" and not op.results
+    return isinstance(op, memref.AssumeAlignmentOp) and not op.results
 
 
 def _dense_array(name: str, op: Operation) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from xdsl.dialects import affine
 from xdsl.ir import SSAValue
 
 from tilewright.dialects.arith import ATOMIC_KINDS
@@ -32,7 +33,8 @@ def _applies(attribute: Any, values: Sequence[SSAValue]) -> None:
 def _apply(op: Any) -> None:
     _applies(op.map, op.operands)
     count = len(op.map.data.results)
-    need(count == 1 or (count and op.name != "affine.apply"), "cannot use a map with {} results", count)
+    most = 1 if isinstance(op, affine.ApplyOp) else count
+    need(0 < count <= most, "cannot use a map with {} results", count)
 
 
 @rule("load store vector_load vector_store prefetch", "affine")

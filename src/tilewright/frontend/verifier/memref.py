@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from xdsl.dialects import memref
 from xdsl.dialects.builtin import AffineMapAttr, IntegerAttr, NoneAttr, StridedLayoutAttr
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineDimExpr
@@ -35,7 +36,7 @@ def _alignment(op: Operation) -> None:
 def _memref_cast(op: Any) -> None:
     source, result = op.source.type, op.dest.type
     need(
-        op.name != "memref.cast" or source.memory_space == result.memory_space,
+        not isinstance(op, memref.CastOp) or source.memory_space == result.memory_space,
         "cannot change the memory space",
     )
     before, after = layout_of(source), layout_of(result)

@@ -4,6 +4,7 @@ import math
 from itertools import pairwise
 from typing import Any
 
+from xdsl.dialects import memref
 from xdsl.dialects.builtin import (
     AffineMapAttr,
     IndexType,
@@ -60,7 +61,7 @@ def check_type(type: Attribute) -> None:
 @rule("tensor.extract tensor.insert memref.load memref.store memref.atomic_rmw memref.prefetch")
 def _access(op: Any) -> None:
     one_index_each(op.indices, op.operands[-len(op.indices) - 1].type)
-    if op.name == "memref.atomic_rmw":
+    if isinstance(op, memref.AtomicRMWOp):
         combines(one_of(op.kind, ATOMIC_KINDS), op.value.type)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr, TensorType, UnitAttr
 from xdsl.ir import Operation, TypedAttribute
 from xdsl.traits import SymbolTable
@@ -40,7 +41,7 @@ def check_reference(op: Operation, symbols: Mapping[str, Operation]) -> None:
     target: Any = symbols.get(reference.string_value())
     need(target is not None, "refers to {}, which is not defined", reference)
     need(target.name == kind, "refers to {}, which is no '{}'", reference, kind)
-    if op.name == "func.call":
+    if isinstance(op, func.CallOp):
         same_types(op.operand_types, target.function_type.inputs.data, "arguments")
         same_types(op.result_types, target.function_type.outputs.data, "results")
     elif op.name == "func.constant":
@@ -88,7 +89,7 @@ def _function(op: Any) -> None:
 def _return(op: Operation) -> None:
     parent: Any = op.parent_op()
     need(parent.name in ("func.func", "util.initializer"), "cannot leave an '{}'", parent.name)
-    expected = parent.function_type.outputs.data if parent.name == "func.func" else []
+    expected = parent.function_type.outputs.data if isinstance(parent, func.FuncOp) else []
     same_types(op.operand_types, expected, "values")
 
 

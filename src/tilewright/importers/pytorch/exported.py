@@ -163,7 +163,7 @@ def _arguments(exported: ExportedProgram, leaves: Sequence[Any]) -> dict[str, An
 
 
 def _input_names(exported: ExportedProgram) -> list[str | None]:
-    """As `forward` has them, which the graph's own names may not be. None for a part of a list or a dict."""
+    """Returns the names in `forward`, which the graph may have changed. A part of a list or dict has None."""
     places = range(exported.call_spec.in_spec.num_leaves)
     names = {place: name for name, place in _arguments(exported, places).items() if isinstance(place, int)}
     return [*map(names.get, places)]

@@ -29,7 +29,7 @@ def exact_resizing() -> Iterator[None]:
 
 
 def _resize(theirs: Callable[..., Tensor], taps: int, x: Tensor, *rest: Any, **named: Any) -> Tensor:
-    """Their result gives the shape and the layout."""
+    """PyTorch's own result gives the shape and the layout."""
     result = theirs(x, *rest, **named)
     if x.dtype != torch.uint8:
         return result

@@ -146,7 +146,7 @@ class Call:
         return self.dtype_of(0)
 
     def dtype_of(self, result: int) -> DType:
-        """Of each part, if the result is complex."""
+        """The dtype of a complex result is that of each of its parts."""
         return complex.part_type(dtype_of(self.examples[result].dtype))
 
     @property
@@ -159,7 +159,7 @@ class Call:
 
     @property
     def knows_shape(self) -> bool:
-        """Not if a size depends on data."""
+        """The shape is not known if a size depends on data."""
         return all(self.importer.symbols.knows(expression_of(size)) for size in self.examples[0].shape)
 
     def shape_of(self, result: int) -> list[Size]:
@@ -247,7 +247,7 @@ class Importer:
     def inline_with_writes(
         self, module: GraphModule, arguments: Sequence[Any]
     ) -> tuple[list[Tensor], dict[int, Tensor]]:
-        """Also gives the new value of each argument that the graph writes, by its position."""
+        """Returns the results, and by its position the new value of each argument that the graph writes."""
         inner = Importer(Symbols(self.symbols.known))
         inputs, written = module.graph.find_nodes(op="placeholder"), {}
         for node, value in zip(inputs, arguments, strict=True):
@@ -279,7 +279,7 @@ class Importer:
             return complex.constant(to_array(value, dtype_of(value.dtype)).copy())
 
     def _arguments(self, node: Node) -> list[Any]:
-        """In the order of the op's schema, with its defaults."""
+        """Returns the arguments in the order of the op's schema, with its defaults filled in."""
         if not isinstance(node.target, torch._ops.OpOverload):
             return list(map_arg(node.args, self.values.__getitem__))
         schema = node.target._schema.arguments
@@ -299,7 +299,7 @@ class Importer:
         return number
 
     def fitted(self, value: Any, example: Any) -> Any:
-        """With exactly the dtype and the shape that PyTorch gives, so a rule need not mind a size of 1."""
+        """Gives a value exactly PyTorch's dtype and shape, so that a rule need not mind a size of 1."""
         if example is None or value is None:
             return value
         if isinstance(example, list | tuple):

@@ -92,7 +92,7 @@ def _outgrows_a_word(expression: Any) -> bool:
 
 
 def as_scalar(number: Operand) -> Tensor:
-    """With the type that Python's numbers have."""
+    """Makes a scalar of the type that Python's numbers have."""
     return scalar(
         number, BOOL if isinstance(number, bool) else FLOAT64 if isinstance(number, float) else INT64
     )

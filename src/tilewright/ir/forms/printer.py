@@ -5,6 +5,7 @@ import re
 from io import StringIO
 
 import numpy as np
+from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import (
     AffineMapAttr,
     AffineSetAttr,
@@ -59,7 +60,7 @@ class _Names:
 
 
 def _hint(result: OpResult) -> str | None:
-    if result.name_hint or result.op.name != "arith.constant":
+    if result.name_hint or not isinstance(result.op, arith.ConstantOp):
         return result.name_hint
     value = result.op.properties["value"]
     if not isinstance(value, IntegerAttr):
@@ -105,7 +106,7 @@ class _Printer(ElementsPrinter):
             self._print_generic(op, op.name)
         else:
             parent = op.parent_op()
-            in_function = parent is not None and parent.name == "func.func"
+            in_function = isinstance(parent, func.FuncOp)
             self.print_string(op.name.removeprefix("func." if in_function and not op.regions else "builtin."))
             op.print(self)
         self.names = outer

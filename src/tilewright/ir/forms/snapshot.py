@@ -27,9 +27,9 @@ from tilewright.runtime.collection import without_collection
 _Numbers = tuple[int, ...]
 _Named = tuple[tuple[str, int], ...]
 _Block = tuple[_Numbers, _Numbers, tuple[str | None, ...], list["_Op"]]
-"""Its arguments, their types, their names, and its ops."""
+"""A block is its arguments, their types, their names, and its ops."""
 _Op = tuple[str, _Numbers, _Numbers, _Numbers, _Named, _Named, _Numbers, list[list[_Block]]]
-"""Its name, operands, results, their types, properties, attributes, successors and regions."""
+"""An op is its name, operands, results, their types, properties, attributes, successors and regions."""
 
 Edit = Callable[[Operation, str, Attribute], Attribute]
 """Gives what is to be recorded in place of a property of an op of the module itself."""
@@ -50,7 +50,7 @@ class Snapshot:
     def of(
         ops: Iterable[Operation], attributes: Mapping[str, Attribute] = {}, edit: Edit | None = None
     ) -> Snapshot:
-        """Of a module that would hold `ops` and have `attributes`."""
+        """Takes the snapshot of a module that would hold `ops` and have `attributes`."""
         recorder = _Recorder()
         recorded = [recorder.op(op, edit, is_outermost=True) for op in ops]
         return Snapshot(recorded, recorder.named(attributes), recorder.attributes, recorder.size)

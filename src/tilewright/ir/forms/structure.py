@@ -11,7 +11,7 @@ from tilewright.ir.types import type_key
 
 
 def attribute_key(attribute: Attribute) -> Hashable:
-    """Equal for equal attributes, and quick to hash."""
+    """Returns a key that is equal for equal attributes, and quick to hash."""
     return attribute if attribute.name == "tw.array" else _key(attribute)  # A memo would keep weights alive.
 
 

@@ -2,6 +2,7 @@
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.memref import ViewOp
 from xdsl.ir import Block, BlockArgument, OpResult, SSAValue
 
 from tilewright.dialects.hal import SubspanOp
@@ -31,9 +32,7 @@ def _storage(memref: SSAValue) -> SSAValue:
     """The root, also through `memref.view`."""
     root = root_of(memref)
     return (
-        _storage(root.op.operands[0])
-        if isinstance(root, OpResult) and root.op.name == "memref.view"
-        else root
+        _storage(root.op.operands[0]) if isinstance(root, OpResult) and isinstance(root.op, ViewOp) else root
     )
 
 
@@ -70,7 +69,7 @@ def _are_separate(one: SSAValue, other: SSAValue) -> bool:
 
 
 def _byte_range(memref: SSAValue) -> tuple[Index, Index] | None:
-    """Where in its storage a view of a static root starts and ends."""
+    """Returns where a view of a static root starts and ends in its storage."""
     root = root_of(memref)
     layout, shape = strided_layout(type_of(root)), static_shape(root.type)
     if layout is None or shape is None or layout[1] is None or None in layout[0]:

@@ -51,7 +51,7 @@ class Descriptor:
     """A number of elements of `base` that covers every element of the memref."""
 
     def address(self, indices: Sequence[IndexLike]) -> Index:
-        """Where an element is in the `flat_view`."""
+        """Returns the position of an element in the `flat_view`."""
         steps = (Index.of(index) * stride for index, stride in zip(indices, self.strides, strict=True))
         return sum(steps, self.offset).recombined()
 

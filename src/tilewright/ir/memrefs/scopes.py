@@ -29,7 +29,7 @@ def scoped_ops(parent: Operation, outer: Builder | None = None) -> Iterator[tupl
 
 
 def name_of(op: Operation) -> str:
-    """As the program spells it, also for an op of an unknown dialect."""
+    """Returns the name that the program gives an op, even one of an unknown dialect."""
     return op.op_name.data if isinstance(op, UnregisteredOp) else op.name
 
 

@@ -73,7 +73,7 @@ def _products(element: str, rows: int, columns: int) -> str:
 
 
 def _transposed(bits: int, rows: int, columns: int) -> list[int]:
-    """Of each whole matrix that a vector has room for."""
+    """Returns the lanes that transpose each whole matrix that a vector has room for."""
     order = [row * columns + column for column in range(columns) for row in range(rows)]
     return [start + lane for start in range(0, 512 // bits, len(order)) for lane in order]
 

@@ -55,7 +55,7 @@ class Function:
 @dataclass(frozen=True)
 class Global:
     data: Array
-    """Its first contents, as little-endian bytes."""
+    """The initial contents, as little-endian bytes."""
     is_mutable: bool
 
 

@@ -33,7 +33,7 @@ Runner: TypeAlias = Callable[[Frame, Values], Values]
 
 
 def _run_where(lanes: Value, block: Runner, frame: Frame, arguments: Values) -> Values | None:
-    """None if no lane is left to run."""
+    """Returns None if no lane is left to run."""
     outer = frame.active
     lanes = lanes if outer is None else lanes & outer
     if not lanes.any():

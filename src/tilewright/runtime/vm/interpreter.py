@@ -19,7 +19,7 @@ from tilewright.runtime.vm.numbers import Value, from_bits, regroup, storage, wi
 
 Step: TypeAlias = Callable[[Frame], None]
 Action: TypeAlias = Callable[..., Values]
-"""From the frame and the operands to the results."""
+"""An action takes the frame and the operands, and returns the results."""
 
 
 class FailedAssertion(Error):

@@ -17,7 +17,7 @@ SHORT_REDUCTION = 1024
 """Up to this many terms go into a single total in their own order, which is then the quickest way too."""
 
 Body: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
-"""From an element of every operand, and then the index of every loop, to an element of every output."""
+"""A body takes an element of every operand and the index of every loop, and returns one of every output."""
 
 
 def sizes_agree(kernel: str, shapes: Sequence[tuple[int, ...]]) -> bool:
@@ -92,7 +92,7 @@ def elementwise(operands: Sequence[Array], outputs: int, ordered: int, body: Bod
 
 
 def reduce(operands: Sequence[Array], combiners: Sequence[Operation | None], body: Body) -> None:
-    """As `elementwise`, but an output with a combiner folds the values along its axes of stride 0."""
+    """Works like `elementwise`, but an output with a combiner folds the values along its axes of stride 0."""
     for block, values in _evaluate(operands, len(combiners), 0, body):
         for output, combine, value in zip(operands[len(operands) - len(combiners) :], combiners, values):
             if combine is None:
@@ -126,7 +126,7 @@ def _fold(combine: Operation, values: Array, axis: int) -> Array:
 
 
 def _distinct(array: Array) -> Array:
-    """Without the repeats along axes of stride 0."""
+    """Drops the repeats along the axes of stride 0."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 

@@ -13,7 +13,7 @@ def arrays_of(module: ModuleOp) -> list[ArrayOp]:
 
 
 def unformed_arrays(module: ModuleOp) -> list[ArrayOp]:
-    """Those that are still one function of work. A program may also arrive with its arrays complete."""
+    """Returns the arrays that are still one function of work. A program may also bring complete ones."""
     return [array for array in arrays_of(module) if array.body.block.first_op is array.code]
 
 

@@ -68,7 +68,7 @@ def _errors_at(array: aie.ArrayOp) -> Iterator[None]:
 
 
 def _planned(array: aie.ArrayOp) -> Program:
-    """All but the code, with the host's sequence unrolled."""
+    """Builds everything of a program but its code, with the host's sequence unrolled."""
     [sequence] = ops_of(array, aie.SequenceOp)
     program = Program(
         name=array.sym_name.data,

@@ -76,7 +76,7 @@ def _add(
 
 
 def to_device(program: Program, code: ModuleOp) -> Operation:
-    """Of `program`, everything but the code is read."""
+    """Builds an `aie.device`. The cores' code comes from `code`, and everything else from `program`."""
     device, top = DEVICES[program.device], Builder(Block())
     ports = sorted({port for flow in program.flows for port in (flow.source, *flow.targets)})
     values: dict[str, SSAValue] = {}

@@ -12,6 +12,7 @@ and a program in mlir-aie's dialects has no way to set that register.
 
 from collections.abc import Sequence
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, bf16, f32, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
@@ -37,7 +38,7 @@ def _shuffled(first: Term, second: Term, mode: int) -> Term:
 
 
 def _narrowed(x: Term) -> SSAValue:
-    """To nearest even."""
+    """Narrows a float, rounding to the nearest even."""
     builder, bits = x.scope.builder, x.bits()
     rounded = bits + 0x7FFF + (_shuffled(bits, bits, SWAP_HALVES) & 1)
     sign_if_nan = _INFINITY - (bits & _SIGN - 1) & _SIGN
@@ -74,9 +75,9 @@ class ConvertHalves(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in walk(module):
-            if op.name == "arith.truncf" and op.result_types[0] == _NARROW:
+            if isinstance(op, arith.TruncFOp) and op.result_types[0] == _NARROW:
                 replace(op, [_narrowed(*operands_of(op))])
-            elif op.name == "arith.extf" and op.operands[0].type == _NARROW:
+            elif isinstance(op, arith.ExtFOp) and op.operands[0].type == _NARROW:
                 builder = Builder.before(op)
                 [sums] = intrinsic(builder, "v16bf16.to.v16accfloat", op.operands, vector_type(8, i64))
                 replace(op, [reinterpreted(builder, sums, _WIDE)])

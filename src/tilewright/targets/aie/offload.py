@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from xdsl.dialects import func, memref
+from xdsl.dialects import arith, func, memref
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr, i32
 from xdsl.ir import Block, Operation, Region, SSAValue
 
@@ -54,7 +54,7 @@ class Offload(Pass):
 
     rows: int = NPU1.core_rows
     columns: int = NPU1.columns
-    """Of the cores that may be used."""
+    """The number of columns of cores that may be used."""
     tile: tuple[int, ...] = ()
     """A core's m, k and n, if the model is not to choose them."""
 
@@ -178,7 +178,7 @@ def _move_to_plain_function(function: func.FuncOp, name: str) -> None:
             kept.add(op)
     moved = [op for op in ops if op not in kept]
     passed = [value for op in ops if op in kept for value in op.results if not kept.issuperset(users(value))]
-    arguments = [value for value in passed if value.op.name != "arith.constant"]
+    arguments = [value for value in passed if not isinstance(value.op, arith.ConstantOp)]
     block = Block(arg_types=[value.type for value in arguments])
     inner, values = (
         Builder(block, None, function.location),

@@ -38,7 +38,7 @@ class Operand:
     descriptor: Descriptor | None = None
     """None where the operand has to be copied, however it is tiled."""
     strides: Mapping[int, int] | None = None
-    """In elements, for each loop of the contraction."""
+    """The stride, in elements, along each loop of the contraction."""
 
     def stride(self, axis: Axis, extents: Sequence[int]) -> int | None:
         """The one stride at which an axis walks the operand, if there is one."""

@@ -11,7 +11,7 @@ from tilewright.runtime.aie.program import Pattern
 class Dimension(NamedTuple):
     size: int
     stride: int
-    """In bytes. A nest's last dimension walks the bytes of one element."""
+    """The stride counts bytes. A nest's last dimension walks the bytes of one element."""
 
 
 class Task(NamedTuple):

@@ -30,7 +30,7 @@ from tilewright.targets.aie.routes import Route, Work, byte_size
 from tilewright.targets.aie.work import Mapping
 
 LHS_CHANNEL, RHS_CHANNEL, RESULT_CHANNEL = 0, 1, 0
-"""Of a shim and of a core."""
+"""A shim and a core both use these channels."""
 
 
 class Ring(NamedTuple):
@@ -92,7 +92,7 @@ class CoreMemory:
     result: Ring
     sums: Buffer | None
     extras: list[Buffer]
-    """For those of the lhs, then those of the rhs."""
+    """The buffers for the extra operands of the lhs, and then for those of the rhs."""
 
 
 @dataclass(frozen=True)

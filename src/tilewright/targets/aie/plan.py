@@ -67,7 +67,7 @@ class Plan(NamedTuple):
     """For each operand, whether the CPU copies it to or from a padded buffer."""
     cycles: float = 0
     idle_cycles: float = 0
-    """For how long in each step a core would wait for data."""
+    """How long a core would wait for data in each step."""
 
     def cuts(self, role: Role) -> tuple[Cut, ...]:
         return _cuts(role, self.m, self.k, self.n)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from xdsl.dialects import func
+from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, SymbolRefAttr, UnregisteredOp
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 
@@ -138,7 +138,7 @@ def _tile(dma: Operation, ops: dict[str, list[Operation]]) -> Tile:
         return ((op, _own(op.results[0], name, dma)) for op in ops[name] if op.operands[0] is dma.operands[0])
 
     def work_of(block: Block) -> list[Operation]:
-        work = [op for op in block.ops if op.name != "arith.constant"]
+        work = [op for op in block.ops if not isinstance(op, arith.ConstantOp)]
         actions = [values_of(op).get("action", op.name) for op in work]
         is_usual = actions == ["AcquireGreaterEqual", "aie.dma_bd", "Release", "aie.next_bd"]
         _need(

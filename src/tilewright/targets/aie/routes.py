@@ -36,7 +36,7 @@ class Route:
     """The buffer in the core."""
     argument: int
     offset: Index
-    """Where a tile starts in host memory: bytes, in terms of the loop counters."""
+    """The byte at which a tile starts in host memory, in terms of the loop counters."""
     in_host: list[Dimension]
     """A tile in host memory, in the order in which it streams."""
     in_memory_tile: list[Dimension]

@@ -63,7 +63,7 @@ class Mapping:
     """One core's tile."""
     result_buffers: int
     idle_cycles: int
-    """For how long in each step the model expects a core to wait for data."""
+    """How long the model expects a core to wait for data in each step."""
 
     @staticmethod
     def of(array: ArrayOp) -> Mapping:

@@ -51,7 +51,7 @@ def build_work(
     builder = Builder(Block(arg_types=types), None, array.location)
 
     def view(argument: SSAValue, placed: Placed) -> Access:
-        """Its dimensions are in the order in which a memory tile will hold them."""
+        """The view's dimensions are in the order in which a memory tile will hold them."""
         role = placed.operand.role
         tiled = [(split, stride) for split, (_, stride) in zip(splits[role], placed.tiled)]
         strides = {loop_of[axis]: stride for axis, stride in placed.outer.items()}

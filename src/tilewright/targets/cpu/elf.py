@@ -22,10 +22,10 @@ _STACK_NOTE = ".note.GNU-stack"
 class Symbol(NamedTuple):
     name: str
     info: int
-    """Its binding, times 16, plus its type."""
+    """The symbol's binding, times 16, plus its type."""
     visibility: int
     section: str | None
-    """None if it is not defined here."""
+    """The section is None if the symbol is not defined here."""
     value: int
     size: int
 
@@ -93,7 +93,7 @@ def read(file: bytes) -> Object:
 
 
 def join(objects: Sequence[Object]) -> Object:
-    """As `ld -r` does: sections of one name follow each other, and global symbols of one name become one."""
+    """Works as `ld -r` does: sections of one name follow each other, and globals of one name become one."""
     sections: dict[str, Section] = {}
     starts: list[dict[str, int]] = []
     symbols: dict[str | tuple[int, int], Symbol] = {}

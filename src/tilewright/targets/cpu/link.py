@@ -11,6 +11,7 @@ from io import BytesIO
 from math import prod
 
 import numpy as np
+from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
 from xdsl.ir import Operation
 
@@ -80,7 +81,7 @@ def _rename(unit: elf.Object, name: str, externals: Mapping[str, str]) -> None:
 
 def executable(module: ModuleOp, code: Code, options: Options) -> CpuExecutable:
     cpu, interface = cpu_of(options), code.interface
-    by_name = {op.properties["sym_name"]: op for op in module.ops if op.name == "memref.global"}
+    by_name = {op.properties["sym_name"]: op for op in module.ops if isinstance(op, memref.GlobalOp)}
     globals = [by_name[StringAttr(name)] for name in interface.globals]
     program = Program(
         architecture=cpu.processor.architecture,
@@ -106,7 +107,7 @@ def _size(op: Operation) -> int:
 
 
 def _shared_elements(op: Operation) -> Elements | None:
-    """Those of a `memref.global` that other modules may have too."""
+    """Returns the elements of a `memref.global`, if other modules may hold the same ones."""
     value = op.properties.get("initial_value")
     if not isinstance(value, ArrayElementsAttr) or "constant" not in op.properties:
         return None

@@ -31,7 +31,7 @@ class Interface:
     """The symbol of each function that the user or another device supplies."""
     assertions: list[Assertion]
     globals: list[str]
-    """In the order of the table of their addresses."""
+    """The globals, in the order of the table of their addresses."""
 
 
 def translate_module(module: ModuleOp, cpu: Cpu) -> tuple[str, Interface]:

@@ -21,7 +21,7 @@ def address(function: Function, buffer: Buffer, indices: Sequence[Value] = (), i
 
 
 def _address(function: Function, operands: Sequence[SSAValue], inside: bool = True) -> Value:
-    """Of the memref that comes first, at the indices that follow it."""
+    """Computes the address in the first operand, a memref, at the indices that follow it."""
     buffer = function.buffer(operands[0])
     indices = [function.value(index) for index in operands[1 : 1 + len(buffer.sizes)]]
     return address(function, buffer, indices, inside)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Operation
 
@@ -115,7 +116,7 @@ def _compare(function: Function, op: Operation) -> Value:
     predicate = op.properties["predicate"]
     assert isinstance(predicate, IntegerAttr)
     left, right = function.operands(op)
-    if op.name == "arith.cmpi":
+    if isinstance(op, arith.CmpiOp):
         return function.compare(f"icmp {INTEGER_PREDICATES[predicate.value.data]}", left, right)
     require_wide(op, left.type)
     return function.compare(f"fcmp {FLOAT_PREDICATES[predicate.value.data]}", left, right)
@@ -159,7 +160,7 @@ def _extended_product(function: Function, op: Operation) -> list[Lowered]:
     left, right = function.operands(op)
     type = left.type
     wide = type.integer(2 * type.bits)
-    extension = "sext" if op.name == "arith.mulsi_extended" else "zext"
+    extension = "sext" if isinstance(op, arith.MulSIExtendedOp) else "zext"
     product = function.binary("mul", *(function.cast(extension, side, wide) for side in (left, right)))
     high = function.binary("lshr", product, wide.constant(type.bits))
     return [function.resize(product, type), function.resize(high, type)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType, NoneAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
 
@@ -90,9 +91,9 @@ def _alloc(function: Function, op: Operation) -> Buffer:
 def may_outlive_iteration(op: Operation) -> bool:
     """Whether a loop around `op` carries a memref, which could be the one it makes."""
     parent = op.parent_op()
-    if parent is None or parent.name == "scf.parallel":
+    if parent is None or isinstance(parent, scf.ParallelOp):
         return False
-    carried = [*parent.operands, *parent.results] if parent.name in ("scf.for", "scf.while") else []
+    carried = [*parent.operands, *parent.results] if isinstance(parent, scf.ForOp | scf.WhileOp) else []
     return any(isinstance(value.type, MemRefType) for value in carried) or may_outlive_iteration(parent)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
@@ -16,14 +17,14 @@ _FALLIBLE = {"cf.assert", "memref.alloc", "memref.alloca", "tw.workspace", "scf.
 def callee_of(op: Operation) -> str | None:
     if op.name not in ("func.call", "hal.dispatch"):
         return None
-    reference = op.properties["callee" if op.name == "func.call" else "function"]
+    reference = op.properties["callee" if isinstance(op, func.CallOp) else "function"]
     assert isinstance(reference, SymbolRefAttr)
     return reference.root_reference.data
 
 
 def is_in_task(op: Operation) -> bool:
     parent = op.parent_op()
-    return parent is not None and (parent.name == "scf.parallel" or is_in_task(parent))
+    return parent is not None and (isinstance(parent, scf.ParallelOp) or is_in_task(parent))
 
 
 class CallGraph:

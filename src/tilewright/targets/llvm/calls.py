@@ -30,7 +30,7 @@ def _returned(types: Sequence[Type]) -> str:
 
 
 def _offsets(types: Sequence[Type]) -> list[int]:
-    """Of each result in their record, and then of its end."""
+    """Returns the offset of each result in their record, and then the record's end."""
     return list(itertools.accumulate((-(-type.stored_bytes // 8) * 8 for type in types), initial=0))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import StringAttr, VectorType
 from xdsl.ir import Block, Operation
 
@@ -95,9 +96,9 @@ def _watch_for_interrupt(function: Function, loop: Operation) -> None:
     if any(op.name in _LENGTHY for op in ops):
         _poll(function)
         return
-    is_innermost = not any(op.name in ("scf.for", "scf.while") for op in ops)
+    is_innermost = not any(isinstance(op, scf.ForOp | scf.WhileOp) for op in ops)
     is_vectorized = any(isinstance(result.type, VectorType) for op in ops for result in op.results)
-    if loop.name == "scf.for" and is_innermost and is_vectorized:
+    if isinstance(loop, scf.ForOp) and is_innermost and is_vectorized:
         return
     # One count serves all of a function's loops, so that short ones nested deeply are caught too.
     if function.iterations is None:

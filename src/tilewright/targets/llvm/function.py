@@ -115,7 +115,7 @@ class Function(FunctionText):
         return self.make(type, f"shufflevector {first}, {other}, <{len(mask)} x i32> <{listed(mask)}>")
 
     def add(self, left: Value, right: Value) -> Value:
-        """For addresses, which never overflow."""
+        """Adds parts of an address, which never overflow."""
         return (
             right if left.name == "0" else left if right.name == "0" else self.binary("add nsw", left, right)
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from xdsl.dialects import memref, scf
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilewright.errors import Error
@@ -35,7 +36,7 @@ def _parallel(function: Function, op: Operation) -> None:
     task.push_constants = [closure.share(value) for value in function.push_constants]
     scratch_size = word(0)
     for alloc in inside:
-        if alloc.name == "memref.alloc" and _is_scratch(alloc, op, defined):
+        if isinstance(alloc, memref.AllocOp) and _is_scratch(alloc, op, defined):
             task.scratch[alloc] = task.advance(Value(POINTER, "%scratch"), closure.share(scratch_size))
             scratch_size = function.add(scratch_size, _whole_lines(function, alloc))
 
@@ -48,7 +49,7 @@ def _parallel(function: Function, op: Operation) -> None:
 
 def _is_scratch(alloc: Operation, loop: Operation, defined: set[SSAValue]) -> bool:
     parent = alloc.parent_op()
-    while parent is not None and parent.name != "scf.parallel":
+    while parent is not None and not isinstance(parent, scf.ParallelOp):
         parent = parent.parent_op()
     return (
         parent is loop

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX, FloatAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.dialects.memref import GlobalOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.codegen.buffers.microkernels import DIMENSIONS, ELEMENTS, KERNEL
@@ -30,7 +31,7 @@ def assemble(module: ModuleOp) -> Program:
     functions = {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}
     return Program(
         {name: _Assembler(functions).function(op) for name, op in functions.items() if op.body.blocks},
-        {_property(op, "sym_name").data: _global(op) for op in module.ops if op.name == "memref.global"},
+        {_property(op, "sym_name").data: _global(op) for op in module.ops if isinstance(op, GlobalOp)},
     )
 
 

@@ -16,6 +16,7 @@ the loops that carry a dependence in order, and the rest as lanes.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects import arith, memref
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IntegerAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
@@ -47,13 +48,13 @@ class SelectKernels(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for op in walk(module):
-            if op.name == "memref.copy":
+            if isinstance(op, memref.CopyOp):
                 copy(Builder.before(op), *op.operands)
                 erase(op)
         # Innermost first, since a body is copied into its kernel.
         for op in reversed(ops_of(module, GenericOp)):
             builder, nest = Builder.before(op), Nest.of(op)
-            for constant in [inner for inner in nest.body.ops if inner.name == "arith.constant"]:
+            for constant in [inner for inner in nest.body.ops if isinstance(inner, arith.ConstantOp)]:
                 constant.detach()
                 builder.insert(constant)
             lowering = _Lowering(builder, nest, nest.extents(builder))
@@ -92,7 +93,7 @@ class _Lowering:
         return True
 
     def packed_loops(self, source: Access) -> list[tuple[int, int | None]] | None:
-        """For each dimension read at `tile * size + position`, those two loops."""
+        """Returns the two loops of each dimension that is read at `tile * size + position`."""
         tiles: list[tuple[int, int | None]] = []
         for index in source.indices:
             loops = sorted(index.loops(), key=lambda loop: -index.terms.get(Variable(loop), 0))
@@ -133,7 +134,7 @@ class _Lowering:
         nest, loops = self.nest, range(self.nest.rank)
         # The parallel loops of a scatter keep its stores apart.
         runs_on_lanes = all(
-            _runs_on_lanes(inner) or (inner.name == "memref.store" and is_scatter(nest))
+            _runs_on_lanes(inner) or (isinstance(inner, memref.StoreOp) and is_scatter(nest))
             for op in nest.body.ops
             for inner in walk(op)
         )
@@ -227,6 +228,6 @@ def _covers(access: Access, loops: Iterable[int]) -> bool:
 
 
 def _runs_on_lanes(op: Operation) -> bool:
-    if op.name == "memref.get_global":
+    if isinstance(op, memref.GetGlobalOp):
         return True
     return op.name.startswith(_ON_LANES) and not any(isinstance(type, SHAPED) for type in op.result_types)

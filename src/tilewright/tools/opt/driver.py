@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
@@ -130,7 +131,7 @@ def _functions_only(module: ModuleOp) -> Iterator[None]:
     others = {
         position: op
         for position, op in enumerate(block.ops)
-        if op.name != "func.func" and (op.regions or op.operands or op.results)
+        if not isinstance(op, func.FuncOp) and (op.regions or op.operands or op.results)
     }
     for op in others.values():
         op.detach()

@@ -32,7 +32,7 @@ def from_flag(flag: str) -> Request:
 
 
 def from_pipeline(text: str) -> list[Request]:
-    """As in `builtin.module(func.func(cse), linalg-tile{tile-sizes=2})`."""
+    """Reads a pipeline such as `builtin.module(func.func(cse), linalg-tile{tile-sizes=2})`."""
     requests, anchors, position, expects_pass = [], list[str](), 0, True
     while position < len(text):
         token = _TOKEN.match(text, position)

@@ -24,7 +24,7 @@ def log2(x: Term) -> Term:
 
 
 def log10(x: Term) -> Term:
-    """In extra precision, so that a power of ten gives an integer."""
+    """Works in extra precision, so that a power of ten gives an integer."""
     if x.width == 32:
         return (log(x.to_float(f64)) * float(1 / _LOG_10)).to_float(f32)
     return with_log_limits(x, (log_as_pair(x) * Pair.constant(1 / _LOG_10, x)).rounded())

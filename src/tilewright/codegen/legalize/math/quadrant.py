@@ -34,7 +34,7 @@ def reduce_to_quadrant(x: Term) -> tuple[Term, Term]:
 
 @cache
 def _half_pi() -> Fraction:
-    """To 1,280 bits, by Machin's formula."""
+    """Computes pi / 2 to 1,280 bits, by Machin's formula."""
     one = 1 << 1300
 
     def arccot(n: int) -> int:

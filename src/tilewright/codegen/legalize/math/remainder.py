@@ -21,7 +21,7 @@ def remf(x: Term, y: Term) -> Term:
 
 
 def _by_integers(a: Term, b: Term) -> Term:
-    """With a = m 2^d and b = n in units of b's last place: m (2^d mod n) mod n, by repeated squaring."""
+    """If a = m 2^d and b = n in units of b's last place, it is m (2^d mod n) mod n, by repeated squaring."""
     bits = a.format.fraction_bits
     (m, a_exponent), (n, b_exponent) = _decompose(a), _decompose(b)
     n, distance = n.at_least(1), (a_exponent - b_exponent).at_least(0)

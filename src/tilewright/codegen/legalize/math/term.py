@@ -28,7 +28,7 @@ class Format:
     width: int
     fraction_bits: int
     min_exponent: int
-    """Of the smallest normal number."""
+    """The exponent of the smallest normal number."""
     largest: float
 
     @property
@@ -48,7 +48,7 @@ class Format:
 
 @dataclass
 class Scope:
-    """Where the ops of a formula go."""
+    """The place where the ops of a formula go."""
 
     builder: Builder
     has_fma: bool
@@ -206,7 +206,7 @@ def multiply_add(left: Term, right: Operand, addend: Operand) -> Term:
 
 
 def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    """By Horner's rule. The constant coefficient comes first."""
+    """Evaluates by Horner's rule. The constant coefficient comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)

@@ -24,10 +24,10 @@ class Site:
     builder: Builder
     op: Operation
     shapes: Sequence[tuple[int, ...]]
-    """One for each operand."""
+    """The shape that each operand had."""
     result_shape: tuple[int, ...]
     mask: SSAValue | None = None
-    """From the `vector.mask` around the op."""
+    """The mask of the `vector.mask` around the op, if there is one."""
 
     def positions(self, operand: int, start: int = 0) -> Array:
         """The lane of each element of an operand, in the operand's shape."""
@@ -91,7 +91,7 @@ def take(builder: Builder, vector: SSAValue, positions: ArrayLike) -> SSAValue:
 
 
 def merge(builder: Builder, first: SSAValue, second: SSAValue, positions: ArrayLike) -> SSAValue:
-    """Like `take`, where the lanes of `second` are numbered after those of `first`."""
+    """Works like `take`, with the lanes of `second` numbered after those of `first`."""
     counts = lane_count(first), lane_count(second)
     width = max(counts)
     first, second = (take(builder, v, np.arange(width) % lane_count(v)) for v in (first, second))

@@ -46,7 +46,7 @@ class _Transfer:
     """The dimension of the source along which each axis of `shape` runs."""
     mask: SSAValue | None = None
     offsets: SSAValue | None = None
-    """For a gather or scatter: what each lane adds to the last index."""
+    """What each lane of a gather or a scatter adds to the last index."""
 
     def __post_init__(self) -> None:
         if isinstance(element_type(self.source.type), VectorType):

@@ -33,7 +33,7 @@ def _on_each_part(call: Call, *arguments: Any) -> Any:
 
 
 def _promoted(call: Call, x: Any) -> Any:
-    """In the precision of the result. What is real stays so, which saves work."""
+    """Converts to the precision of the result. What is real stays so, which saves work."""
     if isinstance(x, Tensor | Complex):
         return complex.cast(x, call.whole_dtype if isinstance(x, Complex) else call.dtype)
     if isinstance(x, builtins.complex):

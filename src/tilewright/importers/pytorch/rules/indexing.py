@@ -13,7 +13,7 @@ from tilewright.importers.tensors.types import BOOL, INT64
 
 Indices = Sequence[Tensor | None]
 Scatter = Callable[[Tensor, Tensor, Combine], Tensor]
-"""Of a destination and its updates, with the indices settled."""
+"""Scatters updates into a destination, at indices that are already settled."""
 
 rule("embedding")(lambda _, table, indices, *__: indexing.take(table, 0, indices))
 rule("index_select")(lambda _, x, dim, index: indexing.take(*with_axis(x, dim), shapes.flatten(index)))

@@ -63,7 +63,7 @@ def _bessel(scaled: Formula) -> Formula:
 
 
 def _polynomial(first: Formula, step: Formula, shifted: bool = False) -> Formula:
-    """Of degree `n`, from that of degree 1 and `step(x, k, that of degree k - 1, that of degree k)`."""
+    """Builds degree `n` from degree 1 and `step(x, k, the one of degree k - 1, the one of degree k)`."""
 
     def formula(x: Tensor, n: Tensor) -> Tensor:
         x, degree = 2 * x - 1 if shifted else x, cast(n, INT64)

@@ -15,7 +15,7 @@ from tilewright.importers.tensors.types import FLOAT64, INT64
 
 
 def _views(names: str) -> str:
-    """With the twin that copies."""
+    """Adds to each name that of its twin, which copies."""
     return " ".join(f"{name} {name}_copy" for name in names.split())
 
 
@@ -168,7 +168,7 @@ rule("triu")(partial(_triangle, (1, 0)))
 
 
 def _on_diagonal(at: Shape, offset: int, first: int, second: int) -> list[Size]:
-    """Where an element of a diagonal lies. The diagonal runs along its own last axis."""
+    """Returns where an element of a diagonal lies. The diagonal runs along its own last axis."""
     rank, others = len(at) + 1, iter(at)
     ends = {first % rank: at[-1] + max(-offset, 0), second % rank: at[-1] + max(offset, 0)}
     return [ends[axis] if axis in ends else next(others) for axis in range(rank)]

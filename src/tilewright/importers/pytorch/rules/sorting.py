@@ -62,7 +62,7 @@ def _mode(_: Call, x: Tensor, dim: int, __: bool) -> list[Tensor]:
 
 
 def _runs(values: Tensor) -> list[Tensor]:
-    """Of a vector: the value of each run of equal elements, each element's run, and each run's length."""
+    """Returns the value of each run of equal elements in a vector, each element's run, and their lengths."""
     starts = _starts_run(values, 0)
     firsts, run = indexing.true_places(starts), reductions.running_total(cast(starts, INT64), 0) - 1
     lengths = indexing.put(full(firsts.shape, 0, INT64), {0: run}, scalar(1), operator.add)

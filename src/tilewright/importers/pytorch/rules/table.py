@@ -45,7 +45,7 @@ def rule(names: str, is_complex: bool = False) -> Callable[[Rule], Rule]:
 
 
 complex_rule = partial(rule, is_complex=True)
-"""For where an argument or a result is complex."""
+"""Declares the rule for when an argument or a result is complex."""
 
 
 def rule_for(target: Any, is_complex: bool = False) -> Rule | None:

@@ -149,7 +149,7 @@ def _even_window(shape: Shape, counts: Shape) -> Window | None:
 
 
 def _ends(at: Size, extent: Size, count: Size) -> tuple[Size, Size]:
-    """Where an adaptive window starts and ends."""
+    """Returns where an adaptive window starts and ends."""
     return sizes.quotient(at * extent, count), sizes.ceiling_quotient((at + 1) * extent, count)
 
 

@@ -40,7 +40,7 @@ class Cost:
     cycles: int
     """How long the slot is taken."""
     latency: int
-    """From the last of those cycles to the result."""
+    """The cycles from the last of those until the result is ready."""
     instructions: int
     """How much of program memory it takes, which is less than `cycles` for a call."""
 

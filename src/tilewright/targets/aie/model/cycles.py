@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, cast
 
-from xdsl.dialects import func, scf
+from xdsl.dialects import affine, arith, func, scf
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Block, Operation
 
@@ -102,7 +102,7 @@ class CoreModel:
             if op.name in LOADS or op.name in STORES:
                 return 2
             is_address = (
-                op.name in ("affine.apply", "arith.addi", "arith.muli") and op.result_types[0] == INDEX
+                isinstance(op, affine.ApplyOp | arith.AddiOp | arith.MuliOp) and op.result_types[0] == INDEX
             )
             is_value = bool(op.results) and not isinstance(op.result_types[0], MemRefType)
             cost = costs.cost_of(op) if is_value and not is_address else None

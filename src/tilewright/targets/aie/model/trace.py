@@ -12,8 +12,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
-from xdsl.dialects import func, scf
+from xdsl.dialects import affine, arith, func, scf
 from xdsl.dialects.builtin import AffineMapAttr, MemRefType
+from xdsl.dialects.memref import ViewOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tilewright.dialects.aie import IntrinsicOp
@@ -34,7 +35,7 @@ class Instruction:
     after: list[tuple[Instruction, int]]
     """Each with the cycles from its last issue to this one's first."""
     bank: SSAValue | str | None = None
-    """For a load or store, its buffer: a bank serves one access in a cycle."""
+    """The buffer that a load or a store uses. A bank serves one access in a cycle."""
     is_dead: bool = False
 
 
@@ -114,7 +115,7 @@ class Trace:
 
     def _compute(self, op: Operation) -> None:
         inputs = [self._value(operand) for operand in op.operands]
-        index, cost = _affine(op, inputs), costs.cost_of(op) if op.name != "affine.apply" else None
+        index, cost = _affine(op, inputs), None if isinstance(op, affine.ApplyOp) else costs.cost_of(op)
         is_counted = not any(value.producers for value in inputs)
         if cost is None or (index is not None and (is_counted or _is_address(op))):
             producers = dict.fromkeys(producer for value in inputs for producer in value.producers)
@@ -127,14 +128,14 @@ class Trace:
             self._define(op, _Value((self._issue(cost, inputs),)))
 
     def _locate(self, memref: SSAValue, indices: Sequence[SSAValue]) -> tuple[_Place, list[_Value]]:
-        """Where an access goes, and the values that its address waits for."""
+        """Returns where an access goes, and the values that its address waits for."""
         inputs = [self._value(index) for index in indices]
         strides, _ = static_layout(cast(MemRefType, memref.type)) or ((), 0)
         terms = (
             (value.index or self._name(at)) * (step or 1) for value, at, step in zip(inputs, indices, strides)
         )
         address, root = sum(terms, Index(0)), root_of(memref)
-        if isinstance(root, OpResult) and root.op.name == "memref.view":
+        if isinstance(root, OpResult) and isinstance(root.op, ViewOp):
             root = root.op.operands[0]
         if isinstance(root, OpResult):
             return _Place(str(root.op.properties["name"]), False, address), inputs
@@ -184,18 +185,18 @@ def _affine(op: Operation, inputs: Sequence[_Value]) -> Index | None:
     """The value of an op that only adds indices, or scales one by a constant."""
     if op.results[0].type != INDEX:
         return None
-    if op.name == "arith.constant":
+    if isinstance(op, arith.ConstantOp):
         return Index.of(op.results[0])
     indices = [
         value.index
         or Index.atom(Variable(f"computed{id(value.producers[0])}" if value.producers else "input"))
         for value in inputs
     ]
-    if op.name == "affine.apply":
+    if isinstance(op, affine.ApplyOp):
         return evaluate_map(cast(AffineMapAttr, op.properties["map"]).data, indices)[0]
-    if op.name == "arith.addi":
+    if isinstance(op, arith.AddiOp):
         return indices[0] + indices[1]
-    if op.name == "arith.muli" and indices[1].static is not None:
+    if isinstance(op, arith.MuliOp) and indices[1].static is not None:
         return indices[0] * indices[1]
     return None
 

@@ -15,7 +15,7 @@ class Parameter:
     name: str
     type: ValueType
     word: int
-    """Its place among the words that the entry point reads or writes."""
+    """The value's place among the words that the entry point reads or writes."""
 
     def declaration(self) -> str:
         element = c_type(self.type.element)
@@ -33,7 +33,7 @@ class Parameter:
 class Interface:
     prefix: str
     signatures: dict[str, Signature]
-    """By the name of the C function."""
+    """The keys are the names of the C functions."""
 
     @staticmethod
     def of(file_name: str, signatures: Iterable[Signature]) -> "Interface":
