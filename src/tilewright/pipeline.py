@@ -22,8 +22,7 @@ from tilewright.dispatch.plan_memory import PlanMemory
 from tilewright.dispatch.tie_state import TieState
 from tilewright.dispatch.units import OnUnits
 from tilewright.frontend import stage as frontend
-from tilewright.frontend.lower.plain_layouts import PlainLayouts
-from tilewright.frontend.lower.vectors import LowerVectors
+from tilewright.frontend.on_demand import OnDemand, chained
 from tilewright.graph import stage as graph
 from tilewright.ir.folding.simplify import Simplify
 from tilewright.ir.passes import Observer, Pass, run_passes
@@ -45,7 +44,13 @@ _OPS_FOR_A_UNIT, _MOST_GUESSED_UNITS = 30, 48
 
 
 def input_passes(options: Options) -> list[Pass]:
-    return [*frontend.passes(), LowerVectors(), PlainLayouts(), NormalizeMemrefs(required=True)]
+    has_layout = "memref<.*,"
+    last = [
+        OnDemand("lower-vectors", "lower.vectors.LowerVectors", types="vector"),
+        OnDemand("plain-layouts", "lower.plain_layouts.PlainLayouts", types=has_layout),
+        OnDemand("normalize-memrefs", NormalizeMemrefs(required=True), types=has_layout),
+    ]
+    return [*frontend.passes(), *chained(last)]
 
 
 def graph_passes(options: Options) -> list[Pass]:

@@ -17,7 +17,7 @@ def test_the_page_of_supported_ops_is_current():
 def test_a_pass_is_run_for_every_op_that_it_has_a_rule_for(step):
     kind = step.load()
     assert kind.name == step.name
-    assert [name for name in getattr(kind, "rules", ()) if not name.startswith(tuple(step.ops.split()))] == []
+    assert [name for name in getattr(kind, "rules", ()) if not name.startswith(step.prefixes)] == []
 
 
 def test_a_plain_program_imports_no_lowering_that_it_does_not_need():
