@@ -162,6 +162,21 @@ def test_classifiers_follow_the_conventions_of_onnx_runtime(transform, weigh, la
     agree(*model, target="reference")
 
 
+def test_two_scored_classes_need_no_other_opset_and_take_the_higher_score():
+    """CatBoost writes this. ONNX Runtime would drop the second weight, and give 1 or 0 as the label."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 3, opset_import: ["ai.onnx.ml" : 2]> g (float[n, 1] x) => (label, chances) {
+            label, scores = ai.onnx.ml.TreeEnsembleClassifier<classlabels_int64s = [5, 7], base_values = [1.0, -1.0],
+                nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [0, 0, 0],
+                nodes_modes = ["BRANCH_GT", "LEAF", "LEAF"], nodes_values = [0.0, 0.0, 0.0],
+                nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0], class_treeids = [0, 0, 0, 0],
+                class_nodeids = [1, 1, 2, 2], class_ids = [0, 1, 0, 1], class_weights = [-3.0, 3.0, 1.0, 2.0]>(x)
+            chances = ai.onnx.ml.ZipMap<classlabels_int64s = [5, 7]>(scores)
+        }""")
+    labels, chances = tilewright.InferenceSession(model.SerializeToString()).run(None, {"x": [[1], [-1]]})
+    assert (labels.tolist(), chances) == ([7, 5], [{5: -2, 7: 2}, {5: 2, 7: 1}])
+
+
 def test_equal_votes_tie_as_in_onnx_runtime():
     attributes = trees("class", 60, 3, LAYOUTS["sparse"], weigh=lambda _: 1 / 60)
     model, _ = node("TreeEnsembleClassifier", ROWS, dynamic=[0], classlabels_int64s=[0, 1, 2], **attributes)
@@ -219,8 +234,8 @@ def test_a_damaged_tree_is_refused(name, value, message):
         tilewright.compile(model).main(*inputs)
 
 
-def with_strings(text, version=3):
-    header = f'<ir_version: 10, opset_import: ["" : 19, "ai.onnx.ml" : {version}]>'
+def with_strings(text):
+    header = '<ir_version: 10, opset_import: ["" : 19, "ai.onnx.ml" : 3]>'
     return onnx.parser.parse_model(header + text).SerializeToString()
 
 

@@ -37,9 +37,10 @@ def numbered(model: ModelProto) -> tuple[ModelProto, dict[str, Entry]]:
         return model, {}
     model = ModelProto.FromString(model.SerializeToString())
     graph, words, maps = model.graph, Words({name: [None] for name in inputs}), dict[str, Entry]()
-    # The first version of the domain has a `LabelEncoder` that takes no numbers as keys.
-    version = max([2, *(each.version for each in model.opset_import if each.domain == _ML)])
-    model.opset_import.append(helper.make_opsetid(_ML, version))
+    # The new nodes need these opsets. The first `LabelEncoder` takes no numbers as keys.
+    versions = {each.domain or "ai.onnx": each.version for each in model.opset_import}
+    model.opset_import.append(helper.make_opsetid(_ML, max(versions.get(_ML, 0), 2)))
+    model.opset_import.append(helper.make_opsetid("", versions.get("ai.onnx", 13)))
     words |= {each.name: _hash_tensor(each) for each in graph.initializer if each.string_data}
     for node in needed(graph.node, [each.name for each in graph.output]):
         if node.op_type == "ZipMap" or (node.op_type == "Identity" and node.input[0] in maps):

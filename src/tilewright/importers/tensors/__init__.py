@@ -16,5 +16,6 @@ number takes on. Axes are never negative. Where frameworks differ, the importer 
 | `elementwise`, `special` | Arithmetic, casts and math, on tensors or inside a formula |
 | `shapes`, `indexing` | Reshapes, slices and pads; gathers and scatters |
 | `complex`, `fourier`, `linear` | Complex tensors; Fourier transforms; factorisations and solves |
+| `forests` | Ensembles of decision trees |
 | `reductions`, `sorting`, `products`, `windows`, `resizing`, `layers` | The rest |
 """

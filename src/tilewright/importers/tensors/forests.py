@@ -155,10 +155,8 @@ def _by_target(
     owners[leaves.nodes] = leaves.targets
     trees, ends = map(np.concatenate, zip(*levels))
     served = np.zeros(slots.trees, INT64)
-    served[trees] = owners[slots.nodes[ends]]
-    is_split = (owners[leaves.nodes] == leaves.targets).all() and (
-        served[trees] == owners[slots.nodes[ends]]
-    ).all()
+    served[trees] = reached = owners[slots.nodes[ends]]
+    is_split = (owners[leaves.nodes] == leaves.targets).all() and (served[trees] == reached).all()
     if not is_split or served.min() < 0 or np.ptp(np.bincount(served, minlength=targets)):
         return None
     return np.argsort(served, kind="stable").reshape(targets, -1)
@@ -176,7 +174,7 @@ def totals(x: Tensor, forest: Forest, leaves: Leaves, targets: int, combine: np.
     groups = _by_target(slots, levels, leaves, targets)
     if groups is not None:
         slots = _Slots(replace(forest, roots=forest.roots[groups.ravel()]))
-    # A sum of differences is the same number, but the compiler keeps its order.
+    # Subtracting the negated weights gives the same sum, and the compiler reorders no subtractions.
     start, step, sign = {
         "add": (0, Tensor.__sub__, -1),
         "minimum": (math.inf, Tensor.minimum, 1),
