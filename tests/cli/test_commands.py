@@ -141,6 +141,7 @@ def test_verify_says_where_a_mismatch_begins(owner, stage, message, monkeypatch)
       %3 = linalg.matmul ins(%2, %2 : {type}, {type}) outs(%b : {type}) -> {type}
       return %3 : {type}
     }}"""
+    monkeypatch.setenv("TILEWRIGHT_JOBS", "1")  # A worker left by an earlier test would not have the fault.
     passes = getattr(owner, stage)
     monkeypatch.setattr(owner, stage, lambda *given: [_MaximumForMinimum(), *passes(*given)])
     assert message in tilewright("run", "-", "--verify", "--no-cache", input=source, status=1).stderr
