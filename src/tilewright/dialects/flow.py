@@ -27,7 +27,6 @@ from tilewright.dialects.syntax.define import PURE, TERMINATOR, YIELD, Deferred,
 from tilewright.dialects.syntax.template import Template, element_of, same_as, type_of_property
 
 _SLICE = "offsets = [#offsets], sizes = [#sizes], strides = [#strides]"
-_RECAST = "%source : type(source)|{%source_dims}| -> type(result)|{%result_dims}| attributes"
 
 
 @irdl_attr_definition
@@ -90,36 +89,31 @@ class StoreOp(Templated):
     )
 
 
+class _RecastOp(Templated):
+    source = operand_def(TensorType)
+    source_dims = var_operand_def(IndexType)
+    result_dims = var_operand_def(IndexType)
+    result = result_def(TensorType)
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    traits = traits_def(Pure())
+    SYNTAX: ClassVar = Template(
+        "%source : type(source)|{%source_dims}| -> type(result)|{%result_dims}| attributes"
+    )
+
+
 @irdl_op_definition
-class ReshapeOp(Templated):
-    """The same elements in the same row-major order, under any other shape."""
+class ReshapeOp(_RecastOp):
+    """Gives the same elements in the same row-major order, under any other shape."""
 
     name = "flow.tensor.reshape"
 
-    source = operand_def(TensorType)
-    source_dims = var_operand_def(IndexType)
-    result_dims = var_operand_def(IndexType)
-    result = result_def(TensorType)
-
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
-    traits = traits_def(Pure())
-    SYNTAX: ClassVar = Template(_RECAST)
-
 
 @irdl_op_definition
-class BitcastOp(Templated):
-    """The same bytes as other elements."""
+class BitcastOp(_RecastOp):
+    """Gives the same bytes as other elements."""
 
     name = "flow.tensor.bitcast"
-
-    source = operand_def(TensorType)
-    source_dims = var_operand_def(IndexType)
-    result_dims = var_operand_def(IndexType)
-    result = result_def(TensorType)
-
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
-    traits = traits_def(Pure())
-    SYNTAX: ClassVar = Template(_RECAST)
 
 
 @irdl_op_definition

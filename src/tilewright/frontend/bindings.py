@@ -30,6 +30,7 @@ from tilewright.frontend.rewriting import (
     apply,
     as_new_memref,
     as_tensor,
+    cast_memref,
     deliver,
     filled,
     integer_property,
@@ -249,7 +250,7 @@ def _view(
     if view.type.memory_space != type.memory_space:
         spaced = memref_type(shape_of(view.type), type.element_type, view.type.layout, type.memory_space)
         view = builder.pure("memref.memory_space_cast", view, type=spaced)
-    return view if view.type == type else builder.pure("memref.cast", view, type=type)
+    return cast_memref(builder, view, type)
 
 
 def _transfer(whole: SSAValue, builder: Builder, op: Operation) -> Sequence[SSAValue]:

@@ -19,6 +19,7 @@ from tilewright.frontend.rewriting import Rule, apply, conform
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.indexing.index import Index
+from tilewright.ir.memrefs.descriptors import selected_size
 from tilewright.ir.passes import Pass, error_at
 from tilewright.ir.shaped import sizes_of
 from tilewright.ir.types import element_type, shape_of, tensor_type
@@ -104,12 +105,7 @@ def _dim(builder: Builder, op: Operation) -> Sequence[SSAValue] | None:
         return None
     checks = Requirements(builder, op)
     checks.require(f"{checks.name(source)} has no such dimension", within(index, Index(rank)))
-    size = builder.constant(0)
-    for dimension, candidate in enumerate(sizes_of(builder, source)):
-        size = builder.select(
-            builder.compare("eq", position, builder.constant(dimension)), builder.index(candidate), size
-        )
-    return [size]
+    return [selected_size(builder, sizes_of(builder, source), position)]
 
 
 RULES: dict[str, Rule] = {

@@ -28,6 +28,7 @@ from tilewright.dialects.array import ArrayElementsAttr
 from tilewright.dialects.syntax.numbers import INNER_DTYPES
 from tilewright.ir.builder import replace
 from tilewright.ir.constants import array_attribute
+from tilewright.ir.memrefs.scopes import defined_by
 from tilewright.ir.passes import Pass, walk
 from tilewright.ir.types import bit_width, dtype_of, element_name, integer, with_element
 
@@ -64,8 +65,7 @@ def stored_as(type: Attribute) -> Attribute:
 def _retype(module: ModuleOp, change: _Change) -> None:
     kept: dict[int, Attribute] = {}  # By `id`, since most values share a few types.
     for op in walk(module):
-        arguments = [value for region in op.regions for block in region.blocks for value in block.args]
-        for value in (*op.results, *arguments):
+        for value in defined_by(op):
             if id(value.type) in kept:
                 continue
             if (type := _changed(value.type, change)) is value.type:

@@ -15,6 +15,7 @@ from tilewright.frontend.verifier import RULES
 from tilewright.frontend.verifier.common import need
 from tilewright.frontend.verifier.shaped import check_type
 from tilewright.frontend.verifier.symbols import REFERENCES, check_reference, symbol_name
+from tilewright.ir.memrefs.scopes import defined_by
 from tilewright.ir.passes import error_at
 
 MALFORMED = (
@@ -155,8 +156,7 @@ def _apply_rules(op: Operation) -> None:
 
 def types_in(op: Operation) -> list[Attribute]:
     """The types of the values, function or global that an op defines."""
-    types = [result.type for result in op.results]
-    types += [value.type for region in op.regions for block in region.blocks for value in block.args]
+    types = [value.type for value in defined_by(op)]
     if isinstance(signature := op.properties.get("function_type"), FunctionType):
         types += [*signature.inputs, *signature.outputs]
     return [*types, op.properties["type"]] if "type" in op.properties else types

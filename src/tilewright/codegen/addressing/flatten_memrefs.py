@@ -19,7 +19,15 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.constants import constant_integer
 from tilewright.ir.indexing.index import Index
-from tilewright.ir.memrefs.descriptors import METADATA, VIEWS, describe, flat_view, layout_of, root_of
+from tilewright.ir.memrefs.descriptors import (
+    METADATA,
+    VIEWS,
+    describe,
+    flat_view,
+    layout_of,
+    root_of,
+    selected_size,
+)
 from tilewright.ir.memrefs.scopes import erase_unused, scoped_ops
 from tilewright.ir.passes import Pass
 from tilewright.ir.shaped import Slice
@@ -95,11 +103,7 @@ def _size(builder: Builder, memref: SSAValue, dimension: SSAValue) -> SSAValue:
     sizes = describe(builder, memref).sizes
     if (position := constant_integer(dimension)) is not None and 0 <= position < len(sizes):
         return builder.index(sizes[position])
-    size = builder.constant(0)
-    for position, candidate in enumerate(sizes):
-        is_asked = builder.compare("eq", dimension, builder.constant(position))
-        size = builder.select(is_asked, builder.index(candidate), size)
-    return size
+    return selected_size(builder, sizes, dimension)
 
 
 def _single_view(builder: Builder, value: SSAValue) -> SSAValue:

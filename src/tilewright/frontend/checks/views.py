@@ -2,26 +2,21 @@
 
 from collections.abc import Callable
 from itertools import combinations
-from typing import cast
 
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, MemRefType, NoneAttr
+from xdsl.dialects.builtin import MemRefType, NoneAttr
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.frontend.checks.require import Requirements, at_most, equal, within
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index, product
+from tilewright.ir.memrefs.descriptors import METADATA, base_type, reassociation
 from tilewright.ir.shaped import Slice, fill_shape, row_major_strides, sizes_of, unmix
-from tilewright.ir.types import INDEX, element_bytes, memref_type, static_layout
+from tilewright.ir.types import INDEX, element_bytes, static_layout
 
 VIEWS = (
     *("memref.subview", "memref.cast", "memref.reinterpret_cast", "memref.transpose", "memref.expand_shape"),
     *("memref.collapse_shape", "memref.extract_strided_metadata", "memref.memory_space_cast"),
 )
-
-
-def reassociation(op: Operation) -> list[list[int]]:
-    groups = cast(ArrayAttr[ArrayAttr[IntegerAttr]], op.properties["reassociation"])
-    return [[dimension.value.data for dimension in group] for group in groups]
 
 
 def expanded_sizes(builder: Builder, op: Operation) -> list[Index]:
@@ -44,10 +39,7 @@ def _layout(builder: Builder, memref: SSAValue) -> tuple[list[Index], Index] | N
         return row_major_strides(sizes_of(builder, memref)), Index(0)
     numbers, rank = [stated[1], *stated[0]], len(stated[0])
     if None in numbers:
-        base = memref_type([], type.element_type, None, type.memory_space)
-        results = builder.op(
-            "memref.extract_strided_metadata", [memref], [base, *[INDEX] * (2 * rank + 1)]
-        ).results
+        results = builder.op(METADATA, [memref], [base_type(memref), *[INDEX] * (2 * rank + 1)]).results
         values = [results[1], *results[2 + rank :]]
         offset, *strides = [
             Index.of(value if number is None else number) for number, value in zip(numbers, values)

@@ -10,7 +10,7 @@ from typing import cast
 from xdsl.dialects.builtin import FloatAttr, IntegerType, ModuleOp, f64, i1
 from xdsl.ir import Operation, SSAValue
 
-from tilewright.frontend.rewriting import constant
+from tilewright.frontend.rewriting import constant, retyped
 from tilewright.ir import shaped
 from tilewright.ir.builder import Builder, erase
 from tilewright.ir.linalg import nest
@@ -52,9 +52,7 @@ def _assert_in_place(op: Operation) -> None:
 
 def _signless(builder: Builder, value: SSAValue) -> SSAValue:
     type = with_element(value.type, integer(bit_width(value.type)))
-    if not isinstance(element_type(value.type), IntegerType) or type == value.type:
-        return value
-    return builder.pure("builtin.unrealized_conversion_cast", value, type=type)
+    return retyped(builder, value, type) if isinstance(element_type(value.type), IntegerType) else value
 
 
 def _holds(builder: Builder, op: Operation, actual: SSAValue, expected: SSAValue | None = None) -> SSAValue:

@@ -10,11 +10,12 @@ from xdsl.dialects import tensor
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tilewright.frontend.checks.require import Requirements
-from tilewright.frontend.checks.views import expanded_sizes, reassociation
+from tilewright.frontend.checks.views import expanded_sizes
 from tilewright.frontend.rewriting import Lowering, cast_index, load
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_integer
 from tilewright.ir.indexing.index import Index, product
+from tilewright.ir.memrefs.descriptors import reassociation
 from tilewright.ir.shaped import reshape, sizes_of
 from tilewright.ir.types import shape_of
 

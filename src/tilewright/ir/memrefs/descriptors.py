@@ -184,6 +184,15 @@ def describe(builder: Builder, memref: SSAValue, root: RootDescriber = describe_
     )
 
 
+def selected_size(builder: Builder, sizes: Sequence[Index], dimension: SSAValue) -> SSAValue:
+    """Picks the size of a dimension that is known only at run time. One that is not there gives 0."""
+    size = builder.constant(0)
+    for position, candidate in enumerate(sizes):
+        is_asked = builder.compare("eq", dimension, builder.constant(position))
+        size = builder.select(is_asked, builder.index(candidate), size)
+    return size
+
+
 def flat_view(builder: Builder, descriptor: Descriptor) -> SSAValue:
     """The base as a one-dimensional memref of unit stride, to be indexed by `Descriptor.address`."""
     key = ("flat view", descriptor.base, descriptor.extent)
@@ -247,23 +256,23 @@ def _kept_dimensions(full: Descriptor, result: SSAValue) -> Sequence[int]:
     return next((kept for kept in fitting if agrees(full.strides, kept, layout_of(result)[0])), fitting[0])
 
 
-def _groups(op: Operation) -> list[list[int]]:
+def reassociation(op: Operation) -> list[list[int]]:
     return [[member.value.data for member in group] for group in cast(Any, op.properties["reassociation"])]
 
 
 def _expanded(outer: Descriptor, op: Operation) -> Descriptor:
     sizes = unmix(op.properties["static_output_shape"], op.operands[1:])
     strides = [Index(1)] * len(sizes)
-    for group, stride in zip(_groups(op), outer.strides):
+    for group, stride in zip(reassociation(op), outer.strides):
         for dimension, inner in zip(group, row_major_strides([sizes[member] for member in group])):
             strides[dimension] = stride * inner
     return replace(outer, sizes=sizes, strides=strides)
 
 
 def _collapsed(builder: Builder, outer: Descriptor, op: Operation) -> Descriptor:
-    sizes = [product(outer.sizes[dimension] for dimension in group) for group in _groups(op)]
+    sizes = [product(outer.sizes[dimension] for dimension in group) for group in reassociation(op)]
     return replace(
-        outer, sizes=sizes, strides=[_group_stride(builder, outer, group) for group in _groups(op)]
+        outer, sizes=sizes, strides=[_group_stride(builder, outer, group) for group in reassociation(op)]
     )
 
 

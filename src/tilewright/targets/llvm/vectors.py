@@ -1,7 +1,7 @@
 """`vector` ops that touch no memory."""
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DenseArrayBase
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase
 from xdsl.ir import Attribute, Data, Operation
 
 from tilewright.ir.types import is_float
@@ -16,8 +16,6 @@ _INTEGER_REDUCTIONS = {
 
 
 def integers(attribute: Attribute) -> list[int]:
-    if isinstance(attribute, ArrayAttr):
-        return [int(item.value.data) for item in attribute.data]
     assert isinstance(attribute, DenseArrayBase)
     return [int(number) for number in attribute.get_values()]
 

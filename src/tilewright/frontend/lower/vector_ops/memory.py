@@ -24,7 +24,7 @@ from tilewright.frontend.lower.vector_ops.lanes import (
     splat,
     take,
 )
-from tilewright.frontend.rewriting import load, store
+from tilewright.frontend.rewriting import cast_index, load, store
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.reduction import Combiner
@@ -199,9 +199,7 @@ def _scattered(site: Site) -> _Transfer:
     builder, (source, start, (*offsets, mask, _)) = site.builder, split(site, 0)
     type = vector_type(lane_count(mask), INDEX)
     if offsets:
-        steps = (
-            offsets[0] if offsets[0].type == type else builder.pure("arith.index_cast", offsets[0], type=type)
-        )
+        steps = cast_index(builder, offsets[0], type)
     else:
         zeros, count = builder.constant(0, type), lane_count(mask)
         steps = total = builder.select(mask, builder.constant(1, type), zeros)

@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from tilewright.elements import Array
 from tilewright.frontend.lower.vector_ops import lanes
 from tilewright.frontend.lower.vector_ops.lanes import Rule, Site, lane_count, merge, splat, take
+from tilewright.frontend.rewriting import cast_index
 from tilewright.ir.constants import constant_array
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.types import INDEX
@@ -45,8 +46,7 @@ def position_of(site: Site, shape: Sequence[int], dynamic: Sequence[SSAValue]) -
         if number != DYNAMIC_INDEX:
             position.append(Index(max(number, 0)))  # -1 is poison, so any lane will do.
             continue
-        value = next(values)
-        value = value if value.type == INDEX else builder.pure("arith.index_cast", value, type=INDEX)
+        value = cast_index(builder, next(values))
         is_inside = builder.compare("ult", value, builder.constant(size))
         builder.require(is_inside, f"{site.op.name}: the position is out of bounds")
         position.append(Index.atom(value))
