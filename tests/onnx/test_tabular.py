@@ -280,3 +280,14 @@ def test_strings_and_dictionaries_come_out_as_in_onnx_runtime(tmp_path):
 def test_an_op_that_needs_the_letters_of_a_string_is_refused(body, message):
     with pytest.raises(tilewright.Error, match=message):
         tilewright.compile(with_strings(f"g (string[2] x) => (y) {{ {body} }}"))
+
+
+def test_a_dictionary_is_an_input():
+    model = with_strings("""g (map(string, float) x) => (float[1, 3] y) {
+        y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["b", "a", "c"]>(x) }""")
+    ours, theirs = tilewright.InferenceSession(model), onnxruntime.InferenceSession(model)
+    assert ours.get_inputs()[0].type == theirs.get_inputs()[0].type
+    for feed in {"a": 1.5, "b": 2.0, "unseen": 3.0}, {"c": 4.0}:
+        assert repr(ours.run(None, {"x": feed})) == repr(theirs.run(None, {"x": feed}))
+    with pytest.raises(tilewright.Error, match="must be one dictionary"):
+        ours.run(None, {"x": [1.0, 2.0]})

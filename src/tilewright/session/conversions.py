@@ -55,6 +55,7 @@ FEEDS: dict[str, Callable[[Entry, Any], Any]] = {
     "tensor": _tensor,
     "sequence": _sequence,
     "strings": labels.hashes,
+    "dictionary": labels.row,
 }
 """Each gives the function's argument for a feed."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.digests import word_hash
-from tilewright.elements import Array
+from tilewright.elements import DTYPES, Array
 from tilewright.errors import Error
 
 
@@ -25,6 +25,14 @@ def hashes(entry: Mapping[str, Any], feed: Any) -> Array:
     return np.fromiter(map(_hash, texts), np.int64, words.size).reshape(words.shape)
 
 
+def row(entry: Mapping[str, Any], feed: Any) -> Array:
+    """A key that is missing counts as 0, and one that the model does not know is ignored."""
+    try:
+        return np.array([[feed.get(label, 0) for label in entry["labels"]]], DTYPES[entry["element"]])
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        raise Error(f"the input '{entry['name']}' must be one dictionary, a {entry['type']}") from None
+
+
 def strings(entry: Mapping[str, Any], arrays: Iterator[Array]) -> Array:
     positions = next(arrays)
     return np.array(entry["labels"], object)[positions.ravel()].reshape(positions.shape)
@@ -39,6 +47,6 @@ def dictionaries(entry: Mapping[str, Any], arrays: Iterator[Array]) -> list[dict
         )
     rows: list[dict[Any, float]] = [{} for _ in range(len(scores))]
     for label, column in zip(entry["labels"], scores.T.tolist()):
-        for row, score in zip(rows, column):
-            row[label] = score
+        for each, score in zip(rows, column):
+            each[label] = score
     return rows

@@ -1,14 +1,23 @@
 """Rewrites a model that has strings or dictionaries into one that has only numbers.
 
 A string becomes its 64-bit hash, which is enough to move it, compare it and look it up. An output becomes
-positions in the list of the strings that it may hold, and a `ZipMap` leaves its matrix as it is.
-`session/labels.py` converts all three at the call.
+positions in the list of the strings that it may hold. Dictionaries become rows of numbers.
+`session/labels.py` converts all of these at the call.
 """
 
 from collections.abc import Iterable
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    helper,
+    numpy_helper,
+)
 
 from tilewright.digests import word_hash
 from tilewright.importers.onnx.interface import Entry
@@ -32,7 +41,10 @@ def numbered(model: ModelProto) -> tuple[ModelProto, dict[str, Entry]]:
     """The new model, and what to change in the entries that `interface` makes of its inputs and outputs."""
     graph = model.graph
     inputs = [each.name for each in graph.input if each.type.tensor_type.elem_type == TensorProto.STRING]
-    has_own = any(node.op_type == "ZipMap" or any(map(_strings, node.attribute)) for node in graph.node)
+    has_own = any(
+        node.op_type in ("DictVectorizer", "ZipMap") or any(map(_strings, node.attribute))
+        for node in graph.node
+    )
     if not inputs and not has_own and not any(each.string_data for each in graph.initializer):
         return model, {}
     model = ModelProto.FromString(model.SerializeToString())
@@ -46,22 +58,42 @@ def numbered(model: ModelProto) -> tuple[ModelProto, dict[str, Entry]]:
         if node.op_type == "ZipMap" or (node.op_type == "Identity" and node.input[0] in maps):
             maps[node.output[0]] = maps.get(node.input[0]) or _dictionaries(node)
             _make_identity(node)
+        elif node.op_type == "DictVectorizer":
+            maps |= _as_row(graph, node)
         else:
             _rewrite(node, words)
     forms = {name: {"form": "strings", "type": "tensor(string)"} for name in inputs}
     for each in (*graph.input, *graph.output):
         if each.name in words:
             each.type.tensor_type.elem_type = TensorProto.INT64
-        elif each.name in maps:
+        elif each.name in maps and not each.type.HasField("tensor_type"):
             each.ClearField("type")
     forms |= {each.name: _positions(graph, each.name, words) for each in graph.output if each.name in words}
     return model, forms | maps
 
 
 def _dictionaries(node: NodeProto) -> Entry:
-    labels = [label for each in node.attribute for label in (*each.ints, *map(_text, each.strings))]
-    key = "string" if any(each.strings for each in node.attribute) else "int64"
+    key, labels = _keys(node)
     return {"form": "dictionaries", "type": f"seq(map({key},tensor(float)))", "shape": [], "labels": labels}
+
+
+def _keys(node: NodeProto) -> tuple[str, list[int | str]]:
+    """The type of a dictionary's keys, and the keys."""
+    labels = [label for each in node.attribute for label in (*each.ints, *map(_text, each.strings))]
+    return "string" if any(each.strings for each in node.attribute) else "int64", labels
+
+
+def _as_row(graph: GraphProto, vectorizer: NodeProto) -> dict[str, Entry]:
+    """Makes a dictionary of numbers that is an input the row that its one reader makes of it."""
+    name, (key, labels) = vectorizer.input[0], _keys(vectorizer)
+    type = next((each.type for each in graph.input if each.name == name), TypeProto())
+    element = type.map_type.value_type.tensor_type.elem_type
+    if element in (TensorProto.UNDEFINED, TensorProto.STRING) or sum(name in n.input for n in graph.node) > 1:
+        return {}
+    type.CopyFrom(helper.make_tensor_type_proto(element, [1, len(labels)]))
+    _make_identity(vectorizer)
+    spelled = f"map({key},tensor({TensorProto.DataType.Name(element).lower()}))"
+    return {name: {"form": "dictionary", "type": spelled, "labels": labels}}
 
 
 def _positions(graph: GraphProto, output: str, words: Words) -> Entry:
