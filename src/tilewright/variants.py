@@ -30,6 +30,8 @@ from tilewright.runtime.contents import Contents
 from tilewright.runtime.module import Module
 from tilewright.runtime.signature import Signature, ValueType
 
+_Decisions = tuple[int | None, ...]
+
 _MOST_REMEMBERED_SHAPES = 1024
 
 
@@ -125,7 +127,7 @@ class _Variants:
     cache: bool
     shapes: sources.Shapes
     kernels: Mapping[str, object]
-    _compiled: dict[str, dict[tuple[int, ...], Module]] = field(default_factory=dict)
+    _compiled: dict[str, dict[_Decisions, Module]] = field(default_factory=dict)
     """By form, and then by decisions."""
     _latest: dict[object, Module] = field(default_factory=dict)
     """The one that last served arguments of these shapes. It is tried before the others."""
@@ -208,10 +210,18 @@ class _Variants:
                 self._compiled[form] = self._from_cache(form)
             known = dict(self._compiled[form])
         yield from known.values()
-        if () not in known:  # Otherwise the form alone decides.
-            with self._lock:
-                variant = self._variant(form, sources.Example(self.origin.content(), arguments, untied))
+        for may_guess in () if () in known else (True, False):  # Without decisions, the form is enough.
+            example = sources.Example(self.origin.content(), arguments, untied, may_guess)
+            try:
+                with self._lock:
+                    variant = self._variant(form, example)
+            except Error:
+                if None not in example.decisions:
+                    raise
+                continue
             yield variant
+            if None not in example.decisions:
+                return
 
     @cached_property
     def _source(self) -> object:
@@ -219,14 +229,14 @@ class _Variants:
 
         return bytes_digest(self.origin.content()), self.origin.path, self.shapes, installed("onnx")
 
-    def _listed(self, form: str) -> tuple[str, list[tuple[int, ...]]]:
+    def _listed(self, form: str) -> tuple[str, list[_Decisions]]:
         """Where the cache lists the decisions of a form's variants, and that list."""
         from tilewright.cache import key, load
 
         place = key((self._source, form), self.options)
         return place, [*map(tuple, json.loads(load(place) or "[]"))]
 
-    def _from_cache(self, form: str) -> dict[tuple[int, ...], Module]:
+    def _from_cache(self, form: str) -> dict[_Decisions, Module]:
         if not self.cache or self.kernels:
             return {}
         from tilewright.cache import key, programs

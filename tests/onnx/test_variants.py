@@ -39,6 +39,8 @@ OVER_ROWS = """g (float[n, m] x, int64[n] counts) => ({outputs})
 }}"""
 REPEATED = """count = Gather(counts, i) times = Unsqueeze(count, first) shape = Concat<axis = 0>(times, one)
     part = Expand(row, shape) new = SequenceInsert(carried, part)"""
+KEPT = """count = Gather(counts, i) end = Unsqueeze(count, first) kept = Slice(row, first, end)
+    s = Squeeze(kept) sizes = Shape(s) rank = Size(sizes) t = Cast<to = 1>(rank) new = Add(carried, t)"""
 
 
 def over_rows(outputs, results, start, body, next="new", after=""):
@@ -119,6 +121,17 @@ CASES = {
         ),
         [*tables([1] * 3, [1] * 300, []), {"x": floats(4, 1), "counts": [1] * 4}],
         3,
+    ),
+    "a squeeze that each round decides": (
+        over_rows("float[] y", "y", "zero", KEPT),
+        tables([1] * 3, [1] * 300, [2, 2], [1, 2, 1], [1, 1]),
+        3,
+    ),
+    "unbind": (
+        """g (float[n, 2] x) => (seq(float[]) y) <int64 one = {1}> {
+            y = SplitToSequence<keepdims = 0>(x, one) }""",
+        xs((3, 2), (1, 2)),
+        1,
     ),
     "a squeeze in a scan": (
         """g (float[n, m] x) => (float[] y) {

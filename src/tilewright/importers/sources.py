@@ -39,8 +39,10 @@ class Example:
     arguments: Mapping[str, Any]
     untied: list[str]
     """The names that stand for several sizes in this call."""
-    decisions: list[int] = field(default_factory=list)
-    """The importer adds each number that it takes from the call."""
+    may_guess: bool
+    """Whether a loop may assume that all its rounds decide as the first does. Else they are written out."""
+    decisions: list[int | None] = field(default_factory=list)
+    """The importer adds each number that it takes from the call, and None before each that it guesses."""
 
 
 @dataclass(frozen=True)

@@ -13,25 +13,26 @@ from xdsl.ir import OpResult, SSAValue
 
 from tilewright import reference
 from tilewright.elements import Array
-from tilewright.importers.sources import Undecided
+from tilewright.importers.sources import Example, Undecided
 from tilewright.importers.tensors import sizes
-from tilewright.importers.tensors.scope import facts
+from tilewright.importers.tensors.scope import builder, facts
 from tilewright.importers.tensors.sizes import Size
 from tilewright.ir.effects import captures
 from tilewright.ir.types import dtype_of
 
 EXAMPLE = "example"
-"""Its key among the facts. A branch or a loop hides it, since the example need not get there just once."""
+"""The key of its values among the facts. A branch or a loop hides them, since it may not run just once."""
 
 
-def follow(arguments: Mapping[SSAValue, Array], decisions: list[int]) -> None:
-    """Takes these arguments as the example, and adds each decision to the list."""
-    facts()[EXAMPLE] = {value: x.view(dtype_of(value.type)) for value, x in arguments.items()}, decisions
+def follow(example: Example, arguments: Mapping[SSAValue, Array]) -> None:
+    """`arguments` has the example's array for each argument of the function."""
+    facts()[Example] = example
+    facts()[EXAMPLE] = {value: x.view(dtype_of(value.type)) for value, x in arguments.items()}
 
 
 @contextmanager
 def guessing(is_allowed: bool) -> Iterator[None]:
-    """Around a loop whose first round has been written out: what is still open may differ in each round."""
+    """Around a loop whose first round is written out: its nodes may decide as they did in that round."""
     before, facts()["guessing"] = facts().get("guessing"), is_allowed
     try:
         yield
@@ -39,18 +40,23 @@ def guessing(is_allowed: bool) -> Iterator[None]:
         facts()["guessing"] = before
 
 
-def decided(number: Size, what: str, guess: int | None = None) -> int:
-    if isinstance(known := facts().get(("decided", number), sizes.resolved(number)), int):
-        return known
-    if facts().get(EXAMPLE):
-        values, decisions = facts()[EXAMPLE]
-        decisions.append(guess := int(_evaluated(sizes.value_of(number), values)))
-    elif guess is None or not facts().get("guessing"):
-        hint = "If the sizes of inputs tell it, pin those with `shapes=` or `--shape`"
-        raise Undecided(f"{what} is not known until the model runs. {hint}")
-    sizes.require_equal(number, guess, f"{what} is not what the model was compiled for")
-    facts()["decided", number] = guess
-    return guess
+def decided(number: Size, what: str) -> int:
+    """`what` names the number in errors, and tells it from the others of its node."""
+    example, site = facts().get(Example), ("last decided", builder().location, what)
+    if not isinstance(answer := facts().get(("decided", number), sizes.resolved(number)), int):
+        if facts().get(EXAMPLE) is not None:
+            answer = int(_evaluated(sizes.value_of(number), facts()[EXAMPLE]))
+        elif example and example.may_guess and facts().get("guessing"):
+            answer = facts().get(site, 0)
+            example.decisions.append(None)
+        else:
+            hint = "If the sizes of inputs tell it, pin those with `shapes=` or `--shape`"
+            raise Undecided(f"{what} is not known until the model runs. {hint}")
+        example.decisions.append(answer)
+        sizes.require_equal(number, answer, f"{what} is not what the model was compiled for")
+        facts()["decided", number] = answer
+    facts()[site] = answer
+    return answer
 
 
 def _evaluated(wanted: SSAValue, values: dict[SSAValue, Array]) -> Array:

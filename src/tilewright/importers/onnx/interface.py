@@ -151,7 +151,7 @@ def arguments_of(program: Program, described: Entry, example: Example | None) ->
             values[name] = tuple(argument(f"{name}[{number}]", entry, x) for number, x in enumerate(given))
         elif given is not None:
             values[name] = argument(name, entry, given)
-    decisions.follow(arrays, example.decisions)
+    decisions.follow(example, arrays)
     return values
 
 

@@ -22,12 +22,18 @@ from tilewright.importers.sources import Undecided
 from tilewright.importers.tensors import control
 from tilewright.importers.tensors.core import Tensor, as_size
 from tilewright.importers.tensors.scope import Unsupported, builder, building, facts
+from tilewright.importers.tensors.sizes import Size
 
 
 @rule("If")
 def branch(condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[Any]:
+    def taken(number: Size) -> list[Any]:
+        return (
+            then_branch if decided(number, "which side is taken, which decides a rank,") else else_branch
+        )()
+
     if (known := numbers_of(condition)) is not None:
-        return (then_branch if known[0] else else_branch)()
+        return taken(int(known[0]))
     truth = scalar_of(condition)
     sides, failures = [], []
     with suppress(Undecided):
@@ -53,9 +59,7 @@ def branch(condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[
             return control.branch(
                 truth, lambda: [*map(tensor_of, then())], lambda: [*map(tensor_of, otherwise())]
             )
-    return (
-        then_branch if decided(as_size(truth), "which side is taken, which decides a rank,") else else_branch
-    )()
+    return taken(as_size(truth))
 
 
 def _prepared(side: Graph) -> tuple[list[Any], Callable[[], list[Any]]]:

@@ -165,7 +165,7 @@ def loop(limit: Value | None = None, condition: Value | None = None, *initial: A
                 carried, scanned = results[:count], [*scanned, results[count:]]
                 break
             goes_on = sizes.least(as_size(scalar_of(condition)), 1 if left is None else left)
-            if not decided(goes_on, "how often the loop runs, which decides a rank,"):
+            if not decided(goes_on, f"whether round {done + 1} runs, which decides a rank,"):
                 break
         condition, *results = body(Known.of(done), _TRUE, *carried)
         carried = results[:count]

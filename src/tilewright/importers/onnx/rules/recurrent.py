@@ -8,6 +8,7 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
+from tilewright.importers.onnx.decisions import decided
 from tilewright.importers.onnx.nodes import chosen, rule
 from tilewright.importers.onnx.rules.elementwise import ACTIVATIONS
 from tilewright.importers.tensors import control, products, shapes, sizes, types
@@ -93,7 +94,7 @@ def _run(
     if layout:
         x, *initial = (None if each is None else shapes.move_axis(each, 0, 1) for each in (x, *initial))  # type: ignore[assignment]
     (times, batch, _), width = x.shape, recurrent.shape[2]
-    gates: Any = sizes.quotient(weights.shape[1], width)
+    gates = decided(sizes.quotient(weights.shape[1], width), "the number of gates")
     biases = full([len(backwards), 2 * gates * width], 0, wide) if biases is None else cast(biases, wide)
 
     def one(number: int, is_backward: bool) -> list[Tensor]:

@@ -16,6 +16,7 @@ from tilewright.importers.onnx.values import (
     Tensors,
     Value,
     axis_of,
+    numbers_of,
     sizes_of,
     tensor_of,
 )
@@ -111,6 +112,8 @@ def map_over(*operands: Any, body: Graph) -> list[Tensors]:
 @rule("SplitToSequence")
 def split(x: Tensor, split: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> Tensors:
     axis = axis_of(axis, x.rank)
+    # PyTorch writes `unbind` with a split of 1, and ONNX Runtime heeds `keepdims` there.
+    split = None if split is not None and not split.rank and numbers_of(split) == [1] else split
     if split is None and not isinstance(x.shape[axis], int):
         rows = shapes.move_axis(x, axis, 0)
         return Stack(shapes.unsqueeze(rows, axis + 1) if keepdims else rows)

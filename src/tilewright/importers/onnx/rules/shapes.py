@@ -182,8 +182,10 @@ def _picked(entries: Shape, place: Size) -> Size:
 @rule("Squeeze")
 def squeeze(x: Tensor, axes: Sizes | None = None) -> Tensor:
     if not axes:
-        what = "whether a size is 1, and so is squeezed,"
-        return shapes.reshape(x, [n for n in x.shape if not decided(sizes.if_equal(n, 1, 1, 0), what, 0)])
+        is_one = [
+            decided(sizes.if_equal(n, 1, 1, 0), f"whether size {axis} is 1") for axis, n in enumerate(x.shape)
+        ]
+        return shapes.reshape(x, [n for n, is_dropped in zip(x.shape, is_one) if not is_dropped])
     dropped = per_axis(axes, [1] * len(axes), [0] * x.rank)
     shape: Sizes = [1] * (x.rank - (len(axes) if None in sizes.static(dropped) else dropped.count(1)))
     for axis, extent in enumerate(x.shape):
