@@ -271,6 +271,9 @@ class _Variants:
                 store(place, json.dumps(list(dict.fromkeys([*listed, decisions]))).encode())
         return self._compiled[form][decisions]
 
+    def __repr__(self) -> str:
+        return "<tilewright function main, with variants>"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _Variants, tuple(value for name, value in vars(self).items() if not name.startswith("_"))
 

@@ -144,3 +144,9 @@ def test_ort_values_and_bindings():
         ]
 
     assert_same(*map(used, sessions(layer())))
+
+
+def test_names_that_are_not_utf8_are_kept_as_their_repr():
+    model = parsed("g (float[2] xQ) => (float[2] yQ) { yQ = Neg(xQ) }")
+    session = tilewright.InferenceSession(model.SerializeToString().replace(b"Q", b"\xff"))
+    assert session.run([repr(b"y\xff")], {repr(b"x\xff"): [1, 2]})[0].tolist() == [-1, -2]

@@ -41,6 +41,11 @@ REPEATED = """count = Gather(counts, i) times = Unsqueeze(count, first) shape = 
     part = Expand(row, shape) new = SequenceInsert(carried, part)"""
 KEPT = """count = Gather(counts, i) end = Unsqueeze(count, first) kept = Slice(row, first, end)
     s = Squeeze(kept) sizes = Shape(s) rank = Size(sizes) t = Cast<to = 1>(rank) new = Add(carried, t)"""
+SOME = """count = Gather(counts, i) is_kept = Cast<to = 9>(count) end = Unsqueeze(count, first)
+    new = If(is_kept) <then_branch = t () => (p) { kept = Slice(row, first, end) p = SequenceInsert(carried, kept) },
+                       else_branch = e () => (q) { q = Identity(carried) }>"""
+SQUARES = """count = Gather(counts, i) side = Unsqueeze(count, first) shape = Concat<axis = 0>(side, side)
+    sum = ReduceSum(row) part = Expand(sum, shape) new = SequenceInsert(carried, part)"""
 
 
 def over_rows(outputs, results, start, body, next="new", after=""):
@@ -126,6 +131,32 @@ CASES = {
         over_rows("float[] y", "y", "zero", KEPT),
         tables([1] * 3, [1] * 300, [2, 2], [1, 2, 1], [1, 1]),
         3,
+    ),
+    "a sequence that only some rounds add to": (
+        over_rows("seq(float[]) s", "s", "none", SOME),
+        tables([1, 0, 2], [0, 0], [0, 3, 0, 1], [2] * 300),
+        1,
+    ),
+    "sizes that only the join shows to be equal": (
+        over_rows("float[?, ?] y", "s", "none", SQUARES, after="y = ConcatFromSequence<axis = -1>(s)"),
+        tables([2, 2], [3] * 300),
+        1,
+    ),
+    "sizes that only the stack shows to be equal": (
+        over_rows(
+            "float[?, ?, ?] y",
+            "s",
+            "none",
+            SQUARES,
+            after="y = ConcatFromSequence<axis = 1, new_axis = 1>(s)",
+        ),
+        tables([2, 2], [3] * 300),
+        1,
+    ),
+    "tensors that differ in two sizes": (
+        over_rows("seq(float[]) s", "s", "none", SQUARES),
+        tables([2, 1], [1, 3], [1]),
+        2,
     ),
     "unbind": (
         """g (float[n, 2] x) => (seq(float[]) y) <int64 one = {1}> {

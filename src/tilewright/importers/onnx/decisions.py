@@ -44,7 +44,7 @@ def decided(number: Size, what: str) -> int:
     """`what` names the number in errors, and tells it from the others of its node."""
     example, site = facts().get(Example), ("last decided", builder().location, what)
     if not isinstance(answer := facts().get(("decided", number), sizes.resolved(number)), int):
-        if facts().get(EXAMPLE) is not None:
+        if example and facts().get(EXAMPLE) is not None:
             answer = int(_evaluated(sizes.value_of(number), facts()[EXAMPLE]))
         elif example and example.may_guess and facts().get("guessing"):
             answer = facts().get(site, 0)
@@ -56,7 +56,7 @@ def decided(number: Size, what: str) -> int:
         sizes.require_equal(number, answer, f"{what} is not what the model was compiled for")
         facts()["decided", number] = answer
     facts()[site] = answer
-    return answer
+    return int(answer)
 
 
 def _evaluated(wanted: SSAValue, values: dict[SSAValue, Array]) -> Array:

@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.errors import Error, Location
 from tilewright.frontend.signatures import describe
 from tilewright.importers.onnx import files, folding, interface, nodes, order, rules, strings
-from tilewright.importers.onnx.nodes import RULES, Node
+from tilewright.importers.onnx.nodes import RULES, Join, Node
 from tilewright.importers.onnx.values import Known
 from tilewright.importers.sources import NO_SHAPES, Example, Shapes, Undecided
 from tilewright.importers.tensors import sizes
@@ -49,7 +49,12 @@ def read(
     with Program() as program, _at(Location(name)):
         scope = _Scope(_Model(name, path, model, functions, program), _opsets(model))
         try:
-            results = scope.run_graph(model.graph, interface.arguments_of(program, described, example))
+            given = interface.arguments_of(program, described, example)
+            # A name that is not UTF-8 comes as bytes, and its argument is called by their `repr`.
+            inputs = {
+                each.name: given[str(each.name)] for each in model.graph.input if str(each.name) in given
+            }
+            results = scope.run_graph(model.graph, inputs)
         except Undecided as error:
             error.model = described
             raise
@@ -131,13 +136,14 @@ class _Scope:
     def _run(self, body: Sequence[NodeProto], outputs: Sequence[str]) -> list[Any]:
         needed = order.needed(body, outputs)
         read = {name for node in needed for name in order.uses(node)}
+        joins = {node.input[0]: join for node in needed if (join := _join(node))}
         for node in needed:
             name = "/".join([*(name for name, _ in self.calls), _name(node)])
             opset = self.opsets.get(_domain(node.domain), "missing")
             where = f"{self.model.name}: node '{name}' ({_op_name(node)}, opset {opset})"
             with _at(place := self.caller or Location(where)):
                 try:
-                    results = self._results(node, place, not read.isdisjoint(node.output))
+                    results = self._results(node, place, not read.isdisjoint(node.output), joins)
                 except (ValueError, LookupError, TypeError, AssertionError, ArithmeticError) as error:
                     # ONNX's checker looks at no rank or size, and few attributes' values.
                     operands = ", ".join(_described(self.values.get(name)) for name in node.input)
@@ -161,7 +167,9 @@ class _Scope:
             raise Error(f"nothing defines '{name}' before it is used")
         return None
 
-    def _results(self, node: NodeProto, place: Location, is_read: bool) -> Sequence[Any]:
+    def _results(
+        self, node: NodeProto, place: Location, is_read: bool, joins: Mapping[str, Join]
+    ) -> Sequence[Any]:
         domain, op = _domain(node.domain), _op_name(node)
         inputs = [*map(self._value, node.input)]
         attributes = {
@@ -196,7 +204,14 @@ class _Scope:
             given = {name: each for name, each in defaults.items() if each.type} | attributes
             return self._call(function, node, inputs, given, place)
         values = {name: self._attribute(each, place, op) for name, each in attributes.items()}
-        own = Node(opset, node.output, self.model.program, self.model.serial_numbers, is_read)
+        own = Node(
+            opset,
+            node.output,
+            self.model.program,
+            self.model.serial_numbers,
+            is_read,
+            [*map(joins.get, node.output)],
+        )
         if op in rules.UNSHARED or any(each.type == AttributeProto.GRAPH for each in attributes.values()):
             return nodes.apply(RULES[op], own, inputs, values)
         # Exporters repeat whole chains. As one, their sizes are known to be equal.
@@ -244,6 +259,17 @@ class _Scope:
 
 def _name(node: NodeProto) -> str:
     return str(node.name or next(filter(None, node.output)))
+
+
+def _join(node: NodeProto) -> Join | None:
+    if (
+        _op_name(node) != "ConcatFromSequence"
+        or not node.input
+        or any(x.ref_attr_name for x in node.attribute)
+    ):
+        return None
+    given = {each.name: each.i for each in node.attribute}
+    return Join(given.get("axis", 0), bool(given.get("new_axis")))
 
 
 def _op_name(node: NodeProto) -> str:

@@ -31,6 +31,14 @@ RULES: dict[str, Rule] = {}
 
 
 @dataclass(frozen=True)
+class Join:
+    """How a `ConcatFromSequence` makes one tensor of a sequence."""
+
+    axis: int
+    is_stacked: bool
+
+
+@dataclass(frozen=True)
 class Node:
     opset: int
     outputs: Sequence[str]
@@ -39,6 +47,8 @@ class Node:
     """Shared by all the nodes of a model, to name their state."""
     is_read: bool
     """Whether another node of its graph takes one of its results."""
+    joins: Sequence[Join | None]
+    """For each output, how another node of its graph joins it, if one does."""
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])

@@ -1,4 +1,4 @@
-"""`If`. Where its sides give different ranks or sequences, only the one that a call takes is compiled."""
+"""`If`. Where its sides give different ranks, only the one that a call takes is compiled."""
 
 from __future__ import annotations
 
@@ -11,18 +11,20 @@ from xdsl.ir import Block
 from tilewright.errors import Error
 from tilewright.importers.onnx.decisions import EXAMPLE, decided
 from tilewright.importers.onnx.nodes import Graph, rule
+from tilewright.importers.onnx.rules.sequences import form_of, held_in, held_like
 from tilewright.importers.onnx.values import (
-    Known,
     Value,
     numbers_of,
     scalar_of,
-    tensor_of,
 )
 from tilewright.importers.sources import Undecided
 from tilewright.importers.tensors import control
-from tilewright.importers.tensors.core import Tensor, as_size
+from tilewright.importers.tensors.core import as_size
 from tilewright.importers.tensors.scope import Unsupported, builder, building, facts
 from tilewright.importers.tensors.sizes import Size
+
+SIZING = "sizing"
+"""A fact while a loop is rehearsed to see what it adds to a sequence. An `If` takes the side that adds."""
 
 
 @rule("If")
@@ -51,15 +53,17 @@ def branch(condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[
             control.require(is_avoided, f"the branch that was taken fails: {failure}")
             return sides[0][1]()
         (first, then), (second, otherwise) = sides
-        pairs = list(zip(first, second, strict=True))
-        if all(
-            isinstance(a, Tensor | Known) and isinstance(b, Tensor | Known) and a.rank == b.rank
-            for a, b in pairs
-        ):
-            return control.branch(
-                truth, lambda: [*map(tensor_of, then())], lambda: [*map(tensor_of, otherwise())]
+        if [*map(form_of, first)] == [*map(form_of, second)]:
+            return held_like(
+                first, control.branch(truth, lambda: held_in(then()), lambda: held_in(otherwise()))
             )
+        if facts().get(SIZING) and (added := _length(first) - _length(second)):
+            return then() if added > 0 else otherwise()
     return taken(as_size(truth))
+
+
+def _length(values: list[Any]) -> int:
+    return sum(len(x) for x in values if isinstance(x, tuple))
 
 
 def _prepared(side: Graph) -> tuple[list[Any], Callable[[], list[Any]]]:

@@ -12,8 +12,9 @@ import numpy as np
 
 from tilewright.errors import Error
 from tilewright.importers.onnx.decisions import EXAMPLE, decided, guessing
-from tilewright.importers.onnx.nodes import Graph, Node, refuse, rule
-from tilewright.importers.onnx.rules.sequences import at, insert, rows_of
+from tilewright.importers.onnx.nodes import Graph, Join, Node, refuse, rule
+from tilewright.importers.onnx.rules.control import SIZING
+from tilewright.importers.onnx.rules.sequences import at, form_of, held_in, held_like, insert, rows_of
 from tilewright.importers.onnx.values import (
     Known,
     Ragged,
@@ -147,7 +148,9 @@ def _rounds(
 
 
 @rule("Loop")
-def loop(limit: Value | None = None, condition: Value | None = None, *initial: Any, body: Graph) -> list[Any]:
+def loop(
+    node: Node, limit: Value | None = None, condition: Value | None = None, *initial: Any, body: Graph
+) -> list[Any]:
     """Rounds are written out while they change ranks, or if there are few and they build sequences."""
     # Like ONNX Runtime, this heeds the body's condition even where the node is given none.
     condition = _TRUE if condition is None else condition
@@ -161,7 +164,9 @@ def loop(limit: Value | None = None, condition: Value | None = None, *initial: A
             break
         if not (is_short and left and numbers_of(condition) == [True]):
             with suppress(Undecided), guessing(done > 0):
-                results = _with_sequences(left, condition, carried, partial(_from_round, done, body))
+                results = _with_sequences(
+                    left, condition, carried, partial(_from_round, done, body), node.joins
+                )
                 carried, scanned = results[:count], [*scanned, results[count:]]
                 break
             goes_on = sizes.least(as_size(scalar_of(condition)), 1 if left is None else left)
@@ -219,7 +224,9 @@ def _as_one_loop(times: Size | None, condition: Value, initial: Sequence[Any], b
     return _rounds(times, start[1:], lambda number, xs: run(number, [start[0], *xs])[1:], plan, stops=False)
 
 
-def _with_sequences(times: Size | None, condition: Value, initial: Sequence[Any], body: Body) -> list[Any]:
+def _with_sequences(
+    times: Size | None, condition: Value, initial: Sequence[Any], body: Body, joins: Sequence[Join | None]
+) -> list[Any]:
     """Each sequence goes round the loop as the one tensor of a `Stack`, or the two of `Ragged`."""
     if any(x is None for x in initial):
         raise Undecided("an optional is empty before a loop")
@@ -228,7 +235,7 @@ def _with_sequences(times: Size | None, condition: Value, initial: Sequence[Any]
         return _as_one_loop(times, condition, initial, body)
 
     def last_tensors(number: Size, tensors: list[Tensor]) -> list[Any]:
-        given = iter(tensors)
+        given, facts()[SIZING] = iter(tensors), True
         carried = [x if _is_sequence(x) else next(given) for x in initial]
         results = body(Known.of(np.array(number, object)), _TRUE, *carried)[1 : 1 + len(initial)]
         if any(results[place] == () for place in places):
@@ -239,38 +246,21 @@ def _with_sequences(times: Size | None, condition: Value, initial: Sequence[Any]
     added = _plan([tensor_of(x) for x in initial if not _is_sequence(x)], last_tensors).pieces
     start = list(initial)
     for place, (shape, dtype) in zip(places, added):
-        start[place] = _growing(initial[place], shape, dtype)
-
-    def flat(values: Sequence[Any]) -> list[Any]:
-        tensors = []
-        for x, first in zip(values, start):
-            if isinstance(first, Ragged) and not (isinstance(x, Ragged) and x.axis == first.axis):
-                raise Undecided("a loop rearranges a sequence")
-            tensors += (
-                [x.joined, x.bounds] if isinstance(first, Ragged) else [rows_of(x) if _is_sequence(x) else x]
-            )
-        return [*tensors, *values[len(start) :]]
-
-    def whole(tensors: Sequence[Any]) -> list[Any]:
-        rest = iter(tensors)
-        values = [
-            Ragged(next(rest), next(rest), x.axis)
-            if isinstance(x, Ragged)
-            else Stack(next(rest))
-            if isinstance(x, Stack)
-            else next(rest)
-            for x in start
-        ]
-        return [*values, *rest]
+        start[place] = _growing(initial[place], shape, dtype, joins[place])
 
     def on_tensors(number: Known, goes_on: Known, *carried: Any) -> list[Any]:
-        goes_on, *results = body(number, goes_on, *whole(carried))
-        return [goes_on, *flat(results)]
+        goes_on, *results = body(number, goes_on, *held_like(start, carried))
+        for place in places:
+            if isinstance(made := results[place], tuple) and len({x.shape for x in made}) == 1:
+                results[place] = Stack(rows_of(made))
+        if any(form_of(results[place]) != form_of(start[place]) for place in places):
+            raise Undecided("a loop rearranges a sequence")
+        return [goes_on, *held_in(results)]
 
-    return whole(_as_one_loop(times, condition, flat(start), on_tensors))
+    return held_like(start, _as_one_loop(times, condition, held_in(start), on_tensors))
 
 
-def _growing(sequence: Any, added: Sequence[Size | None], dtype: DType) -> Stack | Ragged:
+def _growing(sequence: Any, added: Sequence[Size | None], dtype: DType, join: Join | None) -> Stack | Ragged:
     """A sequence in the form that can take tensors of this shape, in which None is a size that varies."""
     if not isinstance(sequence, tuple):
         return sequence  # type: ignore[no-any-return]
@@ -281,6 +271,8 @@ def _growing(sequence: Any, added: Sequence[Size | None], dtype: DType) -> Stack
         for axis, n in enumerate(added)
         if n is None or any(sizes.resolved(x.shape[axis]) != sizes.resolved(n) for x in sequence)
     ]
+    if join is not None and varying:  # The sizes that are not joined must be equal, so we need no proof.
+        varying = [] if join.is_stacked else [axis_of(join.axis, len(added))]
     if not varying:
         return Stack(rows_of(sequence) if sequence else empty([0] * (1 + len(added)), dtype))
     if len(varying) > 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,19 +49,42 @@ def rows_of(sequence: Tensors) -> Tensor:
     return shapes.stack([*map(tensor_of, _listed(sequence))], 0)
 
 
-def _with_part(sequence: Ragged, x: Tensor) -> Ragged:
-    joined = shapes.concatenate([sequence.joined, x], sequence.axis)
-    end = full([1], scalar(joined.shape[sequence.axis]), INT64)
-    return Ragged(joined, shapes.concatenate([sequence.bounds, end], 0), sequence.axis)
+def held_in(values: Sequence[Any]) -> list[Tensor]:
+    """The tensors that carry values through a branch or a loop."""
+    parts = (
+        [x.joined, x.bounds] if isinstance(x, Ragged) else [x.rows if isinstance(x, Stack) else x]
+        for x in values
+    )
+    return [tensor_of(x) for each in parts for x in each]
 
 
-def _with_row(rows: Tensor, x: Tensor) -> Tensor:
-    """While there are no rows, their shape means nothing."""
-    is_empty = scalar(rows.shape[0]).equals(0)
-    for own, other in zip(rows.shape[1:], x.shape, strict=True):
-        message = "the tensors of a sequence of dynamic length must have one shape"
+def held_like(values: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
+    """Undoes `held_in`. Any further tensors stay at the end."""
+    rest = iter(tensors)
+
+    def one(x: Any) -> Any:
+        if isinstance(x, Ragged):
+            return Ragged(next(rest), next(rest), x.axis)
+        return Stack(next(rest)) if isinstance(x, Stack) else next(rest)
+
+    return [*map(one, values), *rest]
+
+
+def form_of(x: Any) -> object:
+    """Values of one form can meet after a branch. That of a tuple or an empty optional equals no other."""
+    if isinstance(x, Ragged | Stack):
+        return getattr(x, "axis", "rows"), held_in([x])[0].rank
+    return x.rank if isinstance(x, Tensor | Known) else object()
+
+
+def _extended(sequence: Stack | Ragged, x: Tensor, axis: int) -> Tensor:
+    """Its first tensor, with `x` joined on. While the sequence is empty, the other sizes mean nothing."""
+    whole, is_empty = held_in([sequence])[0], scalar(count_of(sequence)).equals(0)
+    shape = sizes.replaced(x.shape, axis, whole.shape[axis])
+    for own, other in zip(whole.shape, shape, strict=True):
+        message = "the sizes of the tensors of a sequence do not match"
         control.require(is_empty | scalar(own).equals(scalar(other)), message)
-    return shapes.concatenate([shapes.reshape(rows, [rows.shape[0], *x.shape]), shapes.unsqueeze(x, 0)], 0)
+    return shapes.concatenate([shapes.reshape(whole, shape), x], axis)
 
 
 @rule("SequenceEmpty", "SequenceConstruct")
@@ -87,9 +111,11 @@ def at(sequence: Tensors, position: Size) -> Value:
 @rule("SequenceInsert")
 def insert(sequence: Tensors, x: Value, position: Size | None = None) -> Tensors:
     if isinstance(sequence, Stack) and position is None:
-        return Stack(_with_row(sequence.rows, tensor_of(x)))
+        return Stack(_extended(sequence, shapes.unsqueeze(tensor_of(x), 0), 0))
     if isinstance(sequence, Ragged) and position is None:
-        return _with_part(sequence, tensor_of(x))
+        joined = _extended(sequence, tensor_of(x), sequence.axis)
+        end = full([1], scalar(joined.shape[sequence.axis]), INT64)
+        return Ragged(joined, shapes.concatenate([sequence.bounds, end], 0), sequence.axis)
     sequence = _listed(sequence)
     place = len(sequence) if position is None else _position(position, len(sequence), len(sequence))
     return (*sequence[:place], x, *sequence[place:])
