@@ -344,7 +344,9 @@ def _check(
 
 def _resolved(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
     """With the attributes that its function's caller gave."""
-    copy = helper.make_node(node.op_type, node.input, node.output, domain=_domain(node.domain))
+    copy = helper.make_node(
+        node.op_type, [*map(str, node.input)], [*map(str, node.output)], domain=_domain(node.domain)
+    )
     for name, each in attributes.items():
         copy.attribute.append(each)
         copy.attribute[-1].name = name
