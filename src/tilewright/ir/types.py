@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import (
     StridedLayoutAttr,
     TensorType,
     VectorType,
+    f32,
 )
 from xdsl.ir import Attribute
 
@@ -139,3 +140,8 @@ def static_layout(type: MemRefType[Attribute]) -> tuple[Shape, int | None] | Non
         strides.append(stride)
         stride = None if stride is None or size is None else stride * size
     return tuple(reversed(strides)), 0
+
+
+def working_type(type: Attribute) -> Attribute:
+    """The element type to compute in: narrow floats accumulate in f32 and round once."""
+    return f32 if is_float(type) and bit_width(type) < 32 else element_type(type)

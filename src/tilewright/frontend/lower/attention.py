@@ -17,7 +17,6 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilewright.dialects import linalg_ext, tm_tensor
 from tilewright.dialects.attention import PRODUCT
 from tilewright.frontend.checks.require import Requirements
-from tilewright.frontend.lower.softmax import working_type
 from tilewright.frontend.rewriting import Lowering, as_tensor, deliver, splice, tabulate
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
@@ -25,7 +24,7 @@ from tilewright.ir.linalg.attention import Attention
 from tilewright.ir.linalg.formula import Formula, Tables, formula_in
 from tilewright.ir.linalg.nest import Access, loop_indices
 from tilewright.ir.shaped import empty_like, sizes_of
-from tilewright.ir.types import element_type, shape_of
+from tilewright.ir.types import element_type, shape_of, working_type
 
 
 def _unscaled(

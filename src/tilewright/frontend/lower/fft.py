@@ -8,17 +8,21 @@ After:   %half = 1 << (%stage - 1)
 import math
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import i64
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements, equal, within
-from tilewright.frontend.lower.complex import multiply
-from tilewright.frontend.rewriting import Lowering, as_tensor, cast_index, deliver, load, operand_groups
+from tilewright.frontend.rewriting import Lowering, as_tensor, deliver, load, operand_groups
+from tilewright.importers.tensors import complex
+from tilewright.importers.tensors.complex import Complex
+from tilewright.importers.tensors.core import Tensor, scalar
+from tilewright.importers.tensors.elementwise import cos, sin
+from tilewright.importers.tensors.scope import building
+from tilewright.importers.tensors.types import BOOL
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.shaped import empty, sizes_of
-from tilewright.ir.types import element_type
+from tilewright.ir.types import dtype_of, element_type
 
 _STAGES = 48
 
@@ -39,29 +43,29 @@ def _stage(builder: Builder, op: Operation) -> Sequence[SSAValue]:
         checks.has_sizes(part, [Index.of(half)], "the number of roots that the stage needs")
     parts, roots = ([as_tensor(builder, value) for value in values] for values in (outputs, roots))
     low_bits, whole = builder.index(Index.of(half) - 1), loop_indices(len(sizes))
+    dtype = dtype_of(type)
 
-    def root(body: Builder, number: SSAValue) -> Sequence[SSAValue]:
+    def number(body: Builder, pair: Sequence[SSAValue], *at: SSAValue) -> Complex:
+        return Complex(*(Tensor(load(body, part, at), (), dtype) for part in pair))
+
+    def root(body: Builder, place: SSAValue) -> Complex:
         if roots:
-            return [load(body, part, [number]) for part in roots]
-        turns = (
-            body.pure("arith.sitofp", cast_index(body, value, i64), type=type) for value in (number, half)
-        )
-        angle = body.pure("arith.mulf", body.pure("arith.divf", *turns), body.constant(-math.pi, type))
-        return [body.pure("math.cos", angle), body.pure("math.sin", angle)]
+            return number(body, roots, place)
+        angle = scalar(Index.of(place), dtype) / scalar(Index.of(half), dtype) * -math.pi
+        return Complex(cos(angle), sin(angle))
 
     def butterfly(body: Builder, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
         *batch, position = (loop_value(body, index) for index in whole)
         upper = body.pure("arith.ori", position, half)
-        first, second = (
-            [load(body, part, [*batch, at]) for part in parts]
-            for at in (body.pure("arith.xori", upper, half), upper)
-        )
-        turned = multiply(body, root(body, body.pure("arith.andi", position, low_bits)), second)
-        is_upper = body.compare("eq", position, upper)
-        return [
-            body.select(is_upper, body.pure("arith.subf", *pair), body.pure("arith.addf", *pair))
-            for pair in zip(first, turned)
-        ]
+        with building(body):
+            first = number(body, parts, *batch, body.pure("arith.xori", upper, half))
+            turned = root(body, body.pure("arith.andi", position, low_bits)) * number(
+                body, parts, *batch, upper
+            )
+            is_upper = Tensor(body.compare("eq", position, upper), (), BOOL)
+            return [
+                part.value for part in complex.parts(complex.where(is_upper, first - turned, first + turned))
+            ]
 
     accesses = [Access(empty(builder, sizes, type), whole) for _ in outputs]
     results = generic(builder, [], accesses, [False] * len(sizes), butterfly).results

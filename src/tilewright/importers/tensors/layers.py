@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from xdsl.dialects.builtin import UnitAttr
+
 from tilewright.dialects.attention import PRODUCT
 from tilewright.dialects.linalg import GenericOp
-from tilewright.frontend.lower import softmax as lowering
 from tilewright.importers.tensors import reductions, shapes, sizes, types
 from tilewright.importers.tensors.core import (
     Operand,
@@ -16,6 +18,8 @@ from tilewright.importers.tensors.core import (
     compute,
     conform,
     empty,
+    fold,
+    full,
     pointwise,
     scalar,
 )
@@ -29,11 +33,35 @@ from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.attention import Attention
 from tilewright.ir.linalg.formula import Formula, Tables, formula_of
 from tilewright.ir.linalg.nest import Access, Nest, loop_indices
+from tilewright.ir.program import NOT_POSITIVE
 
 
 def softmax(x: Tensor, axis: int, masked: bool = False) -> Tensor:
     """If `masked`, a row of nothing but minus infinity gives zeros instead of NaN."""
-    return Tensor(lowering.softmax(builder(), x.value, axis, masked), x.shape, x.dtype)
+    wide, kept = types.working(x.dtype), [own for own in range(x.rank) if own != axis]
+
+    def of_rows(values: Tensor, start: float, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        first = full([x.shape[own] for own in kept], start, wide)
+        return fold(
+            x.shape, [axis], [(first, kept)], lambda at, old: [combine(cast(values[at], wide), *old)]
+        )[0]
+
+    def power(*at: Size) -> Tensor:
+        shifted = cast(x[at], wide) - top[sizes.replaced(at, axis)]
+        op = builder().op("math.exp", [shifted.value], [shifted.value.type])
+        op.attributes[NOT_POSITIVE] = UnitAttr()
+        return Tensor(op.results[0], (), wide)
+
+    def share(*at: Size) -> Tensor:
+        own, divisor = powers[at], total[sizes.replaced(at, axis)]
+        # The largest power is 1, so only the sum of a row that is all masked is less.
+        return cast(own / (divisor.maximum(1) if masked else divisor), x.dtype)
+
+    # A NaN that the maximum passes over still reaches the whole row, through the sum.
+    top = of_rows(x, float(np.finfo(wide).min) if masked else -math.inf, Tensor.larger_number)
+    powers = compute(x.shape, power)
+    total = of_rows(powers, 0, Tensor.__add__)
+    return compute(x.shape, share)
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:

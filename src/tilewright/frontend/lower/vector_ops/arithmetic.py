@@ -6,7 +6,6 @@ from functools import partial
 from itertools import accumulate
 
 import numpy as np
-from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
 from tilewright.elements import Array
@@ -23,7 +22,7 @@ from tilewright.frontend.lower.vector_ops.lanes import (
 )
 from tilewright.ir.builder import Builder
 from tilewright.ir.linalg.reduction import Combiner
-from tilewright.ir.types import bit_width, element_type, is_float, with_element
+from tilewright.ir.types import bit_width, element_type, is_float, with_element, working_type
 
 _STEP_LANES = 64
 """A reduction to few lanes takes several terms in each step, up to about this many lanes."""
@@ -41,11 +40,6 @@ def converted(builder: Builder, value: SSAValue, element: Attribute) -> SSAValue
     widens = bit_width(element) > bit_width(value.type)
     name = ("extf" if widens else "truncf") if is_float(element) else ("extsi" if widens else "trunci")
     return builder.pure(f"arith.{name}", value, type=with_element(value.type, element))
-
-
-def working_type(type: Attribute) -> Attribute:
-    """Narrow floats accumulate in f32 and round once."""
-    return f32 if is_float(type) and bit_width(type) < 32 else element_type(type)
 
 
 def multiply(builder: Builder, left: SSAValue, right: SSAValue) -> SSAValue:

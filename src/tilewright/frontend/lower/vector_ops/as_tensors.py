@@ -11,7 +11,6 @@ from tilewright.frontend.lower.vector_ops.arithmetic import (
     contraction_axes,
     converted,
     multiply,
-    working_type,
 )
 from tilewright.frontend.lower.vector_ops.lanes import Rule, Site
 from tilewright.frontend.lower.vector_ops.memory import split
@@ -23,7 +22,7 @@ from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg import nest
 from tilewright.ir.linalg.nest import Access, loop_indices, loop_value
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, sizes_of
-from tilewright.ir.types import element_type
+from tilewright.ir.types import element_type, working_type
 
 Point = Sequence[Index]
 
