@@ -6,10 +6,10 @@ from programs import named, normal
 
 import tilewright
 from tilewright import driver, pipeline
-from tilewright.importers.tensors import indexing, layers, products, shapes
-from tilewright.importers.tensors.program import Program
+from tilewright.importers.program import Program
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.options import Options
+from tilewright.tensors import indexing, layers, products, shapes
 
 
 def last_logits(batch, returns_all=False):

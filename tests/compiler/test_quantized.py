@@ -8,13 +8,13 @@ from programs import convolved, named, normal
 
 import tilewright
 from tilewright import driver, pipeline
-from tilewright.importers.tensors import indexing, products, shapes, windows
-from tilewright.importers.tensors.core import cast, constant
-from tilewright.importers.tensors.program import Program
-from tilewright.importers.tensors.types import FLOAT32
+from tilewright.importers.program import Program
 from tilewright.ir.constants import constant_array
 from tilewright.ir.forms.printer import to_text
 from tilewright.options import Options
+from tilewright.tensors import indexing, products, shapes, windows
+from tilewright.tensors.core import cast, constant
+from tilewright.tensors.types import FLOAT32
 
 INT32, BF16 = np.dtype(np.int32), np.dtype(ml_dtypes.bfloat16)
 

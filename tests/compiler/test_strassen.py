@@ -5,10 +5,10 @@ import pytest
 from programs import named, normal
 
 from tilewright import driver, pipeline
-from tilewright.importers.tensors import products
-from tilewright.importers.tensors.core import constant
-from tilewright.importers.tensors.program import Program
+from tilewright.importers.program import Program
 from tilewright.options import Options
+from tilewright.tensors import products
+from tilewright.tensors.core import constant
 
 SETTINGS = {"cpu": "generic", "threads": 2, "strassen": True}
 

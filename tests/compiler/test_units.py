@@ -14,15 +14,15 @@ import pytest
 import tilewright
 from tilewright import cache, driver
 from tilewright.frontend.parse import parse
-from tilewright.importers.tensors import products
-from tilewright.importers.tensors.core import constant
-from tilewright.importers.tensors.program import Program
+from tilewright.importers.program import Program
 from tilewright.ir.forms.printer import to_text
 from tilewright.ir.forms.snapshot import Snapshot
 from tilewright.jobs import workers
 from tilewright.jobs.job import Job
 from tilewright.options import Options
 from tilewright.runtime import weights
+from tilewright.tensors import products
+from tilewright.tensors.core import constant
 
 
 @pytest.fixture(autouse=True)

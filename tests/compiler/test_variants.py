@@ -5,10 +5,10 @@ import pytest
 from programs import whole_numbers
 
 from tilewright import driver
-from tilewright.importers.tensors import products
-from tilewright.importers.tensors.core import constant
-from tilewright.importers.tensors.program import Program
+from tilewright.importers.program import Program
 from tilewright.options import Options
+from tilewright.tensors import products
+from tilewright.tensors.core import constant
 
 
 @pytest.mark.parametrize("is_constant", [True, False])

@@ -10,7 +10,10 @@ import pytest
 import tilewright
 from tilewright import driver
 from tilewright.frontend.parse import parse
-from tilewright.importers.tensors import (
+from tilewright.importers.program import Program
+from tilewright.ir.forms.printer import to_text
+from tilewright.options import Options
+from tilewright.tensors import (
     control,
     elementwise,
     indexing,
@@ -22,11 +25,8 @@ from tilewright.importers.tensors import (
     special,
     windows,
 )
-from tilewright.importers.tensors.core import as_size, cast, compute, constant, scalar
-from tilewright.importers.tensors.program import Program
-from tilewright.importers.tensors.types import FLOAT32
-from tilewright.ir.forms.printer import to_text
-from tilewright.options import Options
+from tilewright.tensors.core import as_size, cast, compute, constant, scalar
+from tilewright.tensors.types import FLOAT32
 
 X = np.random.default_rng(0).standard_normal((5, 6)).astype(np.float32)
 ROWS = np.array([4, -1, 0, 2])

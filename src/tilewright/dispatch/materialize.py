@@ -19,7 +19,6 @@ from tilewright.dialects import flow
 from tilewright.dialects.attention import AttentionOp
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.builder import Builder, replace
-from tilewright.ir.indexing.reshapes import only_moves_units
 from tilewright.ir.linalg.generics import (
     give_own_starts,
     is_functional,
@@ -31,6 +30,7 @@ from tilewright.ir.linalg.generics import (
 from tilewright.ir.linalg.nest import copy, fill
 from tilewright.ir.passes import Pass, ops_of
 from tilewright.ir.program import host_functions
+from tilewright.ir.reshapes import only_moves_units
 from tilewright.ir.shaped import empty_like
 from tilewright.ir.types import shape_of, static_shape
 

@@ -18,11 +18,11 @@ from tilewright.dialects import flow
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.effects import users
-from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.linalg.generics import is_regular, tensor_generics
 from tilewright.ir.linalg.nest import Nest
 from tilewright.ir.passes import walk
+from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.types import element_bytes
 from tilewright.machine import Machine
 

@@ -14,14 +14,14 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.frontend.signatures import declare, declared, public_functions
+from tilewright.importers.program import Program
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import dtype_of
 from tilewright.importers.pytorch.nodes import Importer, example_of, is_write, operands_of
 from tilewright.importers.pytorch.symbols import SYMBOLIC
-from tilewright.importers.tensors import complex
-from tilewright.importers.tensors.program import Program
 from tilewright.ir import types
 from tilewright.ir.builder import Builder
+from tilewright.tensors import complex
 
 Refusals = dict[Node, str]
 """Why each of some nodes cannot be compiled."""

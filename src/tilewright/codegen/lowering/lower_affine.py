@@ -15,9 +15,9 @@ from xdsl.dialects.builtin import AffineMapAttr, ModuleOp
 from xdsl.ir import SSAValue
 
 from tilewright.ir.builder import replace
-from tilewright.ir.indexing.semi_affine import evaluate
 from tilewright.ir.memrefs.scopes import erase_unused, scoped_ops
 from tilewright.ir.passes import Pass
+from tilewright.ir.semi_affine import evaluate
 
 _COMBINERS = {"affine.apply": "", "affine.min": "arith.minsi", "affine.max": "arith.maxsi"}
 

@@ -19,8 +19,8 @@ from tilewright.ir.constants import constant_integer
 from tilewright.ir.effects import is_pure, is_unused
 from tilewright.ir.forms.structure import attribute_key
 from tilewright.ir.indexing.index import Index
-from tilewright.ir.indexing.prover import Facts, Values
 from tilewright.ir.passes import Pass
+from tilewright.ir.prover import Facts, Values
 from tilewright.ir.types import is_float
 
 _OPPOSITES = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}

@@ -25,7 +25,7 @@ from tilewright.frontend.rewriting import (
 )
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index, NotAffine, evaluate_map
-from tilewright.ir.indexing.semi_affine import divide, evaluate
+from tilewright.ir.semi_affine import divide, evaluate
 from tilewright.ir.shaped import unmix
 
 _COMPARISONS = {">=": "sge", "<=": "sle", "==": "eq"}

@@ -16,13 +16,13 @@ from xdsl.dialects.builtin import ModuleOp, i64
 from xdsl.ir import SSAValue
 
 from tilewright.frontend.rewriting import apply, retyped
-from tilewright.importers.tensors import complex, types
-from tilewright.importers.tensors.complex import Complex, Numeric
-from tilewright.importers.tensors.core import Tensor, cast, scalar
-from tilewright.importers.tensors.scope import building
-from tilewright.importers.tensors.types import FLOAT32, INT64
 from tilewright.ir.builder import Builder
 from tilewright.ir.passes import Pass, walk
+from tilewright.tensors import complex, types
+from tilewright.tensors.complex import Complex, Numeric
+from tilewright.tensors.core import Tensor, cast, scalar
+from tilewright.tensors.scope import building
+from tilewright.tensors.types import FLOAT32, INT64
 
 _HALF = types.integer(32, unsigned=True)
 _NAMED_ALIKE = "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sign", "sin", "cos", "tan", "tanh"

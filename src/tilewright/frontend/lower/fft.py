@@ -12,17 +12,17 @@ from xdsl.ir import Operation, SSAValue
 
 from tilewright.frontend.checks.require import Requirements, equal, within
 from tilewright.frontend.rewriting import Lowering, as_tensor, deliver, load, operand_groups
-from tilewright.importers.tensors import complex
-from tilewright.importers.tensors.complex import Complex
-from tilewright.importers.tensors.core import Tensor, scalar
-from tilewright.importers.tensors.elementwise import cos, sin
-from tilewright.importers.tensors.scope import building
-from tilewright.importers.tensors.types import BOOL
 from tilewright.ir.builder import Builder
 from tilewright.ir.indexing.index import Index
 from tilewright.ir.linalg.nest import Access, generic, loop_indices, loop_value
 from tilewright.ir.shaped import empty, sizes_of
 from tilewright.ir.types import dtype_of, element_type
+from tilewright.tensors import complex
+from tilewright.tensors.complex import Complex
+from tilewright.tensors.core import Tensor, scalar
+from tilewright.tensors.elementwise import cos, sin
+from tilewright.tensors.scope import building
+from tilewright.tensors.types import BOOL
 
 _STAGES = 48
 

@@ -16,11 +16,11 @@ from xdsl.ir import SSAValue
 from tilewright.dialects.linalg import SoftmaxOp
 from tilewright.frontend.checks.require import Requirements
 from tilewright.frontend.rewriting import Lowering, as_tensor, deliver
-from tilewright.importers.tensors.core import Tensor
-from tilewright.importers.tensors.layers import softmax
-from tilewright.importers.tensors.scope import building
 from tilewright.ir.builder import Builder
 from tilewright.ir.types import dtype_of
+from tilewright.tensors.core import Tensor
+from tilewright.tensors.layers import softmax
+from tilewright.tensors.scope import building
 
 
 def _decompose(builder: Builder, op: SoftmaxOp) -> Sequence[SSAValue]:

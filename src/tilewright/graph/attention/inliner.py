@@ -12,7 +12,6 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, is_splat
 from tilewright.ir.effects import users
 from tilewright.ir.indexing.index import Index, Leaf, Variable
-from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.formula import LARGEST, Formula, formula_of
 from tilewright.ir.linalg.generics import (
     covers,
@@ -25,6 +24,7 @@ from tilewright.ir.linalg.generics import (
 )
 from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.linalg.reduction import reduced_term
+from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice
 
 Wanted = Callable[[Formula, Access], bool]

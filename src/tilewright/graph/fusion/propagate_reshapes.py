@@ -18,7 +18,6 @@ from tilewright.graph.rewriting import replace_results, split_loops
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.effects import users
 from tilewright.ir.indexing.index import Index, exact_quotient, product
-from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.linalg.generics import (
     GenericPattern,
@@ -30,6 +29,7 @@ from tilewright.ir.linalg.generics import (
     producer,
 )
 from tilewright.ir.linalg.nest import Access, Nest
+from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice, extract_slice, reshape, sizes_of
 from tilewright.ir.surgery import precedes, replace_operand
 

@@ -25,10 +25,10 @@ from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.constants import constant_attribute
 from tilewright.ir.effects import is_unused
 from tilewright.ir.indexing.index import Index, Remainder
-from tilewright.ir.indexing.reshapes import sides
 from tilewright.ir.linalg.generics import is_empty, is_uniform, uniform_element, unviewed
 from tilewright.ir.linalg.nest import Access, Nest, fill, generic, loop_indices
 from tilewright.ir.passes import Pass, ops_of, walk
+from tilewright.ir.reshapes import sides
 from tilewright.ir.shaped import Slice, empty, extract_slice, insert_slice, reshape, sizes_of
 from tilewright.ir.types import element_type
 from tilewright.layout import ATTRIBUTE, RESULT, Layout, dimensions, take_layouts

@@ -18,9 +18,9 @@ from tilewright.graph.quantization.formulas import apply, spread, value_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_number
 from tilewright.ir.indexing.index import Index
-from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.generics import is_elementwise, is_uniform, producer, uniform_element
 from tilewright.ir.linalg.nest import Access, Nest, loop_indices
+from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice, extract_slice, insert_slice, reshape, sizes_of
 from tilewright.ir.types import bit_width, element_type, is_float
 

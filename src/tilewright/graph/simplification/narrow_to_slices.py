@@ -16,11 +16,11 @@ from tilewright.graph.rewriting import split_loops
 from tilewright.ir.builder import Builder, erase, replace
 from tilewright.ir.effects import users
 from tilewright.ir.indexing.index import Index
-from tilewright.ir.indexing.reshapes import refine, sides
 from tilewright.ir.linalg.generics import GenericPattern, is_regular
 from tilewright.ir.linalg.nest import Access, Nest
 from tilewright.ir.linalg.tiles import Span, build_tile, granularity, operand_slice
 from tilewright.ir.passes import walk
+from tilewright.ir.reshapes import refine, sides
 from tilewright.ir.shaped import Slice, extract_slice, reshape, sizes_of
 from tilewright.ir.surgery import precedes
 from tilewright.ir.types import shape_of

@@ -17,9 +17,9 @@ from tilewright.dialects import flow
 from tilewright.dialects.linalg_ext import ScatterOp
 from tilewright.ir.builder import Builder, replace
 from tilewright.ir.indexing.index import Index, product
-from tilewright.ir.indexing.reshapes import only_moves_units
 from tilewright.ir.linalg.nest import Access, generic, loop_indices
 from tilewright.ir.linalg.scatter import chosen, depth_of
+from tilewright.ir.reshapes import only_moves_units
 from tilewright.ir.shaped import Slice, empty, insert_slice, reshape, sizes_of
 from tilewright.ir.types import INDEX
 from tilewright.ir.worklist import Pattern

@@ -9,11 +9,11 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from tilewright.importers.tensors import control, shapes, sizes
-from tilewright.importers.tensors.core import Tensor, compute, conform, scalar
-from tilewright.importers.tensors.scope import facts, prover
-from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.ir.indexing.index import Index, Leaf
+from tilewright.tensors import control, shapes, sizes
+from tilewright.tensors.core import Tensor, compute, conform, scalar
+from tilewright.tensors.scope import facts, prover
+from tilewright.tensors.sizes import Shape, Size
 
 _MISMATCH = "two sizes are neither equal nor 1, so they cannot be broadcast"
 _LARGEST_SEARCHED = 1 << 12

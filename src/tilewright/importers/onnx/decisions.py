@@ -14,11 +14,11 @@ from xdsl.ir import OpResult, SSAValue
 from tilewright import reference
 from tilewright.elements import Array
 from tilewright.importers.sources import Example, Undecided
-from tilewright.importers.tensors import sizes
-from tilewright.importers.tensors.scope import builder, facts
-from tilewright.importers.tensors.sizes import Size
 from tilewright.ir.effects import captures
 from tilewright.ir.types import dtype_of
+from tilewright.tensors import sizes
+from tilewright.tensors.scope import builder, facts
+from tilewright.tensors.sizes import Size
 
 EXAMPLE = "example"
 """The key of its values among the facts. A branch or a loop hides them, since it may not run just once."""

@@ -11,9 +11,9 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, external_data_helpe
 
 from tilewright.elements import DTYPES, Array
 from tilewright.errors import Error
-from tilewright.importers.tensors import types
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors import types
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.types import DType
 
 _POINTER = b"version https://git-lfs"
 

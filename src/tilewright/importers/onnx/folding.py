@@ -19,10 +19,10 @@ from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.values import Known, sizes_of
-from tilewright.importers.tensors import known, sizes, wrapping
-from tilewright.importers.tensors.core import Tensor
-from tilewright.importers.tensors.types import BOOL, INT32, INT64
 from tilewright.ir.effects import captures
+from tilewright.tensors import known, sizes, wrapping
+from tilewright.tensors.core import Tensor
+from tilewright.tensors.types import BOOL, INT32, INT64
 
 _MOST_ELEMENTS = 256
 _MOST_READ_BACK = 8

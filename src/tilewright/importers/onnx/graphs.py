@@ -21,11 +21,11 @@ from tilewright.frontend.signatures import describe
 from tilewright.importers.onnx import files, folding, interface, nodes, order, rules, strings
 from tilewright.importers.onnx.nodes import RULES, Join, Node
 from tilewright.importers.onnx.values import Known
+from tilewright.importers.program import Program
 from tilewright.importers.sources import NO_SHAPES, Example, Shapes, Undecided
-from tilewright.importers.tensors import sizes
-from tilewright.importers.tensors.core import Tensor
-from tilewright.importers.tensors.program import Program
-from tilewright.importers.tensors.scope import Unsupported, facts, locate
+from tilewright.tensors import sizes
+from tilewright.tensors.core import Tensor
+from tilewright.tensors.scope import Unsupported, facts, locate
 
 NEWEST_OPSET = 29
 """The rules are written for the ops as they are up to here. One that changed later is refused."""

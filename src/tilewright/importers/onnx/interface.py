@@ -20,11 +20,11 @@ from tilewright.errors import Error
 from tilewright.frontend.signatures import pinned_shape
 from tilewright.importers.onnx import decisions, files
 from tilewright.importers.onnx.values import Ragged, Stack, tensor_of
+from tilewright.importers.program import Program
 from tilewright.importers.sources import Example, Shapes, Undecided
-from tilewright.importers.tensors import sizes, types
-from tilewright.importers.tensors.core import Tensor
-from tilewright.importers.tensors.program import Program
-from tilewright.importers.tensors.scope import Unsupported
+from tilewright.tensors import sizes, types
+from tilewright.tensors.core import Tensor
+from tilewright.tensors.scope import Unsupported
 
 Entry = dict[str, Any]
 

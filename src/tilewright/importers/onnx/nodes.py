@@ -18,10 +18,10 @@ from typing import Any, Protocol, TypeVar
 
 from tilewright.errors import Error
 from tilewright.importers.onnx.values import Known, scalar_of, sizes_of, tensor_of
-from tilewright.importers.tensors.core import Tensor, as_tensor
-from tilewright.importers.tensors.program import Program
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.types import FLOAT32, INT64
+from tilewright.importers.program import Program
+from tilewright.tensors.core import Tensor, as_tensor
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.types import FLOAT32, INT64
 
 Rule = Callable[..., Any]
 RuleT = TypeVar("RuleT", bound=Rule)

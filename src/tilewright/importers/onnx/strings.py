@@ -22,7 +22,7 @@ from onnx import (
 from tilewright.digests import word_hash
 from tilewright.importers.onnx.interface import Entry
 from tilewright.importers.onnx.order import needed
-from tilewright.importers.tensors.scope import Unsupported
+from tilewright.tensors.scope import Unsupported
 
 _ML = "ai.onnx.ml"
 _MOVES = {

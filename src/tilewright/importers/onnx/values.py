@@ -11,12 +11,12 @@ import numpy as np
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.onnx.decisions import decided
-from tilewright.importers.tensors import sizes
-from tilewright.importers.tensors.core import Tensor, as_size, constant, scalar
-from tilewright.importers.tensors.known import tabulated
-from tilewright.importers.tensors.scope import Unsupported, facts
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import INT64, DType
+from tilewright.tensors import sizes
+from tilewright.tensors.core import Tensor, as_size, constant, scalar
+from tilewright.tensors.known import tabulated
+from tilewright.tensors.scope import Unsupported, facts
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import INT64, DType
 
 
 @dataclass(frozen=True, eq=False)

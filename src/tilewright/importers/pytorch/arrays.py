@@ -18,7 +18,7 @@ _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)} | {16: np.dtype(np
 
 def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
     if dtype not in DTYPE_OF:
-        from tilewright.importers.tensors.scope import Unsupported  # Calling needs no xDSL.
+        from tilewright.tensors.scope import Unsupported  # Calling needs no xDSL.
 
         raise Unsupported(f"tensors of {dtype} are not supported")
     return DTYPE_OF[dtype]

@@ -20,13 +20,13 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.frontend.signatures import describe
+from tilewright.importers.program import Program
 from tilewright.importers.pytorch import arrays
 from tilewright.importers.pytorch.functional import WEIGHTS, decomposed, identity
 from tilewright.importers.pytorch.nodes import Importer, example_of, refusal
 from tilewright.importers.pytorch.symbols import as_scalar
-from tilewright.importers.tensors import complex, control, sizes
-from tilewright.importers.tensors.core import Tensor
-from tilewright.importers.tensors.program import Program
+from tilewright.tensors import complex, control, sizes
+from tilewright.tensors.core import Tensor
 
 _Written = tuple[bool, str]
 """Whether a tensor is an argument, and its name. An argument may have the name of a buffer."""

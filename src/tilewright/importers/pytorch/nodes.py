@@ -17,6 +17,7 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from tilewright.errors import Error, Location
+from tilewright.importers.program import Program
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.arrays import DTYPE_OF, dtype_of, to_array
 from tilewright.importers.pytorch.rules import rule_for
@@ -29,13 +30,12 @@ from tilewright.importers.pytorch.symbols import (
     compare,
     expression_of,
 )
-from tilewright.importers.tensors import complex, control, shapes
-from tilewright.importers.tensors.complex import Complex
-from tilewright.importers.tensors.core import Tensor, as_size, as_tensor, cast, conform
-from tilewright.importers.tensors.program import Program
-from tilewright.importers.tensors.scope import Unsupported, locate
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import BOOL, FLOAT64, INT64, DType
+from tilewright.tensors import complex, control, shapes
+from tilewright.tensors.complex import Complex
+from tilewright.tensors.core import Tensor, as_size, as_tensor, cast, conform
+from tilewright.tensors.scope import Unsupported, locate
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import BOOL, FLOAT64, INT64, DType
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _PYTORCH = f"{Path(torch.__file__).parent}/"

@@ -8,11 +8,11 @@ from typing import Any
 import sympy
 import torch
 
-from tilewright.importers.tensors import elementwise, sizes
-from tilewright.importers.tensors.core import Operand, Tensor, as_size, cast, scalar
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import BOOL, FLOAT64, INT64
+from tilewright.tensors import elementwise, sizes
+from tilewright.tensors.core import Operand, Tensor, as_size, cast, scalar
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import BOOL, FLOAT64, INT64
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 COMPARISONS = {

@@ -13,8 +13,8 @@ from tilewright.frontend.reader.attributes import AttributeReader
 from tilewright.frontend.reader.source import Source
 from tilewright.frontend.weights import Hex
 from tilewright.importers.stablehlo.syntax import Literal, Origin, Quantization, TensorType, Type
-from tilewright.importers.tensors.types import DType
 from tilewright.ir.types import shape_of
+from tilewright.tensors.types import DType
 
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 _RECORDS = {

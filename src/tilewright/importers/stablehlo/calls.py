@@ -11,12 +11,12 @@ from xdsl.ir import Operation
 from tilewright.importers.stablehlo.control import BARRIER
 from tilewright.importers.stablehlo.movement import literal
 from tilewright.importers.stablehlo.rules import Op, rule
-from tilewright.importers.tensors import complex, control, sizes
-from tilewright.importers.tensors.complex import Complex, Numeric
-from tilewright.importers.tensors.core import Tensor, as_tensor, conform, scalar
-from tilewright.importers.tensors.scope import builder
-from tilewright.importers.tensors.types import BOOL, INT32, INT64
 from tilewright.ir.constants import constant_array
+from tilewright.tensors import complex, control, sizes
+from tilewright.tensors.complex import Complex, Numeric
+from tilewright.tensors.core import Tensor, as_tensor, conform, scalar
+from tilewright.tensors.scope import builder
+from tilewright.tensors.types import BOOL, INT32, INT64
 
 CLOSE_EPSILONS = 4
 ALMOST_EQUAL = 1e-3

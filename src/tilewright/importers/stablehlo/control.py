@@ -7,11 +7,11 @@ import numpy as np
 
 from tilewright.importers.stablehlo.rules import Op, Value, flattened, rebuilt, rule
 from tilewright.importers.stablehlo.syntax import Node, Region
-from tilewright.importers.tensors import control, sizes
-from tilewright.importers.tensors.core import Tensor, scalar
-from tilewright.importers.tensors.scope import Unsupported, builder
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import INT32, INT64
+from tilewright.tensors import control, sizes
+from tilewright.tensors.core import Tensor, scalar
+from tilewright.tensors.scope import Unsupported, builder
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import INT32, INT64
 
 BARRIER = "util.optimization_barrier"
 

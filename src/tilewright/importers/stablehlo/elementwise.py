@@ -10,13 +10,13 @@ import ml_dtypes
 
 from tilewright.errors import Error
 from tilewright.importers.stablehlo.rules import RULES, Op, rule
-from tilewright.importers.tensors import complex, shapes, sizes, special, types
-from tilewright.importers.tensors import elementwise as real
-from tilewright.importers.tensors.complex import Complex, Numeric
-from tilewright.importers.tensors.core import Tensor, cast, compute, conform, scalar
-from tilewright.importers.tensors.elementwise import bitcast, math_op, where
-from tilewright.importers.tensors.scope import Unsupported, builder
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors import complex, shapes, sizes, special, types
+from tilewright.tensors import elementwise as real
+from tilewright.tensors.complex import Complex, Numeric
+from tilewright.tensors.core import Tensor, cast, compute, conform, scalar
+from tilewright.tensors.elementwise import bitcast, math_op, where
+from tilewright.tensors.scope import Unsupported, builder
+from tilewright.tensors.types import DType
 
 _Formula = Callable[..., Any]
 

@@ -8,12 +8,12 @@ from typing import Any
 from tilewright.importers.stablehlo.movement import clamped
 from tilewright.importers.stablehlo.numbers import as_position
 from tilewright.importers.stablehlo.rules import Op, rule
-from tilewright.importers.tensors import complex, control, indexing, shapes, sizes
-from tilewright.importers.tensors.complex import Numeric, each, parts, regrouped
-from tilewright.importers.tensors.core import Tensor, as_tensor, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import where
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import BOOL, INT64
+from tilewright.tensors import complex, control, indexing, shapes, sizes
+from tilewright.tensors.complex import Numeric, each, parts, regrouped
+from tilewright.tensors.core import Tensor, as_tensor, cast, compute, scalar
+from tilewright.tensors.elementwise import where
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import BOOL, INT64
 
 
 @dataclass

@@ -8,10 +8,10 @@ import numpy as np
 from tilewright.errors import Error
 from tilewright.importers.stablehlo.rules import Op, rule
 from tilewright.importers.stablehlo.syntax import Literal
-from tilewright.importers.tensors import complex, shapes, sizes, wrapping
-from tilewright.importers.tensors.complex import Complex, Numeric, each
-from tilewright.importers.tensors.core import Tensor, as_tensor, compute, conform, scalar
-from tilewright.importers.tensors.sizes import Shape, Size
+from tilewright.tensors import complex, shapes, sizes, wrapping
+from tilewright.tensors.complex import Complex, Numeric, each
+from tilewright.tensors.core import Tensor, as_tensor, compute, conform, scalar
+from tilewright.tensors.sizes import Shape, Size
 
 
 def _on_parts(names: str, moved: int | None = 1) -> Callable[[Callable[..., Tensor]], None]:

@@ -14,10 +14,10 @@ from xdsl.ir import SSAValue
 from tilewright.elements import Array
 from tilewright.importers.stablehlo.rules import Op
 from tilewright.importers.stablehlo.syntax import TensorType
-from tilewright.importers.tensors import known, sizes, types
-from tilewright.importers.tensors.core import Tensor, as_size, constant, scalar
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import BOOL, INT32, INT64, DType
+from tilewright.tensors import known, sizes, types
+from tilewright.tensors.core import Tensor, as_size, constant, scalar
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import BOOL, INT32, INT64, DType
 
 _MOST_ELEMENTS = 32
 

@@ -9,7 +9,7 @@ from typing import Any
 from tilewright.errors import Error
 from tilewright.importers.stablehlo.reductions import window_of
 from tilewright.importers.stablehlo.rules import Op, rule
-from tilewright.importers.tensors import (
+from tilewright.tensors import (
     complex,
     fourier,
     linear,
@@ -20,11 +20,11 @@ from tilewright.importers.tensors import (
     types,
     windows,
 )
-from tilewright.importers.tensors.complex import Numeric, each
-from tilewright.importers.tensors.core import Tensor, as_tensor, cast, compute, conform, scalar
-from tilewright.importers.tensors.elementwise import where
-from tilewright.importers.tensors.linear import swap_last
-from tilewright.importers.tensors.types import INT32, DType
+from tilewright.tensors.complex import Numeric, each
+from tilewright.tensors.core import Tensor, as_tensor, cast, compute, conform, scalar
+from tilewright.tensors.elementwise import where
+from tilewright.tensors.linear import swap_last
+from tilewright.tensors.types import INT32, DType
 
 
 def _multiplied(

@@ -8,11 +8,11 @@ import numpy as np
 
 from tilewright.importers.stablehlo.rules import RULES, Op, rule
 from tilewright.importers.stablehlo.syntax import Quantization, TensorType, Type
-from tilewright.importers.tensors import shapes, types
-from tilewright.importers.tensors.core import Tensor, cast, constant, scalar
-from tilewright.importers.tensors.elementwise import clamp, round_to_even
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.types import INT64
+from tilewright.tensors import shapes, types
+from tilewright.tensors.core import Tensor, cast, constant, scalar
+from tilewright.tensors.elementwise import clamp, round_to_even
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.types import INT64
 
 _ON_CODES = frozenset(
     [

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.importers.program import entropy
 from tilewright.importers.stablehlo.rules import Op, rule
-from tilewright.importers.tensors import shapes, sizes, special, types
-from tilewright.importers.tensors.core import Tensor, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import bitcast, where
-from tilewright.importers.tensors.program import entropy
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Shape, Size
+from tilewright.tensors import shapes, sizes, special, types
+from tilewright.tensors.core import Tensor, cast, compute, scalar
+from tilewright.tensors.elementwise import bitcast, where
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Shape, Size
 
 _WORD, _LONG = np.dtype(np.uint32), np.dtype(np.uint64)
 

@@ -9,13 +9,13 @@ import numpy as np
 from tilewright.importers.stablehlo.elementwise import total_order
 from tilewright.importers.stablehlo.rules import Op, rule
 from tilewright.importers.stablehlo.syntax import Region
-from tilewright.importers.tensors import complex, indexing, layers, reductions, shapes, sizes, sorting
-from tilewright.importers.tensors.complex import Numeric, parts, regrouped
-from tilewright.importers.tensors.core import Position, Tensor, as_tensor, cast, conform, fold, full, scalar
-from tilewright.importers.tensors.elementwise import rsqrt, where
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import BOOL, INT64
-from tilewright.importers.tensors.windows import Window
+from tilewright.tensors import complex, indexing, layers, reductions, shapes, sizes, sorting
+from tilewright.tensors.complex import Numeric, parts, regrouped
+from tilewright.tensors.core import Position, Tensor, as_tensor, cast, conform, fold, full, scalar
+from tilewright.tensors.elementwise import rsqrt, where
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import BOOL, INT64
+from tilewright.tensors.windows import Window
 
 _Combine = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
 

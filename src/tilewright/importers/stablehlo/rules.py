@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from tilewright.errors import Error
 from tilewright.importers.stablehlo.syntax import Node, Region, TensorType, Type
-from tilewright.importers.tensors import complex, wrapping
-from tilewright.importers.tensors.complex import Complex, Numeric
-from tilewright.importers.tensors.core import Tensor
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors import complex, wrapping
+from tilewright.tensors.complex import Complex, Numeric
+from tilewright.tensors.core import Tensor
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import DType
 
 if TYPE_CHECKING:
     from tilewright.importers.stablehlo.translator import Translator

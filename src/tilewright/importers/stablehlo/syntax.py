@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.elements import Array
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors.types import DType
 
 RETURNS = ("func.return", "stablehlo.return")
 

@@ -11,15 +11,15 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.errors import Error, Location
 from tilewright.frontend.reader.source import Source
 from tilewright.frontend.verify import MALFORMED
+from tilewright.importers.program import Program
 from tilewright.importers.stablehlo import quantization
 from tilewright.importers.stablehlo.jax import Interface
 from tilewright.importers.stablehlo.numbers import KnownNumbers
 from tilewright.importers.stablehlo.rules import RULES, Op, Scope, Value, leaves
 from tilewright.importers.stablehlo.syntax import RETURNS, Node, Origin, Region, TensorType, Type
-from tilewright.importers.tensors import complex, sizes
-from tilewright.importers.tensors.core import conform, scalar
-from tilewright.importers.tensors.program import Program
-from tilewright.importers.tensors.scope import locate
+from tilewright.tensors import complex, sizes
+from tilewright.tensors.core import conform, scalar
+from tilewright.tensors.scope import locate
 
 
 class Translator:

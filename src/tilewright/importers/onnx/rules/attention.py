@@ -11,11 +11,11 @@ from typing import Any
 from tilewright.errors import Error
 from tilewright.importers.onnx.broadcasting import stretched
 from tilewright.importers.onnx.nodes import Node, refuse, rule
-from tilewright.importers.tensors import indexing, layers, products, shapes, sizes, types
-from tilewright.importers.tensors.core import Tensor, cast, compute, conform, full, scalar
-from tilewright.importers.tensors.elementwise import where
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import BOOL, INT64
+from tilewright.tensors import indexing, layers, products, shapes, sizes, types
+from tilewright.tensors.core import Tensor, cast, compute, conform, full, scalar
+from tilewright.tensors.elementwise import where
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import BOOL, INT64
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:

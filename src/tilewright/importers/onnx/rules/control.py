@@ -18,10 +18,10 @@ from tilewright.importers.onnx.values import (
     scalar_of,
 )
 from tilewright.importers.sources import Undecided
-from tilewright.importers.tensors import control
-from tilewright.importers.tensors.core import as_size
-from tilewright.importers.tensors.scope import Unsupported, builder, building, facts
-from tilewright.importers.tensors.sizes import Size
+from tilewright.tensors import control
+from tilewright.tensors.core import as_size
+from tilewright.tensors.scope import Unsupported, builder, building, facts
+from tilewright.tensors.sizes import Size
 
 SIZING = "sizing"
 """A fact while a loop is rehearsed to see what it adds to a sequence. An `If` takes the side that adds."""

@@ -7,8 +7,8 @@ import operator
 
 from tilewright.importers.onnx.nodes import Node, Scalar, chosen, rule
 from tilewright.importers.onnx.rules.resizing import sampled
-from tilewright.importers.tensors import control, indexing, reductions, shapes, sizes, types
-from tilewright.importers.tensors.core import (
+from tilewright.tensors import control, indexing, reductions, shapes, sizes, types
+from tilewright.tensors.core import (
     Position,
     Tensor,
     accumulate,
@@ -19,9 +19,9 @@ from tilewright.importers.tensors.core import (
     full,
     scalar,
 )
-from tilewright.importers.tensors.elementwise import at_least, ceil, clamp, where
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import INT64
+from tilewright.tensors.elementwise import at_least, ceil, clamp, where
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import INT64
 
 
 @rule("NonMaxSuppression")

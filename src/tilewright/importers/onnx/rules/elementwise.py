@@ -16,9 +16,9 @@ from tilewright.importers.onnx.broadcasting import aligned, broadcasting, stretc
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.nodes import RULES, Scalar, chosen, rule
 from tilewright.importers.onnx.values import Value, tensor_of
-from tilewright.importers.tensors import control, elementwise, types
-from tilewright.importers.tensors.core import Tensor, cast, full, pointwise
-from tilewright.importers.tensors.elementwise import (
+from tilewright.tensors import control, elementwise, types
+from tilewright.tensors.core import Tensor, cast, full, pointwise
+from tilewright.tensors.elementwise import (
     absolute,
     at_least,
     at_most,
@@ -33,7 +33,7 @@ from tilewright.importers.tensors.elementwise import (
     tanh,
     where,
 )
-from tilewright.importers.tensors.types import FLOAT32, FLOAT64, INT32, DType
+from tilewright.tensors.types import FLOAT32, FLOAT64, INT32, DType
 
 for _name in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
     RULES[_name] = elementwise.math_op(_name.lower())

@@ -10,12 +10,12 @@ import numpy as np
 from tilewright.importers.onnx.decisions import decided
 from tilewright.importers.onnx.nodes import Node, chosen, rule
 from tilewright.importers.onnx.values import Known, Value, axis_of, sizes_of, tensor_of
-from tilewright.importers.tensors import control, indexing, reductions, shapes, sizes, sorting
-from tilewright.importers.tensors.core import Position, Tensor, cast, compute, conform, full, scalar
-from tilewright.importers.tensors.elementwise import floor_divide, is_nan, modulo, where
-from tilewright.importers.tensors.indexing import Combine, from_end
-from tilewright.importers.tensors.sizes import Size, replaced
-from tilewright.importers.tensors.types import BOOL, FLOAT64, INT64
+from tilewright.tensors import control, indexing, reductions, shapes, sizes, sorting
+from tilewright.tensors.core import Position, Tensor, cast, compute, conform, full, scalar
+from tilewright.tensors.elementwise import floor_divide, is_nan, modulo, where
+from tilewright.tensors.indexing import Combine, from_end
+from tilewright.tensors.sizes import Size, replaced
+from tilewright.tensors.types import BOOL, FLOAT64, INT64
 
 
 @rule("Gather")

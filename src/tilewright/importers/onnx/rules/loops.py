@@ -27,12 +27,12 @@ from tilewright.importers.onnx.values import (
     tensor_of,
 )
 from tilewright.importers.sources import Undecided
-from tilewright.importers.tensors import control, shapes, sizes
-from tilewright.importers.tensors.core import Tensor, as_size, conform, empty, full, scalar
-from tilewright.importers.tensors.scope import Unsupported, builder, facts
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import INT64, DType
 from tilewright.ir.indexing.index import Index
+from tilewright.tensors import control, shapes, sizes
+from tilewright.tensors.core import Tensor, as_size, conform, empty, full, scalar
+from tilewright.tensors.scope import Unsupported, builder, facts
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import INT64, DType
 
 _TRUE = Known.of(True)
 _MOST_UNROLLED = 256

@@ -10,7 +10,7 @@ from tilewright.importers.onnx.nodes import chosen, rule
 from tilewright.importers.onnx.rules.elementwise import ACTIVATIONS
 from tilewright.importers.onnx.rules.products import gemm, multiply
 from tilewright.importers.onnx.rules.windows import convolve
-from tilewright.importers.tensors import (
+from tilewright.tensors import (
     elementwise,
     indexing,
     layers,
@@ -20,9 +20,9 @@ from tilewright.importers.tensors import (
     sizes,
     types,
 )
-from tilewright.importers.tensors.core import Tensor, cast, full
-from tilewright.importers.tensors.elementwise import formula, sigmoid
-from tilewright.importers.tensors.types import INT32
+from tilewright.tensors.core import Tensor, cast, full
+from tilewright.tensors.elementwise import formula, sigmoid
+from tilewright.tensors.types import INT32
 
 
 def _plus(x: Tensor, *others: Tensor | None) -> Tensor:

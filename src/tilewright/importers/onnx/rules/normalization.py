@@ -8,9 +8,9 @@ from tilewright.importers.onnx.broadcasting import stretched
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.nodes import chosen, rule
 from tilewright.importers.onnx.values import axis_of
-from tilewright.importers.tensors import layers, reductions, shapes, sizes, types, windows
-from tilewright.importers.tensors.core import Tensor, cast
-from tilewright.importers.tensors.elementwise import absolute, power, rsqrt, sqrt, where
+from tilewright.tensors import layers, reductions, shapes, sizes, types, windows
+from tilewright.tensors.core import Tensor, cast
+from tilewright.tensors.elementwise import absolute, power, rsqrt, sqrt, where
 
 
 @rule("LayerNormalization")

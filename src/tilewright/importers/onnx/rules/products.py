@@ -7,11 +7,11 @@ from collections.abc import Hashable, Sequence
 from tilewright.errors import Error
 from tilewright.importers.onnx.broadcasting import common_shape, stretched
 from tilewright.importers.onnx.nodes import rule
-from tilewright.importers.tensors import linear, products, reductions, types
-from tilewright.importers.tensors.core import Tensor, cast, compute
-from tilewright.importers.tensors.elementwise import where
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors import linear, products, reductions, types
+from tilewright.tensors.core import Tensor, cast, compute
+from tilewright.tensors.elementwise import where
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import DType
 
 
 def multiply(left: Tensor, right: Tensor, dtype: DType | None = None) -> Tensor:

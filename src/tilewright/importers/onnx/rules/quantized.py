@@ -17,12 +17,12 @@ from tilewright.importers.onnx.rules.elementwise import converted
 from tilewright.importers.onnx.rules.products import multiply
 from tilewright.importers.onnx.rules.reductions import over_rows
 from tilewright.importers.onnx.values import axis_of
-from tilewright.importers.tensors import indexing, layers, products, reductions, shapes, sizes, types
-from tilewright.importers.tensors.core import Tensor, cast, compute, constant, pointwise, scalar
-from tilewright.importers.tensors.elementwise import clamp, round_to_even, sigmoid, where
-from tilewright.importers.tensors.sizes import Size, replaced
-from tilewright.importers.tensors.types import FLOAT32, INT32, DType
 from tilewright.ir.program import ROUNDS_ACTIVATIONS
+from tilewright.tensors import indexing, layers, products, reductions, shapes, sizes, types
+from tilewright.tensors.core import Tensor, cast, compute, constant, pointwise, scalar
+from tilewright.tensors.elementwise import clamp, round_to_even, sigmoid, where
+from tilewright.tensors.sizes import Size, replaced
+from tilewright.tensors.types import FLOAT32, INT32, DType
 
 _BYTE: DType = np.dtype(np.uint8)
 

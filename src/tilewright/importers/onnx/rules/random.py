@@ -11,12 +11,12 @@ import numpy as np
 from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.nodes import Node, rule
 from tilewright.importers.onnx.values import Value
-from tilewright.importers.tensors import layers, reductions, sizes, types
-from tilewright.importers.tensors.core import Tensor, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import cos, log, sqrt
-from tilewright.importers.tensors.program import entropy
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import FLOAT32, DType
+from tilewright.importers.program import entropy
+from tilewright.tensors import layers, reductions, sizes, types
+from tilewright.tensors.core import Tensor, cast, compute, scalar
+from tilewright.tensors.elementwise import cos, log, sqrt
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import FLOAT32, DType
 
 OPS = ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli", "Multinomial")
 

@@ -11,11 +11,11 @@ from typing import Any
 from tilewright.importers.onnx.decisions import decided
 from tilewright.importers.onnx.nodes import chosen, rule
 from tilewright.importers.onnx.rules.elementwise import ACTIVATIONS
-from tilewright.importers.tensors import control, products, shapes, sizes, types
-from tilewright.importers.tensors.core import Tensor, cast, conform, empty, full, pointwise, scalar
-from tilewright.importers.tensors.elementwise import clamp, where
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import INT64
+from tilewright.tensors import control, products, shapes, sizes, types
+from tilewright.tensors.core import Tensor, cast, conform, empty, full, pointwise, scalar
+from tilewright.tensors.elementwise import clamp, where
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import INT64
 
 Activation = Callable[[Tensor], Tensor]
 Product = Callable[[int, Tensor, Tensor], Tensor]

@@ -11,11 +11,11 @@ from weakref import WeakKeyDictionary
 from tilewright.importers.onnx.nodes import RULES, rule
 from tilewright.importers.onnx.rules.shapes import flatten, per_axis
 from tilewright.importers.onnx.values import Sizes, axes_of, axis_of
-from tilewright.importers.tensors import control, layers, reductions, shapes, sizes, types
-from tilewright.importers.tensors.core import Tensor, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import absolute, exp, log, log1p, modulo, sqrt, where
-from tilewright.importers.tensors.reductions import Axes, total
-from tilewright.importers.tensors.types import FLOAT64, INT64
+from tilewright.tensors import control, layers, reductions, shapes, sizes, types
+from tilewright.tensors.core import Tensor, cast, compute, scalar
+from tilewright.tensors.elementwise import absolute, exp, log, log1p, modulo, sqrt, where
+from tilewright.tensors.reductions import Axes, total
+from tilewright.tensors.types import FLOAT64, INT64
 
 Reduction = Callable[[Tensor, Axes, bool], Tensor]
 

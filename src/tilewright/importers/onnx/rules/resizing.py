@@ -13,9 +13,10 @@ from tilewright.errors import Error
 from tilewright.importers.onnx.nodes import Node, chosen, rule
 from tilewright.importers.onnx.rules.windows import sliding, with_bias
 from tilewright.importers.onnx.values import Sizes, Value, axes_of, scalars_of
-from tilewright.importers.tensors import indexing, products, reductions, resizing, shapes, sizes, types
-from tilewright.importers.tensors.core import Position, Tensor, accumulate, as_size, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import (
+from tilewright.ir.indexing.index import Index, exact_quotient
+from tilewright.tensors import indexing, products, reductions, resizing, shapes, sizes, types
+from tilewright.tensors.core import Position, Tensor, accumulate, as_size, cast, compute, scalar
+from tilewright.tensors.elementwise import (
     absolute,
     at_most,
     ceil,
@@ -26,10 +27,9 @@ from tilewright.importers.tensors.elementwise import (
     round_to_even,
     where,
 )
-from tilewright.importers.tensors.resizing import Kernel
-from tilewright.importers.tensors.sizes import Size, replaced
-from tilewright.importers.tensors.types import FLOAT32, INT64
-from tilewright.ir.indexing.index import Index, exact_quotient
+from tilewright.tensors.resizing import Kernel
+from tilewright.tensors.sizes import Size, replaced
+from tilewright.tensors.types import FLOAT32, INT64
 
 
 @dataclass(frozen=True)

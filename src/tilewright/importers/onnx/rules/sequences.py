@@ -21,10 +21,10 @@ from tilewright.importers.onnx.values import (
     sizes_of,
     tensor_of,
 )
-from tilewright.importers.tensors import control, reductions, shapes, sizes
-from tilewright.importers.tensors.core import Tensor, as_size, cast, compute, full, scalar
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import INT64
+from tilewright.tensors import control, reductions, shapes, sizes
+from tilewright.tensors.core import Tensor, as_size, cast, compute, full, scalar
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import INT64
 
 
 def _position(position: Size, length: int, last: int) -> int:

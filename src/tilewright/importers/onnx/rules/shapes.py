@@ -26,13 +26,13 @@ from tilewright.importers.onnx.values import (
     sizes_of,
     tensor_of,
 )
-from tilewright.importers.tensors import control, shapes, sizes, types, wrapping
-from tilewright.importers.tensors.core import Tensor, as_size, cast, compute, full, scalar
-from tilewright.importers.tensors.elementwise import absolute, ceil, where
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import FLOAT32, FLOAT64, INT64
 from tilewright.ir.indexing.index import Index, alternatives, exact_quotient
+from tilewright.tensors import control, shapes, sizes, types, wrapping
+from tilewright.tensors.core import Tensor, as_size, cast, compute, full, scalar
+from tilewright.tensors.elementwise import absolute, ceil, where
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import FLOAT32, FLOAT64, INT64
 
 _TO_THE_END = 10**9
 """Exporters write this or any larger number for the end of an axis."""

@@ -8,12 +8,12 @@ from tilewright.importers.onnx.files import dtype_of
 from tilewright.importers.onnx.nodes import Node, Scalar, rule
 from tilewright.importers.onnx.rules.reductions import along_any
 from tilewright.importers.onnx.values import Sizes
-from tilewright.importers.tensors import fourier, products, shapes, sizes, types
-from tilewright.importers.tensors.complex import Complex
-from tilewright.importers.tensors.core import Tensor, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import cos, exp, floor, log, where
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import FLOAT64
+from tilewright.tensors import fourier, products, shapes, sizes, types
+from tilewright.tensors.complex import Complex
+from tilewright.tensors.core import Tensor, cast, compute, scalar
+from tilewright.tensors.elementwise import cos, exp, floor, log, where
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import FLOAT64
 
 _LONGEST_PRODUCT = 512
 """Up to this length one matrix product is faster than the passes of an FFT."""

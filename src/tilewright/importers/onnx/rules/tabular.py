@@ -16,7 +16,7 @@ import numpy as np
 from tilewright.elements import Array
 from tilewright.errors import Error
 from tilewright.importers.onnx.nodes import chosen, rule
-from tilewright.importers.tensors import (
+from tilewright.tensors import (
     control,
     indexing,
     layers,
@@ -26,7 +26,7 @@ from tilewright.importers.tensors import (
     sizes,
     sorting,
 )
-from tilewright.importers.tensors.core import (
+from tilewright.tensors.core import (
     Tensor,
     accumulate,
     cast,
@@ -38,7 +38,7 @@ from tilewright.importers.tensors.core import (
     pointwise,
     scalar,
 )
-from tilewright.importers.tensors.elementwise import (
+from tilewright.tensors.elementwise import (
     absolute,
     clamp,
     copysign,
@@ -52,9 +52,9 @@ from tilewright.importers.tensors.elementwise import (
     tanh,
     where,
 )
-from tilewright.importers.tensors.products import swap_last
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import FLOAT32, FLOAT64, INT32, INT64, DType
+from tilewright.tensors.products import swap_last
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import FLOAT32, FLOAT64, INT32, INT64, DType
 
 Floats = Sequence[float]
 Integers = Sequence[int]

@@ -18,11 +18,11 @@ from tilewright.importers.onnx.rules.tabular import (
     table,
     transformed,
 )
-from tilewright.importers.tensors import shapes
-from tilewright.importers.tensors.core import Tensor, cast
-from tilewright.importers.tensors.elementwise import is_infinite, where
-from tilewright.importers.tensors.forests import Forest, Leaves, totals
-from tilewright.importers.tensors.types import BOOL, FLOAT32, FLOAT64, INT64, DType
+from tilewright.tensors import shapes
+from tilewright.tensors.core import Tensor, cast
+from tilewright.tensors.elementwise import is_infinite, where
+from tilewright.tensors.forests import Forest, Leaves, totals
+from tilewright.tensors.types import BOOL, FLOAT32, FLOAT64, INT64, DType
 
 _MODES = [f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")] + ["LEAF"]
 _LEQ, _LT, _GTE, _GT, _EQ, _NEQ, _MEMBER, _LEAF = range(len(_MODES))

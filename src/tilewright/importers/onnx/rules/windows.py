@@ -9,12 +9,12 @@ from typing import Any
 
 from tilewright.importers.onnx.nodes import Node, chosen, rule
 from tilewright.importers.onnx.values import Sizes
-from tilewright.importers.tensors import indexing, reductions, shapes, sizes, types, windows
-from tilewright.importers.tensors.core import Position, Tensor, cast, compute, full, scalar
-from tilewright.importers.tensors.elementwise import absolute, power
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import DType
-from tilewright.importers.tensors.windows import Window
+from tilewright.tensors import indexing, reductions, shapes, sizes, types, windows
+from tilewright.tensors.core import Position, Tensor, cast, compute, full, scalar
+from tilewright.tensors.elementwise import absolute, power
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import DType
+from tilewright.tensors.windows import Window
 
 _EXTRA_GOES_LAST = {"SAME_UPPER": True, "SAME_LOWER": False}
 

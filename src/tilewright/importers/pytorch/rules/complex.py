@@ -9,10 +9,10 @@ from typing import Any
 from torch.utils._pytree import tree_map_only
 
 from tilewright.importers.pytorch.rules.table import Call, Rule, complex_rule, rule_for
-from tilewright.importers.tensors import complex, elementwise, fourier, products, shapes, sizes
-from tilewright.importers.tensors.complex import Complex, Numeric, part_type
-from tilewright.importers.tensors.core import Tensor, scalar
-from tilewright.importers.tensors.sizes import Size
+from tilewright.tensors import complex, elementwise, fourier, products, shapes, sizes
+from tilewright.tensors.complex import Complex, Numeric, part_type
+from tilewright.tensors.core import Tensor, scalar
+from tilewright.tensors.sizes import Size
 
 _MOVEMENTS = """
     alias detach lift_fresh_copy clone view.default _unsafe_view squeeze unsqueeze expand permute t transpose

@@ -10,11 +10,11 @@ from torch.fx.node import map_arg
 
 from tilewright.importers.pytorch.rules.table import Call, rule
 from tilewright.importers.pytorch.symbols import as_scalar
-from tilewright.importers.tensors import control, shapes
-from tilewright.importers.tensors.core import Operand, Tensor, as_tensor, cast, empty
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import BOOL
+from tilewright.tensors import control, shapes
+from tilewright.tensors.core import Operand, Tensor, as_tensor, cast, empty
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import BOOL
 
 rule("_local_scalar_dense")(lambda _, x: x)
 rule("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")(lambda *_: None)

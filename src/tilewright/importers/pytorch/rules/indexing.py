@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable, Sequence
 
 from tilewright.importers.pytorch.rules.table import Call, convert, rule, with_axis
-from tilewright.importers.tensors import control, indexing, reductions, shapes, sizes, sorting, types
-from tilewright.importers.tensors.core import Operand, Tensor, as_size, cast, compute, full, scalar
-from tilewright.importers.tensors.elementwise import clamp, floor_divide, where
-from tilewright.importers.tensors.indexing import Combine, overwrite
-from tilewright.importers.tensors.sizes import Size, replaced
-from tilewright.importers.tensors.types import BOOL, INT64
+from tilewright.tensors import control, indexing, reductions, shapes, sizes, sorting, types
+from tilewright.tensors.core import Operand, Tensor, as_size, cast, compute, full, scalar
+from tilewright.tensors.elementwise import clamp, floor_divide, where
+from tilewright.tensors.indexing import Combine, overwrite
+from tilewright.tensors.sizes import Size, replaced
+from tilewright.tensors.types import BOOL, INT64
 
 Indices = Sequence[Tensor | None]
 Scatter = Callable[[Tensor, Tensor, Combine], Tensor]

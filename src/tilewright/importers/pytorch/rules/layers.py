@@ -3,11 +3,11 @@
 import math
 
 from tilewright.importers.pytorch.rules.table import Call, convert, rule, with_axis
-from tilewright.importers.tensors import layers, shapes, sizes, types
-from tilewright.importers.tensors.core import Operand, Tensor, cast, full
-from tilewright.importers.tensors.elementwise import rsqrt, where
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Shape, Size
+from tilewright.tensors import layers, shapes, sizes, types
+from tilewright.tensors.core import Operand, Tensor, cast, full
+from tilewright.tensors.elementwise import rsqrt, where
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Shape, Size
 
 rule("_softmax")(lambda call, x, dim, _: layers.softmax(*with_axis(cast(x, call.dtype), dim)))
 rule("_safe_softmax")(

@@ -5,11 +5,11 @@ import operator
 from collections.abc import Callable
 
 from tilewright.importers.pytorch.rules.table import Call, Rule, convert, rule
-from tilewright.importers.tensors import control, shapes, special, types
-from tilewright.importers.tensors import elementwise as each
-from tilewright.importers.tensors.core import Operand, Tensor, as_size, cast, pointwise, scalar
-from tilewright.importers.tensors.elementwise import absolute, at_least, at_most, exp, is_nan, where
-from tilewright.importers.tensors.types import BOOL, FLOAT64, INT32, INT64, DType
+from tilewright.tensors import control, shapes, special, types
+from tilewright.tensors import elementwise as each
+from tilewright.tensors.core import Operand, Tensor, as_size, cast, pointwise, scalar
+from tilewright.tensors.elementwise import absolute, at_least, at_most, exp, is_nan, where
+from tilewright.tensors.types import BOOL, FLOAT64, INT32, INT64, DType
 
 Formula = Callable[..., Tensor]
 

@@ -6,9 +6,9 @@ from functools import partial
 from tilewright.importers.pytorch.rules.pointwise import apply
 from tilewright.importers.pytorch.rules.reductions import norm
 from tilewright.importers.pytorch.rules.table import Call, rule
-from tilewright.importers.tensors import products, shapes, types
-from tilewright.importers.tensors.core import Operand, Tensor, cast
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors import products, shapes, types
+from tilewright.tensors.core import Operand, Tensor, cast
+from tilewright.tensors.types import DType
 
 rule("mm bmm mv dot vdot _int_mm")(lambda call, x, y, *_: products.matmul(x, y, call.dtype))
 

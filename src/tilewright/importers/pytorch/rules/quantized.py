@@ -5,11 +5,11 @@ from functools import cache
 import torch
 
 from tilewright.importers.pytorch.rules.table import Call, rule
-from tilewright.importers.tensors import products, shapes
-from tilewright.importers.tensors.core import Tensor, cast
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import FLOAT32
+from tilewright.tensors import products, shapes
+from tilewright.tensors.core import Tensor, cast
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import FLOAT32
 
 
 @rule("_weight_int8pack_mm")

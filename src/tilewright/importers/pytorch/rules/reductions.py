@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tilewright.importers.pytorch.rules.table import Call, axes_of, convert, rule, with_axis
-from tilewright.importers.tensors import layers, reductions, shapes, sizes, types
-from tilewright.importers.tensors.core import Operand, Tensor, cast, scalar
-from tilewright.importers.tensors.elementwise import (
+from tilewright.tensors import layers, reductions, shapes, sizes, types
+from tilewright.tensors.core import Operand, Tensor, cast, scalar
+from tilewright.tensors.elementwise import (
     absolute,
     at_least,
     is_nan,
@@ -17,8 +17,8 @@ from tilewright.importers.tensors.elementwise import (
     sqrt,
     where,
 )
-from tilewright.importers.tensors.reductions import Axes
-from tilewright.importers.tensors.types import BOOL, FLOAT32, FLOAT64
+from tilewright.tensors.reductions import Axes
+from tilewright.tensors.types import BOOL, FLOAT32, FLOAT64
 
 Dims = int | Sequence[int] | None
 Reduction = Callable[[Tensor, Axes], Tensor]

@@ -3,12 +3,12 @@
 from functools import partial
 
 from tilewright.importers.pytorch.rules.table import Call, rule
-from tilewright.importers.tensors import reductions, resizing, types
-from tilewright.importers.tensors.core import Operand, Tensor, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import absolute, at_least, where
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors import reductions, resizing, types
+from tilewright.tensors.core import Operand, Tensor, cast, compute, scalar
+from tilewright.tensors.elementwise import absolute, at_least, where
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import DType
 
 
 def _weights(

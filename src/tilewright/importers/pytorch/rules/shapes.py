@@ -6,12 +6,12 @@ from functools import partial, reduce
 
 from tilewright.importers.pytorch import layouts
 from tilewright.importers.pytorch.rules.table import Call, convert, counted_from_end, rule, with_axis
-from tilewright.importers.tensors import indexing, shapes, sizes, types
-from tilewright.importers.tensors.core import Operand, Tensor, cast, compute, conform, full, scalar
-from tilewright.importers.tensors.elementwise import bitcast, where
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Shape, Size, replaced
-from tilewright.importers.tensors.types import FLOAT64, INT64
+from tilewright.tensors import indexing, shapes, sizes, types
+from tilewright.tensors.core import Operand, Tensor, cast, compute, conform, full, scalar
+from tilewright.tensors.elementwise import bitcast, where
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Shape, Size, replaced
+from tilewright.tensors.types import FLOAT64, INT64
 
 
 def _views(names: str) -> str:

@@ -4,12 +4,12 @@ import operator
 from functools import partial
 
 from tilewright.importers.pytorch.rules.table import Call, rule, with_axis
-from tilewright.importers.tensors import indexing, reductions, shapes, sizes, sorting
-from tilewright.importers.tensors.core import Operand, Tensor, as_tensor, cast, compute, full, scalar
-from tilewright.importers.tensors.elementwise import is_nan, where
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Size, replaced
-from tilewright.importers.tensors.types import INT64
+from tilewright.tensors import indexing, reductions, shapes, sizes, sorting
+from tilewright.tensors.core import Operand, Tensor, as_tensor, cast, compute, full, scalar
+from tilewright.tensors.elementwise import is_nan, where
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Size, replaced
+from tilewright.tensors.types import INT64
 
 rule("sort.default")(lambda _, x, dim, descending: sorting.sort(*with_axis(x, dim), descending))
 rule("sort.stable")(lambda _, x, __, dim, descending: sorting.sort(*with_axis(x, dim), descending))

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tilewright.importers.tensors import shapes, sizes, types
-from tilewright.importers.tensors.core import Operand, Tensor, as_size, cast, pointwise, scalar
-from tilewright.importers.tensors.indexing import from_end
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import BOOL, INT32, INT64, DType
+from tilewright.tensors import shapes, sizes, types
+from tilewright.tensors.core import Operand, Tensor, as_size, cast, pointwise, scalar
+from tilewright.tensors.indexing import from_end
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import BOOL, INT32, INT64, DType
 
 if TYPE_CHECKING:
     from tilewright.importers.pytorch import nodes

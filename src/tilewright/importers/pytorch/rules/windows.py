@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilewright.importers.pytorch.rules.table import Call, fixed, for_each_axis, rule
-from tilewright.importers.tensors import indexing, reductions, resizing, shapes, sizes, types, windows
-from tilewright.importers.tensors.core import Position, Tensor, cast, compute, full, scalar
-from tilewright.importers.tensors.elementwise import is_nan, where
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import DType
-from tilewright.importers.tensors.windows import Window
+from tilewright.tensors import indexing, reductions, resizing, shapes, sizes, types, windows
+from tilewright.tensors.core import Position, Tensor, cast, compute, full, scalar
+from tilewright.tensors.elementwise import is_nan, where
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import DType
+from tilewright.tensors.windows import Window
 
 
 def _window(rank: int, shape: Shape, strides: Shape, padding: Shape, dilations: Shape = (1,)) -> Window:

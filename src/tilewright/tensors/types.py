@@ -11,7 +11,7 @@ from xdsl.ir import Attribute
 from xdsl.parser import Parser
 
 from tilewright.elements import FLOATS, INTEGERS
-from tilewright.importers.tensors.scope import Unsupported
+from tilewright.tensors.scope import Unsupported
 
 DType: TypeAlias = np.dtype[Any]
 Number: TypeAlias = bool | int | float

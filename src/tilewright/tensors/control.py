@@ -5,13 +5,13 @@ from contextlib import contextmanager
 
 from xdsl.ir import Block, Region, SSAValue
 
-from tilewright.importers.tensors import sizes
-from tilewright.importers.tensors.core import Tensor, as_tensor, conform
-from tilewright.importers.tensors.scope import Unsupported, builder, building
-from tilewright.importers.tensors.sizes import Shape, Size
 from tilewright.ir import shaped
 from tilewright.ir.builder import Builder
 from tilewright.ir.types import INDEX, element_type, tensor_type
+from tilewright.tensors import sizes
+from tilewright.tensors.core import Tensor, as_tensor, conform
+from tilewright.tensors.scope import Unsupported, builder, building
+from tilewright.tensors.sizes import Shape, Size
 
 Body = Callable[[list[Tensor]], Sequence[Tensor]]
 

@@ -21,15 +21,15 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from tilewright.elements import Array
 from tilewright.frontend import rewriting
 from tilewright.frontend.signatures import declare
-from tilewright.importers.tensors import complex, sizes, types
-from tilewright.importers.tensors.complex import Complex, Numeric
-from tilewright.importers.tensors.core import Tensor, as_tensor, conform
-from tilewright.importers.tensors.scope import builder, building
-from tilewright.importers.tensors.sizes import Size
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import array_attribute, splat
 from tilewright.ir.folding.simplify import remove_unused
 from tilewright.ir.types import dtype_of, memref_type, shape_of, tensor_type
+from tilewright.tensors import complex, sizes, types
+from tilewright.tensors.complex import Complex, Numeric
+from tilewright.tensors.core import Tensor, as_tensor, conform
+from tilewright.tensors.scope import builder, building
+from tilewright.tensors.sizes import Size
 
 
 class Program:

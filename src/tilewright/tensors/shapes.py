@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from tilewright.importers.tensors import sizes
-from tilewright.importers.tensors.core import (
+from tilewright.ir import shaped
+from tilewright.tensors import sizes
+from tilewright.tensors.core import (
     Operand,
     Tensor,
     as_tensor,
@@ -15,10 +16,9 @@ from tilewright.importers.tensors.core import (
     full,
     scalar,
 )
-from tilewright.importers.tensors.scope import builder
-from tilewright.importers.tensors.sizes import Shape, Size, replaced
-from tilewright.importers.tensors.types import INT64, DType
-from tilewright.ir import shaped
+from tilewright.tensors.scope import builder
+from tilewright.tensors.sizes import Shape, Size, replaced
+from tilewright.tensors.types import INT64, DType
 
 Padding = Sequence[tuple[Size, Size]]
 """What goes before and after each of the last axes."""

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tilewright.elements import Array
-from tilewright.importers.tensors import complex, products, shapes, sizes
-from tilewright.importers.tensors.complex import Complex, Numeric, bilinear, each
-from tilewright.importers.tensors.core import scalar
-from tilewright.importers.tensors.elementwise import where
-from tilewright.importers.tensors.scope import Unsupported
-from tilewright.importers.tensors.sizes import Shape, Size
+from tilewright.tensors import complex, products, shapes, sizes
+from tilewright.tensors.complex import Complex, Numeric, bilinear, each
+from tilewright.tensors.core import scalar
+from tilewright.tensors.elementwise import where
+from tilewright.tensors.scope import Unsupported
+from tilewright.tensors.sizes import Shape, Size
 
 _RADIX = 32
 """Up to here a product costs less than a further pass over memory."""

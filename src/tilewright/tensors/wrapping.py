@@ -12,11 +12,6 @@ from typing import Any
 
 from xdsl.ir import OpResult
 
-from tilewright.importers.tensors import control, sizes, types
-from tilewright.importers.tensors.core import as_size, scalar
-from tilewright.importers.tensors.scope import facts, prover
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import DType
 from tilewright.ir.indexing.index import (
     Atom,
     Index,
@@ -26,6 +21,11 @@ from tilewright.ir.indexing.index import (
     is_modest_product,
     product,
 )
+from tilewright.tensors import control, sizes, types
+from tilewright.tensors.core import as_size, scalar
+from tilewright.tensors.scope import facts, prover
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import DType
 
 _MOST_ELEMENTS = {32: 1 << 28, 64: 1 << 40}
 """By the type's bits, the largest tensors that a fit is proved for. For 32 bits a check covers the rest."""

@@ -3,10 +3,10 @@
 import operator
 from collections.abc import Hashable, Sequence
 
-from tilewright.importers.tensors import shapes, sizes, types
-from tilewright.importers.tensors.core import Position, Tensor, accumulate, cast, conform, scalar
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors import shapes, sizes, types
+from tilewright.tensors.core import Position, Tensor, accumulate, cast, conform, scalar
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import DType
 
 Labels = Sequence[Hashable]
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from tilewright.importers.tensors import shapes, sizes, types
-from tilewright.importers.tensors.core import (
+from tilewright.tensors import shapes, sizes, types
+from tilewright.tensors.core import (
     Operand,
     Position,
     Tensor,
@@ -22,10 +22,10 @@ from tilewright.importers.tensors.core import (
     full,
     scalar,
 )
-from tilewright.importers.tensors.elementwise import is_nan, where
-from tilewright.importers.tensors.shapes import Padding
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import BOOL, INT64, DType
+from tilewright.tensors.elementwise import is_nan, where
+from tilewright.tensors.shapes import Padding
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import BOOL, INT64, DType
 
 _MOST_PHASES = 16
 _LONGEST_KEPT_WINDOW = 32

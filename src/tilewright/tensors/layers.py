@@ -9,8 +9,14 @@ from xdsl.dialects.builtin import UnitAttr
 
 from tilewright.dialects.attention import PRODUCT
 from tilewright.dialects.linalg import GenericOp
-from tilewright.importers.tensors import reductions, shapes, sizes, types
-from tilewright.importers.tensors.core import (
+from tilewright.ir.builder import erase
+from tilewright.ir.indexing.index import Index
+from tilewright.ir.linalg.attention import Attention
+from tilewright.ir.linalg.formula import Formula, Tables, formula_of
+from tilewright.ir.linalg.nest import Access, Nest, loop_indices
+from tilewright.ir.program import NOT_POSITIVE
+from tilewright.tensors import reductions, shapes, sizes, types
+from tilewright.tensors.core import (
     Operand,
     Tensor,
     broadcast_reader,
@@ -23,17 +29,11 @@ from tilewright.importers.tensors.core import (
     pointwise,
     scalar,
 )
-from tilewright.importers.tensors.elementwise import exp, is_infinite, log, rsqrt, tanh, where
-from tilewright.importers.tensors.reductions import Axes
-from tilewright.importers.tensors.scope import builder
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import BOOL
-from tilewright.ir.builder import erase
-from tilewright.ir.indexing.index import Index
-from tilewright.ir.linalg.attention import Attention
-from tilewright.ir.linalg.formula import Formula, Tables, formula_of
-from tilewright.ir.linalg.nest import Access, Nest, loop_indices
-from tilewright.ir.program import NOT_POSITIVE
+from tilewright.tensors.elementwise import exp, is_infinite, log, rsqrt, tanh, where
+from tilewright.tensors.reductions import Axes
+from tilewright.tensors.scope import builder
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import BOOL
 
 
 def softmax(x: Tensor, axis: int, masked: bool = False) -> Tensor:

@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright.importers.tensors import complex, control, reductions, shapes, sizes
-from tilewright.importers.tensors.complex import Complex, Numeric, conjugate, each, parts, regrouped
-from tilewright.importers.tensors.core import Tensor, accumulate, full, scalar
-from tilewright.importers.tensors.elementwise import absolute, sqrt, where
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import INT64
+from tilewright.tensors import complex, control, reductions, shapes, sizes
+from tilewright.tensors.complex import Complex, Numeric, conjugate, each, parts, regrouped
+from tilewright.tensors.core import Tensor, accumulate, full, scalar
+from tilewright.tensors.elementwise import absolute, sqrt, where
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import INT64
 
 
 def swap_last(x: Numeric) -> Any:

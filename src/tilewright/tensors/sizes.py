@@ -8,9 +8,9 @@ from xdsl.dialects import arith, tensor
 from xdsl.ir import OpResult, SSAValue
 
 from tilewright.errors import Error
-from tilewright.importers.tensors.scope import builder, facts, prover
 from tilewright.ir.indexing.index import Atom, Index, IndexLike, alternatives, exact_quotient
 from tilewright.ir.linalg.nest import loop_value
+from tilewright.tensors.scope import builder, facts, prover
 
 Size: TypeAlias = int | Index
 Shape: TypeAlias = Sequence[Size]

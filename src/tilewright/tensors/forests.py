@@ -15,11 +15,11 @@ import numpy as np
 
 from tilewright.elements import Array
 from tilewright.errors import Error
-from tilewright.importers.tensors import control, shapes, sizes
-from tilewright.importers.tensors.core import Tensor, accumulate, cast, compute, constant, empty, scalar
-from tilewright.importers.tensors.elementwise import is_nan, where
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import INT32, INT64
+from tilewright.tensors import control, shapes, sizes
+from tilewright.tensors.core import Tensor, accumulate, cast, compute, constant, empty, scalar
+from tilewright.tensors.elementwise import is_nan, where
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import INT32, INT64
 
 _SELECTED_LEVELS = 5
 """A further level would double the tests, and cost about as much as its gathers."""

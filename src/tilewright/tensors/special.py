@@ -8,9 +8,9 @@ from statistics import NormalDist
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from tilewright.importers.tensors import control
-from tilewright.importers.tensors.core import Operand, Tensor, alike, as_size, cast, pointwise, scalar
-from tilewright.importers.tensors.elementwise import (
+from tilewright.tensors import control
+from tilewright.tensors.core import Operand, Tensor, alike, as_size, cast, pointwise, scalar
+from tilewright.tensors.elementwise import (
     absolute,
     at_least,
     at_most,
@@ -32,7 +32,7 @@ from tilewright.importers.tensors.elementwise import (
     tan,
     where,
 )
-from tilewright.importers.tensors.types import FLOAT64, INT64
+from tilewright.tensors.types import FLOAT64, INT64
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
 """B(2), B(4), ..."""

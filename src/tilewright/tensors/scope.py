@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 
 from tilewright.errors import Error, Location
 from tilewright.ir.builder import Builder
-from tilewright.ir.indexing.prover import Facts, Values
+from tilewright.ir.prover import Facts, Values
 
 _builder: ContextVar[Builder] = ContextVar("builder")
 _facts: ContextVar[ChainMap[Hashable, Any]] = ContextVar("facts")

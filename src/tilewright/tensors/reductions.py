@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Callable, Sequence
 
-from tilewright.importers.tensors import shapes, sizes, types
-from tilewright.importers.tensors.core import (
+from tilewright.tensors import shapes, sizes, types
+from tilewright.tensors.core import (
     Operand,
     Position,
     Tensor,
@@ -16,7 +16,7 @@ from tilewright.importers.tensors.core import (
     full,
     scalar,
 )
-from tilewright.importers.tensors.elementwise import is_nan, where
+from tilewright.tensors.elementwise import is_nan, where
 
 Axes = Sequence[int]
 

@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, i1, i64
 from xdsl.ir import Block, Region
 
-from tilewright.importers.tensors import reductions, shapes, sizes
-from tilewright.importers.tensors.core import (
+from tilewright.ir.builder import Builder, segments
+from tilewright.ir.indexing.index import Index
+from tilewright.tensors import reductions, shapes, sizes
+from tilewright.tensors.core import (
     Position,
     Tensor,
     as_size,
@@ -18,12 +20,10 @@ from tilewright.importers.tensors.core import (
     full,
     scalar,
 )
-from tilewright.importers.tensors.elementwise import where
-from tilewright.importers.tensors.scope import builder, building
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import INT64, DType, element_of
-from tilewright.ir.builder import Builder, segments
-from tilewright.ir.indexing.index import Index
+from tilewright.tensors.elementwise import where
+from tilewright.tensors.scope import builder, building
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import INT64, DType, element_of
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 """Of the element so far and a new one."""

@@ -15,12 +15,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.elements import Array
-from tilewright.importers.tensors import core, shapes, sizes
-from tilewright.importers.tensors import elementwise as real
-from tilewright.importers.tensors.core import Operand, Tensor, scalar
-from tilewright.importers.tensors.elementwise import copysign, is_infinite
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import BOOL, FLOAT64, DType
+from tilewright.tensors import core, shapes, sizes
+from tilewright.tensors import elementwise as real
+from tilewright.tensors.core import Operand, Tensor, scalar
+from tilewright.tensors.elementwise import copysign, is_infinite
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import BOOL, FLOAT64, DType
 
 COMPLEX128: DType = np.dtype(np.complex128)
 

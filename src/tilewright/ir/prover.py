@@ -247,7 +247,9 @@ class Facts:
             if isinstance(atom, Leaf) and atom in assumed:
                 return assumed[atom]
             own = self.values.form(atom).only_atom if isinstance(atom, SSAValue) else None
-            for [fact] in self.known.get(own, []) if own is not None else ():
+            if own is None:
+                return low, high
+            for [fact] in self.known.get(own, []):
                 if fact.terms.keys() == {own} and (factor := fact.terms[own]):
                     limit = -(fact.constant // factor) if factor > 0 else fact.constant // -factor
                     low, high = (max(low, limit), high) if factor > 0 else (low, min(high, limit))

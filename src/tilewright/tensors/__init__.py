@@ -1,4 +1,4 @@
-"""The tensor library: what the importers of all frameworks share, as functions that build IR.
+"""The tensor library: what all importers and some lowerings share, as functions that build IR.
 
     with Program() as program:
         x = program.input("x", ["batch", 4], np.float32)
@@ -12,7 +12,7 @@ number takes on. Axes are never negative. Where frameworks differ, the importer 
 | `scope`, `types` | Where ops go; element types |
 | `sizes`, `wrapping`, `known` | Sizes, static or not; arithmetic that may wrap; small tensors of sizes |
 | `core` | `Tensor`, and `compute` and `fold`, which turn a formula over indices into a generic |
-| `program`, `control` | The function and its state; branches and loops |
+| `control` | Branches and loops. The function around them is in `importers/program.py` |
 | `elementwise`, `special` | Arithmetic, casts and math, on tensors or inside a formula |
 | `shapes`, `indexing` | Reshapes, slices and pads; gathers and scatters |
 | `complex`, `fourier`, `linear` | Complex tensors; Fourier transforms; factorisations and solves |

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.elements import Array
-from tilewright.importers.tensors import sizes, wrapping
-from tilewright.importers.tensors.core import Tensor, compute, scalar
-from tilewright.importers.tensors.elementwise import where
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import DType
+from tilewright.tensors import sizes, wrapping
+from tilewright.tensors.core import Tensor, compute, scalar
+from tilewright.tensors.elementwise import where
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import DType
 
 
 def fold(name: str, dtype: DType, *operands: Array) -> Array | None:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import IntegerAttr, i64
 
-from tilewright.importers.tensors import control, shapes
-from tilewright.importers.tensors.core import Tensor, conform, scalar
-from tilewright.importers.tensors.elementwise import is_nan, where
-from tilewright.importers.tensors.indexing import scalar_region
-from tilewright.importers.tensors.scope import builder
-from tilewright.importers.tensors.sizes import Size
 from tilewright.ir.builder import segments
+from tilewright.tensors import control, shapes
+from tilewright.tensors.core import Tensor, conform, scalar
+from tilewright.tensors.elementwise import is_nan, where
+from tilewright.tensors.indexing import scalar_region
+from tilewright.tensors.scope import builder
+from tilewright.tensors.sizes import Size
 
 
 def sort_by(tensors: Sequence[Tensor], axis: int, precedes: Callable[..., Tensor]) -> list[Tensor]:

@@ -19,10 +19,6 @@ from xdsl.ir import Block, SSAValue
 
 from tilewright.dialects.linalg import GenericOp
 from tilewright.elements import Array
-from tilewright.importers.tensors import sizes, types
-from tilewright.importers.tensors.scope import builder, building
-from tilewright.importers.tensors.sizes import Shape, Size
-from tilewright.importers.tensors.types import BOOL, INT64, DType, Number, element_of
 from tilewright.ir import shaped
 from tilewright.ir.builder import Builder
 from tilewright.ir.constants import constant_array, constant_number
@@ -30,6 +26,10 @@ from tilewright.ir.indexing.affine_maps import indexing_map
 from tilewright.ir.indexing.index import Index, Variable
 from tilewright.ir.linalg.nest import Access, loop_indices
 from tilewright.ir.types import INDEX, dtype_of, tensor_type
+from tilewright.tensors import sizes, types
+from tilewright.tensors.scope import builder, building
+from tilewright.tensors.sizes import Shape, Size
+from tilewright.tensors.types import BOOL, INT64, DType, Number, element_of
 
 
 def _operator(on_floats: str, signed: str, unsigned: str = "", on_booleans: str = "") -> _Binary:

@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from tilewright.importers.tensors import reductions, shapes, sizes, types
-from tilewright.importers.tensors.core import Position, Tensor, accumulate, cast, compute, scalar
-from tilewright.importers.tensors.elementwise import absolute, at_least, clamp, floor, where
-from tilewright.importers.tensors.indexing import take
-from tilewright.importers.tensors.sizes import Size
-from tilewright.importers.tensors.types import INT64
+from tilewright.tensors import reductions, shapes, sizes, types
+from tilewright.tensors.core import Position, Tensor, accumulate, cast, compute, scalar
+from tilewright.tensors.elementwise import absolute, at_least, clamp, floor, where
+from tilewright.tensors.indexing import take
+from tilewright.tensors.sizes import Size
+from tilewright.tensors.types import INT64
 
 Kernel = Callable[[Tensor], Tensor]
 """The weight of a sample, from its distance."""

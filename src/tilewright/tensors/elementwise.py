@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from functools import wraps
 
-from tilewright.importers.tensors import types
-from tilewright.importers.tensors.core import Operand, Tensor, alike, cast, pointwise, scalar
-from tilewright.importers.tensors.scope import builder
-from tilewright.importers.tensors.types import BOOL, DType
+from tilewright.tensors import types
+from tilewright.tensors.core import Operand, Tensor, alike, cast, pointwise, scalar
+from tilewright.tensors.scope import builder
+from tilewright.tensors.types import BOOL, DType
 
 
 def formula(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
