@@ -14,6 +14,8 @@ SCALES = [2, 3, 0.5, 0.1, 0.37, 1 / 255, 7, 49, 255, -1.5, 1e-3, 1e6]
 SHIFTS = [1, -1, 0.5, 0.1, 100, -0.485, 1e4]
 ROUNDER = 1.5 * 2**23
 """Adding this and taking it away again rounds to a whole number."""
+MOST_GROWTH = 8
+"""A scale that moves into a sum makes its terms at most this much larger."""
 FOLDS = {"add": np.add, "subtract": np.add, "multiply": np.multiply, "divide": np.divide}
 CALLS = 2
 """Each program gets this many sets of data, with other sizes if it is dynamic."""
@@ -61,16 +63,19 @@ class Program:
         """The interval of each result."""
         with np.errstate(all="ignore"):
             known = {name: intervals.exactly(x) for name, x in (self.constants | arrays).items()}
-            sums = {}
+            sums, grown = {}, {}
             for step in self.steps:
                 result = OPS[step.op].interval(*map(known.get, step.operands), **step.attributes)
                 if step.op in ("matmul", "linear", "convolution") or (
                     step.op == "batch_norm" and step.operands[0] in sums
                 ):
                     sums[step.result] = np.where(result.low < result.high, result.terms, 0)
+                    is_norm, own = step.op == "batch_norm", MOST_GROWTH * sums[step.result]
+                    grown[step.result] = grown[step.operands[0]] if is_norm else own
                 elif (terms := self._folded_terms(step, sums)) is not None:
                     result, sums[step.result] = intervals.widened(result, 2, terms, floor=0), terms
-                    result = intervals.unless_overflowing(result, terms)
+                    grown[step.result] = grown[step.operands[0]]
+                    result = intervals.unless_overflowing(result, np.minimum(terms, grown[step.result]))
                 known[step.result] = result
         return [known[name] for name in self.results]
 

@@ -101,6 +101,15 @@ def test_a_constant_that_rounds_still_does(steps):
     np.testing.assert_array_equal(*after_product(np.eye(16, dtype="f"), 5 * normal(16, 8), *steps))
 
 
+@pytest.mark.parametrize("steps", [[("mulf", 255.0)], [("divf", 1e-3), ("addf", 1.0)], [("mulf", 64.0)]])
+def test_a_large_scale_sends_a_fill_value_to_the_right_infinity(steps):
+    x = np.full((5, 16), np.finfo(np.float32).min)
+    x[0] = 0
+    ours, expected = after_product(x, normal(16, 8) / 32, *steps)
+    assert np.isinf(expected).sum() > 16
+    np.testing.assert_allclose(ours, expected, rtol=1e-4)
+
+
 def test_a_whole_batch_norm_folds():
     program = Program()
     result = program.matmul(program.argument(normal(9, 16)), program.constant(normal(16, 8)))

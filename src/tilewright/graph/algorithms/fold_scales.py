@@ -6,6 +6,9 @@ Before:  %p = conv ins(%x, %w)                       After:  %p = conv ins(%x, %
 Each term of the sum is then rounded once more, which is harmless unless the program counts on an exact
 result. So two things are left alone. Weights of few digits have exact sums, as in `box / 49 >= 1`. And a
 shift that a later one takes back is there to round, as in `(x + c) - c`.
+
+A large scale would make terms overflow that did not, and the sum could then end at the wrong infinity. So
+its power of two stays outside the sum.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,6 +35,7 @@ from tilewright.ir.types import element_type, static_shape
 _SCALES: dict[str, np.ufunc] = {arith.MulfOp.name: np.multiply, arith.DivfOp.name: np.divide}
 _SHIFTS: dict[str, np.ufunc] = {arith.AddfOp.name: np.add, arith.SubfOp.name: np.subtract}
 _SMALLEST_SCALE = 1e-20
+_LARGEST_SCALE = 8.0
 _CANCELLATION = 2.0**-16
 """A shift that leaves less than this share of the one before it has taken that one back."""
 _LARGEST_SHIFT = 2.0**7
@@ -60,6 +64,14 @@ class _Chain:
     scales: list[tuple[np.ufunc, Array]]
     shift: Array
     """What the steps make of a zero."""
+
+    def excess(self) -> Array | None:
+        """For each channel, the power of two that keeps a large scale from making its terms grow."""
+        scale = np.abs(self.scaled(np.ones_like(self.shift)))
+        if scale.max() <= _LARGEST_SCALE:
+            return None
+        powers: Array = np.ldexp(np.float32(1), np.frexp(scale)[1].clip(0, np.finfo(np.float32).maxexp - 1))
+        return powers
 
     def scaled(self, array: Array) -> Array:
         for operation, factor in self.scales:
@@ -114,6 +126,11 @@ def _fold(op: GenericOp, weights: Factor, consumer: GenericOp) -> None:
     if (reason := _obstacle(original, summed, chain)) is not None:
         decline(op, reason)
         return
+    if (excess := chain.excess()) is not None:
+        # A lone power of two is what folding leaves behind.
+        if len(chain.scales) == 1 and (np.abs(np.frexp(chain.scales[0][1])[0]) == 0.5).all():
+            return
+        chain = _Chain(chain.end, [*chain.scales, (np.divide, excess)], chain.shift)
     kept = tuple(slice(None) if loop in loops else 0 for loop in range(product.rank))
     order, value = np.argsort(np.argsort(loops)), weights.access.value
 
@@ -124,7 +141,7 @@ def _fold(op: GenericOp, weights: Factor, consumer: GenericOp) -> None:
     steps = "scaled", loops, [operation.__name__ for operation, _ in chain.scales]
     scaled = Elements.derived(steps, fill, sources, static_shape(value.type) or (), original.dtype)
     replace_operand(op, weights.position, Builder.before(op).elements(scaled, value.type))
-    _shift_instead(consumer, position, chain, {loop: own for own, loop in theirs.items()})
+    _shift_instead(consumer, position, chain, excess, {loop: own for own, loop in theirs.items()})
 
 
 def _follow(value: SSAValue, known: Callable[[SSAValue], Array | None], rank: int) -> _Chain:
@@ -177,18 +194,23 @@ def _obstacle(weights: Array, summed: tuple[int, ...], chain: _Chain) -> str | N
     return None
 
 
-def _shift_instead(consumer: GenericOp, position: int, chain: _Chain, ours: dict[int, int]) -> None:
+def _shift_instead(
+    consumer: GenericOp, position: int, chain: _Chain, excess: Array | None, ours: dict[int, int]
+) -> None:
     nest, builder = Nest.of(consumer), Builder.before(consumer)
-    varying = [loop for loop, size in enumerate(chain.shift.shape) if size > 1]
-    offsets = constant_like(builder, chain.shift.squeeze(), f32)
+    steps = {"arith.mulf": excess, "arith.addf": chain.shift if chain.shift.any() else None}
+    tables = {name: table for name, table in steps.items() if table is not None}
     chain.end.replace_all_uses_with(nest.body.args[position])
 
+    def read(table: Array) -> Access:
+        varying = [ours[loop] for loop, size in enumerate(table.shape) if size > 1]
+        return Access(constant_like(builder, table.squeeze(), f32), loop_indices(varying))
+
     def body(inner: Builder, elements: Sequence[SSAValue]) -> list[SSAValue]:
-        offset, *rest = elements
-        if chain.shift.any():
-            rest[position] = inner.pure("arith.addf", rest[position], offset)
+        rest = list(elements[len(tables) :])
+        for name, element in zip(tables, elements):
+            rest[position] = inner.pure(name, rest[position], element)
         return nest.splice(inner, rest, loop_indices(nest.rank))
 
-    inputs = [Access(offsets, loop_indices([ours[loop] for loop in varying])), *nest.inputs]
-    new = generic(builder, inputs, nest.outputs, nest.reductions, body)
+    new = generic(builder, [*map(read, tables.values()), *nest.inputs], nest.outputs, nest.reductions, body)
     replace(consumer, new.res)
