@@ -13,7 +13,7 @@ from tilewright.cost.sizes import ROWS, volume
 from tilewright.dialects.linalg import GenericOp
 from tilewright.ir.linalg.contraction import Contraction
 from tilewright.ir.program import PANEL
-from tilewright.ir.types import is_float
+from tilewright.ir.types import is_float, shape_of
 from tilewright.machine import Machine
 
 _EDGE_ROWS = 4
@@ -93,7 +93,10 @@ def _sum_unrolling(tile: RegisterTile, loop: int) -> int:
     if (extent := extents[loop]) is not None and extent <= _SHORT_SUM:
         return extent
     is_large = volume(extents, range(product.nest.rank)) >= _LARGE_PRODUCT
-    wanted = _MULTIPLIES_FOR_A_ROUND / (tile.height * tile.vectors) if is_large else 1
+    # Rows a dynamic stride apart each have an address to advance, which is more work to hide.
+    has_row_pointers = shape_of(product.lhs.access.value.type)[-1] is None
+    multiplies = _MULTIPLIES_FOR_A_ROUND * (4 if has_row_pointers else 1)
+    wanted = multiplies / (tile.height * tile.vectors) if is_large else 1
     return next(
         count for count in (4, 2, 1) if count == 1 or (count <= wanted and (extent or 0) % count == 0)
     )
