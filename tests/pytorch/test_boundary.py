@@ -1,5 +1,8 @@
 """Where tensors lie in memory, and what else eager mode shows beyond their values."""
 
+import copy
+import warnings
+
 import pytest
 import torch
 from torch import nn
@@ -167,3 +170,17 @@ def test_bytes_are_resized_in_fixed_point():
     assert_close(compiled(Resize(), options={"fallback": False})(x), expected, rtol=0, atol=0)
     module = tilewright.compile(torch.export.export(Resize(), (x,)))
     assert_close([*map(torch.from_numpy, module.main(x))], expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_weights_that_a_graph_holds_are_not_taken_for_overlapping_inputs(training):
+    from torch._inductor import config
+
+    layers = torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 4)
+    layers[2].weight = layers[0].weight
+    model, x = torch.nn.Sequential(*layers).train(training), torch.randn(5, 4)
+    twin = copy.deepcopy(model)
+    with config.patch(freezing=True), torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("error", "tilewright leaves")
+        torch.testing.assert_close(torch.compile(model, backend="tilewright")(x), twin(x))
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())

@@ -18,6 +18,15 @@ _MOST_WORK: Any = 10_000
 """It can be hard to tell whether strided arrays share an element. Past this effort, we assume so."""
 
 
+def held_by(graph: GraphModule) -> list[torch.Tensor]:
+    """The weights that a graph keeps as attributes, as when Inductor's `freezing` is set.
+
+    In a trace they are the first inputs.
+    """
+    named = (*graph.named_parameters(remove_duplicate=False), *graph.named_buffers(remove_duplicate=False))
+    return [tensor for _, tensor in named]
+
+
 def guarded(
     compiled: Callable[..., Any], graph: GraphModule, written: Collection[int], offsets: Mapping[int, int]
 ) -> Callable[..., Any]:
@@ -25,12 +34,15 @@ def guarded(
     if not written and not offsets:
         return compiled
 
+    held = held_by(graph)
+
     def call(*inputs: Any) -> Any:
-        if any(inputs[position].storage_offset() != offset for position, offset in offsets.items()):
+        traced = [*held, *inputs]
+        if any(traced[position].storage_offset() != offset for position, offset in offsets.items()):
             return in_eager_mode(graph, "as_strided reads an input that starts elsewhere in its storage")(
                 *inputs
             )
-        if written and overlap(inputs, written):
+        if written and overlap(traced, written):
             return in_eager_mode(graph)(*inputs)
         return compiled(*inputs)
 

@@ -80,20 +80,21 @@ def _trace(
 
     written: set[int] = set()
     offsets: dict[int, int] = {}
+    traced = [*aliasing.held_by(graph), *example_inputs]
 
     def inspect(aten_graph: GraphModule) -> Any:
         """Notes what the trace assumes of its inputs' memory, and gives what AOTAutograd knows of them."""
         metadata = torch._guards.TracingContext.get().fw_metadata
         changed = [position for position, each in enumerate(metadata.input_info) if each.mutates_data]
         addressed = [position - len(metadata.tokens) for position in read_by_offset(aten_graph.graph)]
-        if not all(map(_is_plain, example_inputs)):
+        if not all(map(_is_plain, traced)):
             # AOTAutograd has taken some inputs apart, so its positions are not ours.
-            every = [position for position, each in enumerate(example_inputs) if torch.is_tensor(each)]
+            every = [position for position, each in enumerate(traced) if torch.is_tensor(each)]
             changed, addressed = (every if each else [] for each in (changed, addressed))
-        elif len(metadata.input_info) != len(example_inputs):
+        elif len(metadata.input_info) != len(traced):
             raise _Merged
         written.update(changed)
-        offsets.update({position: example_inputs[position].storage_offset() for position in addressed})
+        offsets.update({position: traced[position].storage_offset() for position in addressed})
         if strided_nodes(aten_graph.graph):  # In the trace, the new value of an input has lost its offset.
             offsets.update(dict.fromkeys(changed, 0))
         return metadata
@@ -131,8 +132,7 @@ def _trace(
         pass
     except (AssertionError, RuntimeError) as error:
         # AOTAutograd fails in several ways to merge inputs that overlap, before it hands us a graph.
-        every = range(len(example_inputs))
-        overlaps = "input mutations" in str(error) or aliasing.overlap(example_inputs, every)
+        overlaps = "input mutations" in str(error) or aliasing.overlap(traced, range(len(traced)))
         if not overlaps or type(error) not in (AssertionError, RuntimeError):
             raise
     return aliasing.in_eager_mode(graph)
